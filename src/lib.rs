@@ -1,1 +1,27 @@
+//! Weir is a reverse-proxy API gateway that holds each client to one budget across a fleet.
+//!
+//! The modules are listed from the top of the design to its bottom. Imports point down, never up.
 
+pub mod cli;
+
+pub mod server;
+
+pub mod admin;
+pub mod proxy;
+
+pub mod fleet;
+
+pub mod limiter;
+
+pub mod store;
+
+pub mod classify;
+
+pub mod config;
+pub mod rules;
+
+pub mod telemetry;
+
+pub mod algorithm;
+
+pub mod clock;

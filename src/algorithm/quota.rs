@@ -1,0 +1,136 @@
+//! How much a limit allows, checked so that the arithmetic is exact in Rust and in Lua's doubles.
+
+use super::Period;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Algorithm {
+    RollingWindow,
+    /// Also known as `token_bucket`.
+    Gcra,
+    LeakyBucket,
+    FixedWindow,
+    SlidingWindow,
+    SlidingLog,
+    /// Requests in flight. The period is the lease after which a dead gateway's slots return.
+    Concurrency,
+}
+
+impl Algorithm {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::RollingWindow => "rolling_window",
+            Self::Gcra => "gcra",
+            Self::LeakyBucket => "leaky_bucket",
+            Self::FixedWindow => "fixed_window",
+            Self::SlidingWindow => "sliding_window",
+            Self::SlidingLog => "sliding_log",
+            Self::Concurrency => "concurrency",
+        }
+    }
+
+    /// Whether the algorithm refills at an even pace, and so has a burst.
+    pub fn is_bucket(self) -> bool {
+        matches!(self, Self::Gcra | Self::LeakyBucket)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Quota {
+    algorithm: Algorithm,
+    period: Period,
+    limit: u64,
+    burst: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum QuotaError {
+    #[error("{} has no burst; only gcra, token_bucket and leaky_bucket do", .0.name())]
+    BurstNotTaken(Algorithm),
+    #[error("a burst of 0 would refuse every request; the least is 1")]
+    ZeroBurst,
+    #[error("this burst would take over 90 days to refill; the most at this rate is {most}")]
+    BurstTooLarge { most: u64 },
+    #[error("{} counts at most {most} in this period", .algorithm.name())]
+    LimitTooLarge { algorithm: Algorithm, most: u64 },
+    #[error("a period is at most 31 days, or a calendar month")]
+    PeriodTooLong,
+}
+
+impl Quota {
+    /// The largest limit, cost or adjustment. Sums of them stay far below 2^53.
+    pub const MAX_AMOUNT: u64 = 10_000_000_000_000;
+    /// A bucket holds at most this much time, in nanoseconds: 90 days, which is under 2^53.
+    pub(super) const MAX_DEPTH_NANOS: i64 = 90 * 86_400 * 1_000_000_000;
+    /// Algorithms that store each request hold at most this many.
+    const MAX_ENTRIES: u64 = 1_000_000;
+
+    /// Checks a quota. A bucket's burst defaults to a tenth of the limit, rounded up.
+    pub fn new(
+        algorithm: Algorithm,
+        limit: u64,
+        period: Period,
+        burst: Option<u64>,
+    ) -> Result<Self, QuotaError> {
+        if period.duration() > Period::LONGEST {
+            return Err(QuotaError::PeriodTooLong);
+        }
+        let most = match algorithm {
+            // A bucket's interval is a whole number of nanoseconds.
+            _ if algorithm.is_bucket() => Self::MAX_AMOUNT.min(period.micros() as u64 * 1000),
+            Algorithm::SlidingLog | Algorithm::Concurrency => Self::MAX_ENTRIES,
+            _ => Self::MAX_AMOUNT,
+        };
+        if limit > most {
+            return Err(QuotaError::LimitTooLarge { algorithm, most });
+        }
+        let burst = match burst {
+            Some(_) if !algorithm.is_bucket() => return Err(QuotaError::BurstNotTaken(algorithm)),
+            _ if limit == 0 || !algorithm.is_bucket() => 0,
+            Some(0) => return Err(QuotaError::ZeroBurst),
+            Some(burst) => burst,
+            None => limit.div_ceil(10),
+        };
+        let quota = Self { algorithm, period, limit, burst };
+        let most = Self::MAX_AMOUNT.min((Self::MAX_DEPTH_NANOS / quota.interval_nanos()) as u64);
+        if burst > most {
+            return Err(QuotaError::BurstTooLarge { most });
+        }
+        Ok(quota)
+    }
+
+    pub fn algorithm(&self) -> Algorithm {
+        self.algorithm
+    }
+
+    /// Units per period; for `Concurrency`, slots.
+    pub fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    pub fn period(&self) -> Period {
+        self.period
+    }
+
+    pub fn burst(&self) -> Option<u64> {
+        self.algorithm.is_bucket().then_some(self.burst)
+    }
+
+    /// What passes at once from idle, and so the largest cost that can ever pass.
+    pub fn capacity(&self) -> u64 {
+        self.burst().unwrap_or(self.limit)
+    }
+
+    /// The most that reaches an upstream in any span of one period.
+    pub fn worst_case(&self) -> u64 {
+        match self.algorithm {
+            Algorithm::Gcra => self.limit + self.burst,
+            Algorithm::FixedWindow | Algorithm::SlidingWindow => 2 * self.limit,
+            _ => self.limit,
+        }
+    }
+
+    /// The time that earns one unit, rounded up so that the rate is never exceeded.
+    pub(crate) fn interval_nanos(&self) -> i64 {
+        (self.period.micros() as u64 * 1000).div_ceil(self.limit.max(1)) as i64
+    }
+}

@@ -1,0 +1,1 @@
+//! The settings file, and the reading and watching of files.

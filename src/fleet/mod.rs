@@ -1,0 +1,1 @@
+//! What gateways do together: membership, rules distribution and regions.

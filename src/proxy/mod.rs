@@ -1,0 +1,1 @@
+//! The Pingora hooks: refusals, upstreams and shedding.

@@ -1,0 +1,64 @@
+//! One named limit, as the limiter needs it.
+
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+
+use crate::algorithm::{Period, Quota};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Limit {
+    pub id: LimitId,
+    /// The name in the rules, such as `minute`.
+    pub name: Arc<str>,
+    pub quota: Quota,
+    /// Counted and reported, never enforced.
+    pub shadow: bool,
+    pub count_refused: bool,
+    pub on_store_failure: OnStoreFailure,
+}
+
+impl Limit {
+    /// A limit with the default behaviour. Limits of one name in one `scope` share their counts.
+    pub fn new(scope: &str, name: &str, quota: Quota) -> Self {
+        Self {
+            id: LimitId::new(scope, name, &quota),
+            name: name.into(),
+            quota,
+            shadow: false,
+            count_refused: false,
+            on_store_failure: OnStoreFailure::default(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnStoreFailure {
+    /// Enforce this gateway's share.
+    #[default]
+    Local,
+    Allow,
+    Deny,
+}
+
+/// What a count follows through reloads: scope, name, algorithm and period, but not the rate.
+///
+/// Part of the stored format: changing the digest's input orphans every count in Redis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct LimitId(pub [u8; 6]);
+
+impl LimitId {
+    fn new(scope: &str, name: &str, quota: &Quota) -> Self {
+        let seconds = match quota.period() {
+            Period::Seconds(seconds) => seconds.get(),
+            Period::Month => 0,
+        };
+        let mut digest = Sha256::new_with_prefix(seconds.to_be_bytes());
+        for part in [scope, name, quota.algorithm().name()] {
+            digest.update((part.len() as u64).to_be_bytes());
+            digest.update(part);
+        }
+        let digest = digest.finalize();
+        Self(std::array::from_fn(|index| digest[index]))
+    }
+}

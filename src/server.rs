@@ -1,0 +1,1 @@
+//! Builds the parts of a gateway and runs their life cycle.

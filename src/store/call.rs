@@ -1,0 +1,94 @@
+//! What the limiter asks of a store, and what it hears back.
+
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use crate::algorithm::Quota;
+use crate::classify::{Charge, Subject};
+use crate::clock::Time;
+use crate::rules::LimitId;
+
+/// One limit's count for one subject.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Counter {
+    pub subject: Subject,
+    pub limit: LimitId,
+}
+
+impl From<&Charge> for Counter {
+    fn from(charge: &Charge) -> Self {
+        Self { subject: charge.subject, limit: charge.limit.id }
+    }
+}
+
+/// Operations on one subject's counters, run in order and atomically.
+///
+/// Its enforced takes all succeed or none does. Every other action always runs.
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub subject: Subject,
+    pub ops: SmallVec<[Op; 2]>,
+    pub urgency: Urgency,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Op {
+    pub limit: LimitId,
+    pub quota: Quota,
+    pub action: Action,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Take as much as is there, up to `want`, or nothing if that is less than `need`.
+    /// A take that is not `enforced` does not stop the others when it fails.
+    Take { need: u64, want: u64, enforced: bool },
+    /// Add usage that took place `at`, whatever the limit; or, if negative, give back what was
+    /// taken then.
+    Adjust { amount: i64, at: Time },
+    /// Report the counter and change nothing.
+    Read,
+    /// Forget the counter.
+    Reset,
+}
+
+/// Who waits for a call, which decides how long Redis has to answer it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    /// A request: `[redis] timeout`.
+    Request,
+    /// A request under a `deny` limit: 100 ms, or `[redis] timeout` if that is longer.
+    Patient,
+    /// No one: a second. Only these pass while a shard is recovering, so that debts arrive first.
+    Background,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reply {
+    /// The store's clock when it ran the call.
+    pub at: Time,
+    /// One for each op, in order.
+    pub readings: SmallVec<[Reading; 2]>,
+}
+
+/// A counter as an op left it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reading {
+    pub granted: u64,
+    /// What could be taken now.
+    pub remaining: u64,
+    /// How long until a take's `need` fits. Zero if it did.
+    pub wait: Duration,
+    /// How long until a bucket is full, or a window next gives something back.
+    pub reset: Duration,
+}
+
+/// A call that got no reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Failure {
+    /// The call was sent, and Redis may have run it. It must not be sent again.
+    pub may_have_run: bool,
+    /// When the call's shard last answered this gateway, if it ever has.
+    pub last_answer: Option<Time>,
+}

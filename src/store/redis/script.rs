@@ -1,0 +1,1 @@
+//! How calls are written for the Lua script, and its replies read.

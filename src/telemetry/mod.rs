@@ -1,0 +1,1 @@
+//! Metrics, sampled events and logs.
