@@ -1,1 +1,3 @@
 //! The settings file, and the reading and watching of files.
+
+pub mod settings;

@@ -1,1 +1,10 @@
-//! Metrics, sampled events and logs.
+//! Metrics, sampled events and logs. No sink, however slow, holds up a request.
+
+pub mod events;
+mod lines;
+pub mod logs;
+mod metrics;
+
+pub use events::Events;
+pub use lines::{Destination, LineWriter};
+pub use metrics::{Metrics, Scrape};

@@ -1,0 +1,50 @@
+//! What goes into the sampler, and what comes out.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Time;
+
+/// One request that was over a limit.
+#[derive(Debug)]
+pub struct Refusal<'a, C: ?Sized> {
+    pub at: Time,
+    /// Hashed each time, and displayed once. What it displays must hold no API key.
+    pub client: &'a C,
+    pub address: Option<IpAddr>,
+    pub limit: &'a str,
+    pub route: Option<&'a str>,
+    /// The limit is a shadow, so the request went on.
+    pub shadow: bool,
+    pub retry_after: Duration,
+}
+
+/// Some refusals of one client, by one limit, on one route; or, with no client, of any others.
+///
+/// A stored format: fields may be added, but none may change its meaning.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Event {
+    /// When the last of the refusals took place.
+    pub time: Timestamp,
+    /// When the first did.
+    pub since: Timestamp,
+    pub count: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub route: Option<Arc<str>>,
+    /// Where the last of them came from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<IpAddr>,
+    /// The wait that the last of them was given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_after_ms: Option<u64>,
+    pub shadow: bool,
+    pub gateway: Arc<str>,
+}

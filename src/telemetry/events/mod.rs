@@ -1,0 +1,89 @@
+//! Refusals, sampled into a stream of events whose counts add up to all of them.
+//!
+//! A request only adds one to a row of a bounded [`table`]. A thread of its own turns the rows
+//! into events, within the rate cap, and offers each to every sink. What the table, the cap or a
+//! sink has no room for is not lost: it comes out later, in an event that names no client.
+
+mod event;
+mod sampler;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::fmt::Display;
+use std::hash::Hash;
+use std::num::NonZeroU32;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+use std::{io, thread};
+
+pub use event::{Event, Refusal};
+use parking_lot::Mutex;
+use sampler::Sampler;
+use table::Table;
+
+use super::{Destination, LineWriter, Metrics};
+use crate::clock;
+
+/// The longest that a client's first refusal waits to be reported.
+const TICK: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub destination: Destination,
+    pub max_per_second: NonZeroU32,
+}
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct Events(Arc<Shared>);
+
+struct Shared {
+    table: Table,
+    sampler: Mutex<Sampler>,
+    lines: LineWriter,
+}
+
+impl Events {
+    /// Starts writing events, each signed with the name of this `gateway`, as JSON lines.
+    pub fn start(options: Options, gateway: &str, metrics: &Metrics) -> io::Result<Self> {
+        let lines = LineWriter::spawn(options.destination)?;
+        let events = Self(Arc::new(Shared {
+            table: Table::default(),
+            sampler: Mutex::new(Sampler::new(gateway, options.max_per_second, metrics)),
+            lines: lines.clone(),
+        }));
+        events.subscribe("file", move |event| {
+            serde_json::to_vec(event).is_ok_and(|line| lines.offer(&line))
+        });
+        let shared = Arc::downgrade(&events.0);
+        thread::Builder::new().name("events".into()).spawn(move || sample(&shared))?;
+        Ok(events)
+    }
+
+    /// Counts one refusal. For a client refused lately, it neither allocates nor formats.
+    pub fn record(&self, refusal: &Refusal<'_, impl Hash + Display + ?Sized>) {
+        self.0.table.add(refusal);
+    }
+
+    /// Offers every event to `sink`, which must not block. It returns false if it has no room.
+    pub fn subscribe(&self, name: &str, sink: impl FnMut(&Event) -> bool + Send + 'static) {
+        self.0.sampler.lock().subscribe(name, Box::new(sink));
+    }
+
+    /// Reports every refusal recorded so far, and waits briefly for the file. Call it at shutdown,
+    /// after the last request.
+    pub fn flush(&self) {
+        // The first wait makes room for what the file is owed.
+        self.0.lines.flush();
+        self.0.sampler.lock().drain(&self.0.table, clock::now());
+        self.0.lines.flush();
+    }
+}
+
+fn sample(shared: &Weak<Shared>) {
+    while let Some(shared) = shared.upgrade() {
+        shared.sampler.lock().tick(&shared.table, clock::now());
+        thread::sleep(TICK);
+    }
+}

@@ -1,0 +1,120 @@
+//! Which rows become events, and their delivery. Time is passed in.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Duration;
+
+use prometheus::{IntCounter, IntCounterVec};
+
+use super::Event;
+use super::table::{Others, Run, Table};
+use crate::clock::Time;
+use crate::telemetry::Metrics;
+
+const SWEEP: Duration = Duration::from_secs(1);
+
+type Sink = Box<dyn FnMut(&Event) -> bool + Send>;
+
+pub(super) struct Sampler {
+    gateway: Arc<str>,
+    max_per_second: f64,
+    /// How many events may go now. It fills at the cap's rate, up to one second's worth.
+    allowance: f64,
+    last_tick: Time,
+    last_sweep: Time,
+    outlets: Vec<Outlet>,
+    written: IntCounterVec,
+    unnamed: IntCounterVec,
+}
+
+struct Outlet {
+    sink: Sink,
+    /// Refusals that this sink has yet to hear of, and will without a name.
+    owed: Others,
+    written: IntCounter,
+    unnamed: IntCounter,
+}
+
+impl Sampler {
+    pub fn new(gateway: &str, max_per_second: NonZeroU32, metrics: &Metrics) -> Self {
+        Self {
+            gateway: gateway.into(),
+            max_per_second: max_per_second.get().into(),
+            allowance: 0.0,
+            last_tick: Time::EPOCH,
+            last_sweep: Time::EPOCH,
+            outlets: Vec::new(),
+            written: metrics.counters("weir_events_total", "Events handed to a sink.", &["sink"]),
+            unnamed: metrics.counters(
+                "weir_events_unnamed_refusals_total",
+                "Refusals reported with no client, for lack of room in the cap, table or sink.",
+                &["sink"],
+            ),
+        }
+    }
+
+    pub fn subscribe(&mut self, name: &str, sink: Sink) {
+        self.outlets.push(Outlet {
+            sink,
+            owed: Others::default(),
+            written: self.written.with_label_values(&[name]),
+            unnamed: self.unnamed.with_label_values(&[name]),
+        });
+    }
+
+    pub fn tick(&mut self, table: &Table, now: Time) {
+        self.refill(now);
+        if now.since(self.last_sweep) >= SWEEP {
+            self.last_sweep = now;
+            self.report_others(table.sweep(Some(now)));
+        }
+        for key in table.heaviest(self.allowance as usize, Some(now)) {
+            self.report(table.report(key, false, &self.gateway));
+        }
+    }
+
+    /// Reports everything: the heaviest clients by name, within the cap, and the rest as others.
+    pub fn drain(&mut self, table: &Table, now: Time) {
+        self.refill(now);
+        for key in table.heaviest(self.allowance as usize, None) {
+            self.report(table.report(key, true, &self.gateway));
+        }
+        self.report_others(table.sweep(None));
+    }
+
+    fn refill(&mut self, now: Time) {
+        let earned = now.since(self.last_tick).as_secs_f64() * self.max_per_second;
+        self.allowance = (self.allowance + earned).min(self.max_per_second);
+        self.last_tick = now;
+    }
+
+    fn report(&mut self, event: Option<Event>) {
+        let Some(event) = event else { return };
+        self.allowance -= 1.0;
+        self.outlets.iter_mut().for_each(|outlet| outlet.offer(&event));
+    }
+
+    /// These events always go, and the named ones that follow pay for them.
+    fn report_others(&mut self, mut others: Others) {
+        for (shadow, run) in others.take() {
+            self.allowance = (self.allowance - 1.0).max(-1.0);
+            self.outlets.iter_mut().for_each(|outlet| outlet.owed.add(shadow, run));
+        }
+        for outlet in &mut self.outlets {
+            outlet.owed.take_events(&self.gateway).iter().for_each(|event| outlet.offer(event));
+        }
+    }
+}
+
+impl Outlet {
+    fn offer(&mut self, event: &Event) {
+        if (self.sink)(event) {
+            self.written.inc();
+            self.unnamed.inc_by(if event.client.is_none() { event.count } else { 0 });
+        } else {
+            let [first, last] =
+                [event.since, event.time].map(|time| Time::from_micros(time.as_microsecond()));
+            self.owed.add(event.shadow, Run { count: event.count, first, last });
+        }
+    }
+}
