@@ -1,0 +1,128 @@
+//! Who may use the admin listener.
+
+use std::net::IpAddr;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::request::Parts;
+use http::uri::Authority;
+use http::{StatusCode, header};
+
+use super::reply::Problem;
+use crate::config::settings::Token;
+
+pub fn admit(request: &Parts, token: Option<&Token>) -> Result<(), Problem> {
+    let path = request.uri.path();
+    if matches!(path, "/healthz" | "/readyz") {
+        return Ok(());
+    }
+    // A link to the status page may be followed from anywhere: the page itself does nothing.
+    if path != "/" && is_from_another_site(request) {
+        return Err(Problem::new(StatusCode::FORBIDDEN, "pages of other sites may not call this"));
+    }
+    match token {
+        None if !names_this_machine(request) => Err(Problem::new(
+            StatusCode::FORBIDDEN,
+            "without an admin token, the Host header must be localhost or an IP address",
+        )),
+        Some(token) if path != "/metrics" && !bears(request, token) => Err(Problem::new(
+            StatusCode::UNAUTHORIZED,
+            "send the admin token as `Authorization: Bearer TOKEN`, or as a browser's password",
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn text(request: &Parts, name: impl header::AsHeaderName) -> Option<&str> {
+    request.headers.get(name).map(|value| value.to_str().unwrap_or_default())
+}
+
+/// Browsers send `Sec-Fetch-Site` to HTTPS and loopback, and `Origin` with every POST.
+fn is_from_another_site(request: &Parts) -> bool {
+    if let Some(site) = text(request, "sec-fetch-site") {
+        return !matches!(site, "same-origin" | "none");
+    }
+    text(request, header::ORIGIN).is_some_and(|origin| {
+        origin.split_once("://").is_none_or(|(_, host)| Some(host) != text(request, header::HOST))
+    })
+}
+
+/// A site that points its own name at 127.0.0.1 (DNS rebinding) counts as the same origin to the
+/// browser, but its name is still in `Host`.
+fn names_this_machine(request: &Parts) -> bool {
+    let Some(host) = text(request, header::HOST) else { return true };
+    host.parse::<Authority>().is_ok_and(|authority| {
+        let name = authority.host().trim_matches(['[', ']']);
+        name.eq_ignore_ascii_case("localhost") || name.parse::<IpAddr>().is_ok()
+    })
+}
+
+fn bears(request: &Parts, token: &Token) -> bool {
+    let credentials = text(request, header::AUTHORIZATION).and_then(|text| text.split_once(' '));
+    let Some((scheme, value)) = credentials else { return false };
+    if scheme.eq_ignore_ascii_case("basic") {
+        let pair = BASE64_STANDARD.decode(value.trim()).unwrap_or_default();
+        pair.splitn(2, |&byte| byte == b':').nth(1).is_some_and(|password| token.matches(password))
+    } else {
+        scheme.eq_ignore_ascii_case("bearer") && token.matches(value.trim().as_bytes())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::settings::AdminSettings;
+
+    fn status(token: Option<&str>, path: &str, headers: &[(&str, &str)]) -> u16 {
+        let settings = AdminSettings::new(AdminSettings::default().address, token).unwrap();
+        let request = headers
+            .iter()
+            .fold(http::Request::post(path), |request, &(name, value)| request.header(name, value));
+        let (request, ()) = request.body(()).unwrap().into_parts();
+        admit(&request, settings.token.as_ref()).map_or_else(|no| no.status.as_u16(), |()| 200)
+    }
+
+    #[test]
+    fn a_token_guards_all_but_health_and_metrics() {
+        for path in ["/healthz", "/readyz", "/metrics"] {
+            assert_eq!(status(Some("sesame"), path, &[("host", "gateway.example")]), 200);
+        }
+        let basic = |pair: &str| format!("Basic {}", BASE64_STANDARD.encode(pair));
+        for path in ["/", "/v1/reset", "/metrics/../v1/reset", "/nothing"] {
+            let with = |value: &str| status(Some("sesame"), path, &[("authorization", value)]);
+            assert_eq!(status(Some("sesame"), path, &[]), 401);
+            for wrong in ["", "sesame", "Bearer ", "Bearer sesam", "Basic !", &basic("sesame:")] {
+                assert_eq!(with(wrong), 401, "{wrong}");
+            }
+            for right in ["Bearer sesame", "bearer  sesame", &basic("anyone:sesame")] {
+                assert_eq!(with(right), 200, "{right}");
+            }
+        }
+    }
+
+    #[test]
+    fn another_site_is_refused_even_when_the_browser_adds_the_token() {
+        let with = |header| {
+            let own = [("host", "localhost:9090"), ("authorization", "Bearer sesame"), header];
+            [None, Some("sesame")].map(|token| status(token, "/v1/reset", &own))
+        };
+        for origin in ["https://other.example", "http://localhost:3000", "null"] {
+            assert_eq!(with(("origin", origin)), [403; 2], "{origin}");
+        }
+        assert_eq!(with(("sec-fetch-site", "cross-site")), [403; 2]);
+        assert_eq!(with(("sec-fetch-site", "same-site")), [403; 2]);
+        assert_eq!(with(("sec-fetch-site", "same-origin")), [200; 2]);
+        assert_eq!(with(("origin", "http://localhost:9090")), [200; 2]);
+    }
+
+    #[test]
+    fn a_rebound_name_is_refused() {
+        for path in ["/", "/metrics", "/v1/status"] {
+            for host in ["other.example:9090", "localhost.other.example", "127.0.0.1.example", ""] {
+                assert_eq!(status(None, path, &[("host", host)]), 403, "{host}");
+            }
+            for host in ["localhost:9090", "LOCALHOST", "127.0.0.1:9090", "[::1]:9090"] {
+                assert_eq!(status(None, path, &[("host", host)]), 200, "{host}");
+            }
+        }
+    }
+}
