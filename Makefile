@@ -1,0 +1,74 @@
+# `make help` lists the targets. Each installs the packages that it lacks, and says so first.
+
+# Options for the program behind a target, as in: make bench ARGS="--workloads hot --rounds 1"
+ARGS ?=
+
+# Measurements use the binary in WEIR_BIN, and build target/release/weir when none is named.
+ifndef WEIR_BIN
+WEIR_BIN := target/release/weir
+binary: release
+endif
+export WEIR_BIN
+
+.PHONY: help demo test fleet release binary compilers pgo bench loadtest check-deploy
+.PHONY: lint lint-rust lint-shell lint-lua lint-python lint-js
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+demo: compilers ## Run a gateway before a built-in upstream, and print what to try
+	@scripts/need curl
+	cargo run --locked -- demo $(ARGS)
+
+test: compilers ## Run every test, against real Redis servers and real clients
+	@scripts/need redis-server curl chromium
+	cargo test --locked $(ARGS)
+
+fleet: binary ## Run three gateways on a local Redis Cluster, until Ctrl-C
+	@scripts/need python3 redis-server nginx
+	@python3 -m loadtest.fleet $(ARGS)
+
+release: compilers ## Build target/release/weir
+	cargo build --release --locked
+
+pgo: compilers ## Build target/pgo/weir, guided by a profile of the benchmark
+	@scripts/need python3 redis-server nginx wrk
+	scripts/pgo
+
+bench: binary ## Measure CPU per request beside other gateways; ARGS=--help lists the rest
+	@scripts/need python3 redis-server nginx wrk
+	@python3 -m loadtest.bench $(ARGS)
+
+loadtest: binary ## Run the k6 suite against a local fleet
+	@scripts/need python3 redis-server nginx
+	@python3 -m loadtest.suite $(ARGS)
+
+check-deploy: ## Validate each file in deploy/ with its own tool
+	@scripts/check-deploy
+
+lint: lint-rust lint-shell lint-lua lint-python lint-js ## Check format, lints and types in every language
+
+lint-rust: compilers
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+
+lint-shell:
+	@scripts/need shellcheck
+	git grep --untracked -lE '^#!.*(/| )(ba)?sh$$' -- ':!*.md' ':!*.rs' ':!*.yaml' | xargs shellcheck
+
+lint-lua:
+	@scripts/need luacheck
+	git ls-files -co --exclude-standard '*.lua' | xargs luacheck --quiet
+
+lint-python:
+	"$$(scripts/tool ruff)" format --check --quiet
+	"$$(scripts/tool ruff)" check --quiet
+	git ls-files -co --exclude-standard '*.py' | xargs "$$(scripts/tool mypy)"
+
+lint-js:
+	"$$(scripts/tool eslint)" --max-warnings 0
+	git ls-files -co --exclude-standard '*tsconfig.json' | xargs -n 1 "$$(scripts/tool tsc)" --project
+
+# Pingora's zlib is built with cmake.
+compilers:
+	@scripts/need cc c++ cmake
