@@ -1,0 +1,1 @@
+"""Benchmarks, load tests and a local fleet. Run them through the Makefile."""

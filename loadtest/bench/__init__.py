@@ -1,0 +1,1 @@
+"""What a request costs. The method is in docs/benchmarks.md."""
