@@ -10,6 +10,8 @@ pub struct Time(i64);
 
 impl Time {
     pub const EPOCH: Self = Self(0);
+    /// Later than any clock. A store reads a time in its future as its own present.
+    pub const LATEST: Self = Self(i64::MAX);
 
     pub const fn from_micros(micros: i64) -> Self {
         Self(micros)

@@ -10,6 +10,7 @@ use jiff::tz::Offset;
 use crate::clock::{self, Time};
 
 const DAY: u32 = 86_400;
+const SLICES: i64 = 60;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Period {
@@ -49,6 +50,13 @@ impl Period {
         let into_window = (time.micros() - origin.micros()).rem_euclid(self.micros());
         let start = Time::from_micros(time.micros() - into_window);
         start..start + self.duration()
+    }
+
+    /// The sixtieth of a period that holds `time`.
+    pub(crate) fn slice(self, time: Time) -> Range<Time> {
+        let length = self.micros() / SLICES;
+        let start = time.micros() - time.micros().rem_euclid(length);
+        Time::from_micros(start)..Time::from_micros(start + length)
     }
 }
 

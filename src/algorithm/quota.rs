@@ -61,8 +61,6 @@ impl Quota {
     pub const MAX_AMOUNT: u64 = 10_000_000_000_000;
     /// A bucket holds at most this much time, in nanoseconds: 90 days, which is under 2^53.
     pub(super) const MAX_DEPTH_NANOS: i64 = 90 * 86_400 * 1_000_000_000;
-    /// Algorithms that store each request hold at most this many.
-    const MAX_ENTRIES: u64 = 1_000_000;
 
     /// Checks a quota. A bucket's burst defaults to a tenth of the limit, rounded up.
     pub fn new(
@@ -74,12 +72,9 @@ impl Quota {
         if period.duration() > Period::LONGEST {
             return Err(QuotaError::PeriodTooLong);
         }
-        let most = match algorithm {
-            // A bucket's interval is a whole number of nanoseconds.
-            _ if algorithm.is_bucket() => Self::MAX_AMOUNT.min(period.micros() as u64 * 1000),
-            Algorithm::SlidingLog | Algorithm::Concurrency => Self::MAX_ENTRIES,
-            _ => Self::MAX_AMOUNT,
-        };
+        // A bucket's interval is a whole number of nanoseconds.
+        let finest = if algorithm.is_bucket() { period.micros() as u64 * 1000 } else { u64::MAX };
+        let most = Self::MAX_AMOUNT.min(finest);
         if limit > most {
             return Err(QuotaError::LimitTooLarge { algorithm, most });
         }

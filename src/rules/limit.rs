@@ -48,6 +48,11 @@ pub enum OnStoreFailure {
 pub struct LimitId(pub [u8; 6]);
 
 impl LimitId {
+    /// The id of a second counter that is kept for this limit, for the purpose that `mark` names.
+    pub fn sibling(self, mark: u8) -> Self {
+        Self(self.0.map(|byte| byte ^ mark))
+    }
+
     fn new(scope: &str, name: &str, quota: &Quota) -> Self {
         let seconds = match quota.period() {
             Period::Seconds(seconds) => seconds.get(),

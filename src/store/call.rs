@@ -42,16 +42,46 @@ pub struct Op {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     /// Take as much as is there, up to `want`, or nothing if that is less than `need`.
-    /// A take that is not `enforced` does not stop the others when it fails.
-    Take { need: u64, want: u64, enforced: bool },
+    Take {
+        need: u64,
+        want: u64,
+        mode: Mode,
+    },
     /// Add usage that took place `at`, whatever the limit; or, if negative, give back what was
     /// taken then.
-    Adjust { amount: i64, at: Time },
+    Adjust {
+        amount: i64,
+        at: Time,
+    },
+    /// Take one slot of a concurrency limit, on a lease.
+    Acquire {
+        slot: Slot,
+        mode: Mode,
+    },
+    /// Hold a slot for another lease, whatever the limit.
+    Renew(Slot),
+    Release(Slot),
     /// Report the counter and change nothing.
     Read,
     /// Forget the counter.
     Reset,
 }
+
+/// How a take relates to the other takes of its call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// If it does not fit, the call is refused.
+    Enforced,
+    /// The same, and a refused call is still charged its `need`.
+    CountRefused,
+    /// If it does not fit, the others go on.
+    Shadow,
+}
+
+/// A name for a slot, chosen by the gateway so that it can release one whose reply it never saw.
+/// Below 2^53, to be exact in Lua.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Slot(pub u64);
 
 /// Who waits for a call, which decides how long Redis has to answer it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,10 +105,12 @@ pub struct Reply {
 /// A counter as an op left it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Reading {
+    /// A take's `need` did not fit.
+    pub over: bool,
     pub granted: u64,
     /// What could be taken now.
     pub remaining: u64,
-    /// How long until a take's `need` fits. Zero if it did.
+    /// How long until a take's `need` would fit (again). Zero if it would now.
     pub wait: Duration,
     /// How long until a bucket is full, or a window next gives something back.
     pub reset: Duration,

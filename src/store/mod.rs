@@ -1,6 +1,10 @@
 //! Where counts are kept: this process's memory, or Redis.
 
 mod call;
+mod memory;
 pub mod redis;
+mod table;
 
-pub use call::{Action, Call, Counter, Failure, Op, Reading, Reply, Urgency};
+pub use call::{Action, Call, Counter, Failure, Mode, Op, Reading, Reply, Slot, Urgency};
+pub use memory::Memory;
+pub(crate) use table::{Resident, Table};

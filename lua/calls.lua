@@ -1,0 +1,90 @@
+-- Runs a batch of calls, each a few ops on one subject's counters; the twin of src/store/memory.rs.
+--
+-- KEYS     one counter for each op
+-- ARGV[1]  the ops, little-endian. Three bytes: how many ops of the call are left, this one
+--          included; the action; the algorithm. Five doubles: capacity, period, interval, the
+--          amount, and a take's need or an adjustment's time.
+-- ARGV[2]  in tests, the time
+-- Reply    the time, then for each op: 1 if it was over, and what it was granted, what remains,
+--          the wait and the reset. All are doubles but the first of each op, which is a byte.
+
+local ENFORCED, COUNT_REFUSED, SHADOW, ADJUST, RESET = 1, 2, 3, 4, 5
+local OP, ops = '<BBBddddd', ARGV[1]
+
+local steps = {}
+local function load_step(algorithm)
+  local chunk = algorithm == 1 and bucket or algorithm == 2 and rolling
+    or algorithm == 3 and window or algorithm == 4 and log or slots
+  steps[algorithm] = chunk()
+  return steps[algorithm]
+end
+
+-- One read serves the whole batch. `written` holds what the batch has changed since: the new
+-- value, or true where only Redis knows it.
+local read, written = call('MGET', unpack(KEYS)), {}
+local function stored(index)
+  local value = written[KEYS[index]]
+  if value == true then return call('MGET', KEYS[index])[1] end
+  return value or read[index]
+end
+
+local function write(key, value, life)
+  if type(value) == 'string' then
+    call('SET', key, value, 'PX', millis(life))
+    written[key] = value
+  else
+    value()
+    written[key] = true
+  end
+end
+
+-- Runs the call's adjustments and resets, and says whether one of its takes refuses it.
+local function prepare(index, last, position)
+  local refused = false
+  for op = index, last do
+    local _, action, algorithm, capacity, period, interval, amount, need_or_at
+    _, action, algorithm, capacity, period, interval, amount, need_or_at, position =
+      unpack_from(OP, ops, position)
+    local key, step = KEYS[op], steps[algorithm] or load_step(algorithm)
+    if action == RESET then
+      call('DEL', key)
+      written[key] = true
+    elseif action == ADJUST then
+      local _, _, _, _, value, life =
+        step(key, stored(op), capacity, period, interval, 0, amount, need_or_at)
+      if value then write(key, value, life) end
+    elseif action ~= SHADOW then
+      local _, room = step(key, stored(op), capacity, period, interval, 0, 0)
+      refused = refused or need_or_at > room
+    end
+  end
+  return refused
+end
+
+local reply, position, last, refused = { pack('<d', now) }, 1, 0, false
+for index = 1, #KEYS do
+  local left, action, algorithm, capacity, period, interval, amount, need, next_position =
+    unpack_from(OP, ops, position)
+  if index > last then
+    last = index + left - 1
+    -- A lone take needs no rehearsal: it changes nothing unless it fits.
+    refused = (left > 1 or action ~= ENFORCED and action ~= SHADOW) and prepare(index, last, position)
+  end
+  position = next_position
+
+  local key, step = KEYS[index], steps[algorithm] or load_step(algorithm)
+  local current = stored(index)
+  if action >= ADJUST then need = 0 end
+  if action >= ADJUST or refused then amount = 0 end
+  local granted, remaining, wait, reset, value, life =
+    step(key, current, capacity, period, interval, need, amount)
+  local over = granted == 0 and need > remaining
+  if refused and action == COUNT_REFUSED then
+    granted, remaining, wait, reset, value, life =
+      step(key, current, capacity, period, interval, need, need, now)
+  end
+  if value then write(key, value, life) end
+  if need > capacity then wait = period end
+  reply[index + 1] = pack('<Bdddd', over and 1 or 0, granted, remaining, wait, reset)
+end
+return table.concat(reply)

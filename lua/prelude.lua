@@ -1,0 +1,38 @@
+-- What every part of the limiter's script shares. The parts are joined in
+-- src/store/redis/script.rs, and calls.lua, the last, describes the keys, arguments and reply.
+--
+-- Each algorithm is a chunk that returns one function, and is only run when a call needs it:
+--
+--   step(key, stored, capacity, period, interval, need, amount, at)
+--     -> change, remaining, wait, reset, value, life
+--
+-- It takes up to `amount` if `need` fits. With `at` it adds `amount` whatever the limit, as usage
+-- of that time. It writes nothing: `value` is the string to keep for `life` microseconds, or a
+-- function that does the writing, or nil if nothing changed. Times are in microseconds and are
+-- whole numbers below 2^53, so they are exact.
+
+local call, pack, unpack_from = redis.call, struct.pack, struct.unpack
+local ceil, floor, min, max = math.ceil, math.floor, math.min, math.max
+local format, sub = string.format, string.sub
+
+-- No count grows beyond this, whatever is added.
+local MOST = 2e13
+
+-- Tests pass the time in. Their keys must then outlast the test, whose clock Redis does not share.
+local now, grace = tonumber(ARGV[2]), 60000
+if not now then
+  local time = call('TIME')
+  now, grace = time[1] * 1e6 + time[2], 0
+end
+
+-- Formatted here because some versions of Redis would write a large number with an exponent.
+local function millis(life)
+  return format('%d', life / 1000 + 1 + grace)
+end
+
+-- How much a step changes its counter by, given the room there is.
+local function change_for(room, need, amount, at)
+  if at then return amount end
+  if need > room then return 0 end
+  return amount < room and amount or room
+end

@@ -1,0 +1,100 @@
+//! One counter's state, whatever its algorithm.
+
+use std::time::Duration;
+
+use super::bucket::Bucket;
+use super::log::Log;
+use super::window::Window;
+use super::{Algorithm, Quota};
+use crate::clock::Time;
+
+/// The quota is passed to each method rather than kept, so that a changed rate applies at once.
+/// Call [`Meter::advance`] first whenever the time or the quota may have changed.
+#[derive(Clone, Debug)]
+pub struct Meter(State);
+
+#[derive(Clone, Debug)]
+enum State {
+    Bucket(Bucket),
+    Window(Window),
+    Log(Log),
+    /// Slots in use. They need no lease here: they die with the process that holds them.
+    Slots(u64),
+}
+
+impl Meter {
+    /// No one knows when a slot will come free, so clients are told to try again in this long.
+    pub const SLOT_WAIT: Duration = Duration::from_secs(1);
+
+    pub fn new(algorithm: Algorithm) -> Self {
+        Self(match algorithm {
+            Algorithm::Gcra | Algorithm::LeakyBucket => State::Bucket(Bucket::default()),
+            Algorithm::FixedWindow | Algorithm::SlidingWindow => State::Window(Window::default()),
+            Algorithm::RollingWindow | Algorithm::SlidingLog => State::Log(Log::default()),
+            Algorithm::Concurrency => State::Slots(0),
+        })
+    }
+
+    pub fn advance(&mut self, quota: &Quota, now: Time) {
+        match &mut self.0 {
+            State::Bucket(bucket) => bucket.advance(quota, now),
+            State::Window(window) => window.advance(quota, now),
+            State::Log(log) => log.advance(now),
+            State::Slots(_) => {}
+        }
+    }
+
+    /// What could be taken now.
+    pub fn remaining(&self, quota: &Quota, now: Time) -> u64 {
+        match &self.0 {
+            State::Bucket(bucket) => bucket.remaining(quota, now),
+            State::Window(window) => window.remaining(quota, now),
+            State::Log(log) => quota.limit().saturating_sub(log.total()),
+            State::Slots(used) => quota.limit().saturating_sub(*used),
+        }
+    }
+
+    /// How long until `need` could be taken; one period if it never could.
+    pub fn wait(&self, quota: &Quota, need: u64, now: Time) -> Duration {
+        if need <= self.remaining(quota, now) {
+            return Duration::ZERO;
+        }
+        match &self.0 {
+            _ if need > quota.capacity() => quota.period().duration(),
+            State::Bucket(bucket) => bucket.wait(quota, need, now),
+            State::Window(window) => window.wait(quota, need, now),
+            State::Log(log) => log.until_at_most(quota.limit() - need, now),
+            State::Slots(_) => Self::SLOT_WAIT,
+        }
+    }
+
+    /// How long until a bucket is full, or a window next gives something back.
+    pub fn reset(&self, now: Time) -> Duration {
+        match &self.0 {
+            State::Bucket(bucket) => bucket.until_full(now),
+            State::Window(window) => window.until_end(now),
+            State::Log(log) => log.until_next_leaves(now),
+            State::Slots(_) => Duration::ZERO,
+        }
+    }
+
+    /// Adds usage that took place `at`, whatever the limit. A negative amount gives usage back.
+    pub fn add(&mut self, quota: &Quota, amount: i64, at: Time, now: Time) {
+        let most = Quota::MAX_AMOUNT as i64;
+        let (amount, at) = (amount.clamp(-most, most), at.min(now));
+        match &mut self.0 {
+            _ if amount == 0 => {}
+            State::Bucket(bucket) => bucket.add(quota, amount, at, now),
+            State::Window(window) => window.add(quota, amount, at),
+            State::Log(log) => log.add(quota, amount, at, now),
+            State::Slots(used) => *used = used.saturating_add_signed(amount),
+        }
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        match &self.0 {
+            State::Log(log) => log.heap_bytes(),
+            _ => 0,
+        }
+    }
+}

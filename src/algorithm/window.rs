@@ -1,0 +1,71 @@
+//! `fixed_window` and `sliding_window`: the counts of this aligned window and the one before.
+
+use std::time::Duration;
+
+use super::{Algorithm, Quota};
+use crate::clock::{self, Time};
+
+#[derive(Clone, Debug, Default)]
+pub struct Window {
+    start: Time,
+    end: Time,
+    current: i64,
+    /// Always 0 for `fixed_window`.
+    previous: i64,
+}
+
+impl Window {
+    pub fn advance(&mut self, quota: &Quota, now: Time) {
+        if now < self.end {
+            return;
+        }
+        let window = quota.period().window(now);
+        let overlaps = slides(quota) && window.start == self.end;
+        let previous = if overlaps { self.current } else { 0 };
+        *self = Self { start: window.start, end: window.end, current: 0, previous };
+    }
+
+    pub fn remaining(&self, quota: &Quota, now: Time) -> u64 {
+        let length = (self.end.micros() - self.start.micros()) as f64;
+        let overlap = (clock::micros(self.until_end(now)) as f64).min(length);
+        let carried = (self.previous as f64 * overlap / length).ceil() as i64;
+        (quota.limit() as i64 - self.current - carried).max(0) as u64
+    }
+
+    pub fn wait(&self, quota: &Quota, need: u64, now: Time) -> Duration {
+        let room = (quota.limit() - need) as i64;
+        let fits_at = if !slides(quota) {
+            self.end
+        } else if self.current <= room {
+            fades_to(room - self.current, self.previous, self.start, self.end)
+        } else {
+            fades_to(room, self.current, self.end, quota.period().window(self.end).end)
+        };
+        fits_at.since(now).max(Duration::from_micros(1))
+    }
+
+    pub fn until_end(&self, now: Time) -> Duration {
+        self.end.since(now)
+    }
+
+    pub fn add(&mut self, quota: &Quota, amount: i64, at: Time) {
+        let count = if at >= self.start {
+            &mut self.current
+        } else if slides(quota) && quota.period().window(at).end == self.start {
+            &mut self.previous
+        } else {
+            return;
+        };
+        *count = (*count + amount).clamp(0, 2 * Quota::MAX_AMOUNT as i64);
+    }
+}
+
+fn slides(quota: &Quota) -> bool {
+    quota.algorithm() == Algorithm::SlidingWindow
+}
+
+/// When `count`, which fades evenly to nothing between `start` and `end`, is down to `room`.
+fn fades_to(room: i64, count: i64, start: Time, end: Time) -> Time {
+    let length = (end.micros() - start.micros()) as f64;
+    Time::from_micros(end.micros() - (room as f64 * length / count as f64).floor() as i64)
+}

@@ -1,0 +1,123 @@
+//! Per-client state within a fixed budget of memory.
+
+use foldhash::fast::RandomState;
+use parking_lot::{Mutex, MutexGuard};
+use quick_cache::unsync::Cache;
+use quick_cache::{Lifecycle, OptionsBuilder, Weighter};
+
+use super::Counter;
+use crate::classify::Subject;
+
+/// Enough that threads rarely meet, and that growing one part pauses no request for long.
+const PARTS: usize = 64;
+/// The cache's own links, index and ghost entries, with the slack of tables that grow by doubling.
+const OVERHEAD_BYTES: usize = 64;
+
+pub trait Resident {
+    fn heap_bytes(&self) -> usize;
+
+    /// Whether eviction must pass it by. The caller bounds how many are.
+    fn is_pinned(&self) -> bool {
+        false
+    }
+}
+
+/// When full, it evicts the clients seen once before those seen again, so a flood of new clients
+/// does not push out the heavy ones.
+pub struct Table<V> {
+    parts: Box<[Mutex<Part<V>>]>,
+}
+
+/// Some of a table's subjects, with all of their counters.
+pub struct Part<V>(Cache<Counter, V, Policy, RandomState, Policy>);
+
+impl<V: Resident> Table<V> {
+    pub fn new(budget_bytes: usize) -> Self {
+        let bytes = budget_bytes / PARTS;
+        let part = |_| {
+            let options = OptionsBuilder::new()
+                .weight_capacity(bytes as u64)
+                .estimated_items_capacity(bytes / entry_bytes::<V>())
+                .hot_allocation(0.8)
+                .ghost_allocation(0.25)
+                .build()
+                .expect("both capacities are set");
+            Mutex::new(Part(Cache::with_options(options, Policy, RandomState::default(), Policy)))
+        };
+        Self { parts: (0..PARTS).map(part).collect() }
+    }
+
+    pub fn lock(&self, subject: Subject) -> MutexGuard<'_, Part<V>> {
+        self.parts[usize::from(subject.0[0]) % PARTS].lock()
+    }
+
+    pub fn len(&self) -> usize {
+        self.parts.iter().map(|part| part.lock().0.len()).sum()
+    }
+}
+
+impl<V: Resident> Part<V> {
+    /// Changes a counter's state, and counts as a sign that its client is still there.
+    pub fn visit<T>(
+        &mut self,
+        counter: Counter,
+        new: impl FnOnce() -> V,
+        change: impl FnOnce(&mut V) -> T,
+    ) -> T {
+        if let Some(mut state) = self.0.get_mut(&counter) {
+            return change(&mut state);
+        }
+        let mut state = new();
+        let result = change(&mut state);
+        self.0.insert(counter, state);
+        result
+    }
+
+    /// Like [`Part::visit`], for the later steps of one request, which are no such sign.
+    pub fn revisit<T>(
+        &mut self,
+        counter: Counter,
+        new: impl FnOnce() -> V,
+        change: impl FnOnce(&mut V) -> T,
+    ) -> T {
+        if let Some(mut state) = self.0.peek_mut(&counter) {
+            return change(&mut state);
+        }
+        self.visit(counter, new, change)
+    }
+
+    pub fn if_present<T>(
+        &mut self,
+        counter: Counter,
+        change: impl FnOnce(&mut V) -> T,
+    ) -> Option<T> {
+        self.0.peek_mut(&counter).map(|mut state| change(&mut state))
+    }
+
+    pub fn remove(&mut self, counter: Counter) {
+        self.0.remove(&counter);
+    }
+}
+
+const fn entry_bytes<V>() -> usize {
+    size_of::<(Counter, V)>() + OVERHEAD_BYTES
+}
+
+#[derive(Clone)]
+struct Policy;
+
+impl<V: Resident> Weighter<Counter, V> for Policy {
+    fn weight(&self, _: &Counter, state: &V) -> u64 {
+        // A state too heavy for its part would be dropped, and its client unlimited.
+        const HEAVIEST: usize = 16 * 1024;
+        (entry_bytes::<V>() + state.heap_bytes()).min(HEAVIEST) as u64
+    }
+}
+
+impl<V: Resident> Lifecycle<Counter, V> for Policy {
+    type RequestState = ();
+
+    fn is_pinned(&self, _: &Counter, state: &V) -> bool {
+        state.is_pinned()
+    }
+}
