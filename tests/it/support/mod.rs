@@ -1,0 +1,40 @@
+//! What the tests stand on: the real binary, an upstream that counts, and a plain HTTP client.
+#![allow(dead_code, reason = "a toolbox: not every tool is in use at all times")]
+
+mod client;
+mod gateway;
+mod message;
+mod process;
+mod upstream;
+
+use std::time::{Duration, Instant};
+
+#[allow(unused_imports)]
+pub use self::{
+    client::{Client, Response},
+    gateway::{Gateway, Metrics, Setup, binary, weir},
+    message::Headers,
+    process::Process,
+    upstream::{Received, Reply, Upstream},
+};
+
+/// How long a test waits for anything. Generous, since the machine may be badly overloaded.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Polls until `probe` finds something, and fails the test with `what` if it never does.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
