@@ -5,6 +5,8 @@ mod client;
 mod gateway;
 mod message;
 mod process;
+mod redis;
+mod relay;
 mod upstream;
 
 use std::time::{Duration, Instant};
@@ -15,6 +17,8 @@ pub use self::{
     gateway::{Gateway, Metrics, Setup, binary, weir},
     message::Headers,
     process::Process,
+    redis::{Certificates, RedisCluster, RedisSentinel, RedisServer},
+    relay::Relay,
     upstream::{Received, Reply, Upstream},
 };
 
