@@ -1,4 +1,5 @@
 //! Tests of the real binary against real Redis servers.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod redis;
 mod support;

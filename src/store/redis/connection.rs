@@ -1,0 +1,142 @@
+//! One connection to one server: commands out, replies in, in order.
+//!
+//! The `redis` crate's connections write from a task of their own, some time after they are asked
+//! to. A deadline that measures Redis has to know when the write happened, and what has arrived.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+
+use redis::{Cmd, FromRedisValue, Value};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio_rustls::client::TlsStream;
+
+use super::Error;
+use super::resp::Decoder;
+use super::socket::Socket;
+use crate::config::settings::Address;
+
+/// The least room, in bytes, offered to a read.
+const READ_SIZE: usize = 4096;
+
+pub enum Stream {
+    Plain(Socket),
+    Tls(Box<TlsStream<Socket>>),
+}
+
+trait Duplex: AsyncRead + AsyncWrite + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin> Duplex for T {}
+
+impl Stream {
+    fn duplex(&mut self) -> &mut dyn Duplex {
+        match self {
+            Self::Plain(socket) => socket,
+            Self::Tls(tls) => tls,
+        }
+    }
+
+    fn socket(&mut self) -> &mut Socket {
+        match self {
+            Self::Plain(socket) => socket,
+            Self::Tls(tls) => tls.get_mut().0,
+        }
+    }
+}
+
+pub struct Connection {
+    pub address: Address,
+    stream: Stream,
+    outgoing: Vec<u8>,
+    /// How much of `outgoing` the stream has taken.
+    written: usize,
+    incoming: Decoder,
+}
+
+impl Connection {
+    pub fn new(address: Address, stream: Stream) -> Self {
+        Self { address, stream, outgoing: Vec::new(), written: 0, incoming: Decoder::default() }
+    }
+
+    /// Adds a command to the next write.
+    pub fn queue(&mut self, command: &Cmd) {
+        command.write_packed_command(&mut self.outgoing);
+    }
+
+    /// Writes as much as the socket takes now. `receive` writes the rest.
+    pub async fn write(&mut self) -> io::Result<()> {
+        poll_fn(|cx| {
+            let _ = self.poll_write(cx)?;
+            Poll::Ready(Ok(()))
+        })
+        .await
+    }
+
+    /// Waits for more bytes from the server. Nothing is lost if the future is dropped.
+    pub async fn receive(&mut self) -> io::Result<()> {
+        poll_fn(|cx| {
+            let _ = self.poll_write(cx)?;
+            self.poll_read(cx)
+        })
+        .await
+    }
+
+    /// Takes all that the kernel holds for this connection, without waiting.
+    pub async fn receive_arrived(&mut self) -> io::Result<()> {
+        self.stream.socket().insistent = true;
+        let received = poll_fn(|cx| {
+            while self.poll_read(cx)?.is_ready() {}
+            Poll::Ready(Ok(()))
+        })
+        .await;
+        self.stream.socket().insistent = false;
+        received
+    }
+
+    /// The next reply among the bytes received.
+    pub fn next_reply(&mut self) -> io::Result<Option<Value>> {
+        self.incoming.next_reply()
+    }
+
+    /// Sends a command on an idle connection and waits, without limit, for its reply.
+    pub async fn call<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T, Error> {
+        self.queue(command);
+        let reply = async {
+            loop {
+                self.receive().await?;
+                if let Some(reply) = self.next_reply()? {
+                    return io::Result::Ok(reply);
+                }
+            }
+        };
+        match reply.await.map_err(|cause| Error::unusable(&self.address, cause))? {
+            Value::ServerError(error) => {
+                Err(Error::Refused { address: self.address.clone(), error })
+            }
+            reply => Ok(T::from_redis_value(reply)?),
+        }
+    }
+
+    fn poll_write(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let mut stream = Pin::new(self.stream.duplex());
+        while self.written < self.outgoing.len() {
+            match ready!(stream.as_mut().poll_write(cx, &self.outgoing[self.written..]))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                length => self.written += length,
+            }
+        }
+        self.outgoing.clear();
+        self.written = 0;
+        stream.poll_flush(cx)
+    }
+
+    fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let (mut stream, buffer) = (self.stream.duplex(), &mut self.incoming.buffer);
+        buffer.reserve(READ_SIZE);
+        Poll::Ready(match ready!(pin!(AsyncReadExt::read_buf(&mut stream, buffer)).poll(cx))? {
+            0 => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection")),
+            _ => Ok(()),
+        })
+    }
+}

@@ -1,0 +1,175 @@
+//! Finds the primaries by asking: a lone server, any node of a cluster, or a Sentinel.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use redis::{FromRedisValue, Value, cmd};
+
+use super::Error;
+use super::connection::Connection;
+use super::connector::{Connector, generously, silent};
+use super::layout::Layout;
+use crate::config::settings::{Address, RedisSettings};
+
+/// How long one node has to itself before the next is asked as well.
+const HEAD_START: Duration = Duration::from_millis(100);
+
+pub struct Directory {
+    pub connector: Connector,
+    seeds: Vec<Address>,
+    sentinel: Option<Sentinel>,
+    latest: ArcSwapOption<Layout>,
+}
+
+struct Sentinel {
+    primary_name: String,
+    connector: Connector,
+}
+
+impl Directory {
+    pub fn new(settings: &RedisSettings) -> Result<Self, Error> {
+        let sentinel = settings.sentinel.clone().map(|primary_name| Sentinel {
+            primary_name,
+            connector: Connector::to_sentinels(settings),
+        });
+        Ok(Self {
+            connector: Connector::to_servers(settings)?,
+            seeds: settings.urls.addresses().to_vec(),
+            sentinel,
+            latest: ArcSwapOption::empty(),
+        })
+    }
+
+    /// How often to ask when nothing seems wrong. A cluster tells its clients when a slot has
+    /// moved; a primary that Sentinel has replaced goes on taking writes for several seconds.
+    pub fn refresh_interval(&self) -> Duration {
+        Duration::from_secs(if self.sentinel.is_some() { 1 } else { 10 })
+    }
+
+    pub fn latest(&self) -> Option<Arc<Layout>> {
+        self.latest.load_full()
+    }
+
+    pub async fn refresh_within(&self, limit: Duration) -> Result<Arc<Layout>, Error> {
+        let refreshed = tokio::time::timeout(limit, self.refresh()).await;
+        refreshed.unwrap_or_else(|_| Err(silent(&self.seeds[0], limit)))
+    }
+
+    /// Takes the first good answer, so that a frozen node holds nothing up. Each question has a
+    /// new connection, so that a name which now points elsewhere is followed.
+    pub async fn refresh(&self) -> Result<Arc<Layout>, Error> {
+        let candidates = self.candidates();
+        let mut candidates = candidates.iter();
+        let mut asked = FuturesUnordered::new();
+        let mut failure = None;
+        loop {
+            asked.extend(candidates.next().map(|address| generously(address, self.ask(address))));
+            match tokio::time::timeout(HEAD_START, asked.next()).await {
+                Ok(Some(Ok(layout))) => {
+                    let layout = Arc::new(layout);
+                    self.latest.store(Some(layout.clone()));
+                    return Ok(layout);
+                }
+                Ok(Some(Err(error))) => failure = failure.or(Some(error)),
+                Ok(None) => return Err(failure.expect("there is at least one URL")),
+                Err(_still_waiting) => {}
+            }
+        }
+    }
+
+    /// A cluster's nodes in a new order each time, since any one may be out of date; then the URLs.
+    fn candidates(&self) -> Vec<Address> {
+        let mut candidates = match self.latest() {
+            Some(layout) if layout.is_cluster() => {
+                [&layout.primaries[..], &layout.replicas].concat()
+            }
+            _ => Vec::new(),
+        };
+        fastrand::shuffle(&mut candidates);
+        for seed in &self.seeds {
+            if !candidates.contains(seed) {
+                candidates.push(seed.clone());
+            }
+        }
+        candidates
+    }
+
+    async fn ask(&self, address: &Address) -> Result<Layout, Error> {
+        if let Some(sentinel) = &self.sentinel {
+            return sentinel.ask(address).await;
+        }
+        let mut connection = self.connector.connect(address).await?;
+        match Role::ask(&mut connection).await? {
+            Role::Primary => Ok(Layout::single(address.clone())),
+            Role::Replica => self.follow_replica(connection).await,
+            Role::ClusterNode => {
+                let rows: Vec<_> = connection.call(cmd("CLUSTER").arg("SLOTS")).await?;
+                Layout::cluster(&rows, address)
+                    .ok_or_else(|| Error::unusable(address, "its cluster has no slots assigned"))
+            }
+            Role::Sentinel => Err(Error::unusable(
+                address,
+                "it is a Sentinel; set `sentinel` under [redis] to the name of the primary",
+            )),
+        }
+    }
+
+    async fn follow_replica(&self, mut replica: Connection) -> Result<Layout, Error> {
+        let (_role, host, port, _state, _offset): (Value, String, u16, Value, Value) =
+            replica.call(&cmd("ROLE")).await?;
+        let primary = Address { host: host.into(), port };
+        match Role::ask(&mut self.connector.connect(&primary).await?).await? {
+            Role::Primary => Ok(Layout::single(primary)),
+            _ => Err(Error::unusable(&replica.address, "it is a replica of another replica")),
+        }
+    }
+}
+
+impl Sentinel {
+    async fn ask(&self, address: &Address) -> Result<Layout, Error> {
+        let mut connection = self.connector.connect(address).await?;
+        if Role::ask(&mut connection).await? != Role::Sentinel {
+            let cause = "it is not a Sentinel; with `sentinel` set, `urls` lists the Sentinels";
+            return Err(Error::unusable(address, cause));
+        }
+        let name = &self.primary_name;
+        let primary: Option<(String, u16)> =
+            connection.call(cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(name)).await?;
+        let (host, port) = primary.ok_or_else(|| {
+            Error::unusable(address, format!("this Sentinel watches no primary named {name:?}"))
+        })?;
+        Ok(Layout::single(Address { host: host.into(), port }))
+    }
+}
+
+#[derive(PartialEq, Eq)]
+enum Role {
+    Primary,
+    Replica,
+    ClusterNode,
+    Sentinel,
+}
+
+impl Role {
+    /// With HELLO, which every ACL user may send.
+    async fn ask(connection: &mut Connection) -> Result<Self, Error> {
+        let hello: HashMap<String, Value> = match connection.call(cmd("HELLO").arg(2)).await {
+            Err(Error::Refused { address, error }) if error.code() == "NOAUTH" => {
+                return Err(Error::unusable(&address, "it wants a password, and none is set"));
+            }
+            hello => hello?,
+        };
+        let field =
+            |name| hello.get(name).and_then(|value| String::from_redis_value_ref(value).ok());
+        Ok(match (field("mode").as_deref(), field("role").as_deref()) {
+            (Some("cluster"), _) => Self::ClusterNode,
+            (Some("sentinel"), _) => Self::Sentinel,
+            (_, Some("replica")) => Self::Replica,
+            _ => Self::Primary,
+        })
+    }
+}

@@ -1,0 +1,104 @@
+//! What a shard's task publishes about itself: for requests, metrics and the status page.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicU8, AtomicU64};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::BreakerState;
+use super::job::Ticket;
+use crate::clock::Time;
+use crate::config::settings::Address;
+use crate::store::Failure;
+use crate::telemetry::Scrape;
+
+/// One shard as one gateway sees it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShardStatus {
+    /// The primary's host and port.
+    pub address: String,
+    pub breaker: BreakerState,
+    /// Why the last call failed, unless the breaker is closed.
+    pub problem: Option<String>,
+}
+
+/// Why a call got no reply.
+#[derive(Clone, Copy)]
+pub enum Cause {
+    Timeout,
+    Connection,
+    ErrorReply,
+    Breaker,
+    Backlog,
+}
+
+impl Cause {
+    const LABELS: [&str; 5] = ["timeout", "connection", "error", "breaker", "backlog"];
+}
+
+#[derive(Default)]
+pub struct Health {
+    breaker: AtomicU8,
+    /// In microseconds; zero for never.
+    last_answer: AtomicI64,
+    pub problem: Mutex<String>,
+    pub openings: AtomicU64,
+    pub commands: AtomicU64,
+    pub calls: AtomicU64,
+    failures: [AtomicU64; Cause::LABELS.len()],
+}
+
+impl Health {
+    pub fn breaker(&self) -> BreakerState {
+        BreakerState::ALL[usize::from(self.breaker.load(Relaxed))]
+    }
+
+    pub fn set_breaker(&self, state: BreakerState) {
+        self.breaker.store(state as u8, Relaxed);
+    }
+
+    pub fn last_answer(&self) -> Option<Time> {
+        Some(Time::from_micros(self.last_answer.load(Relaxed))).filter(|at| *at != Time::EPOCH)
+    }
+
+    pub fn answered(&self, now: Time) {
+        self.last_answer.store(now.micros(), Relaxed);
+    }
+
+    /// Tells a caller that its call failed.
+    pub fn fail(&self, ticket: Ticket, cause: Cause, may_have_run: bool) {
+        self.failures[cause as usize].fetch_add(1, Relaxed);
+        ticket.finish(Err(Failure { may_have_run, last_answer: self.last_answer() }));
+    }
+
+    pub fn status(&self, address: &Address) -> ShardStatus {
+        let breaker = self.breaker();
+        let problem = Some(self.problem.lock().clone());
+        let problem = problem.filter(|text| breaker != BreakerState::Closed && !text.is_empty());
+        ShardStatus { address: address.to_string(), breaker, problem }
+    }
+
+    pub fn report(&self, address: &Address, scrape: &mut Scrape) {
+        let address = address.to_string();
+        let shard = ("shard", address.as_str());
+        let is_open = u8::from(self.breaker() != BreakerState::Closed);
+        let help = "Whether requests are kept from a shard: its breaker is open or recovering.";
+        scrape.gauge("weir_redis_breaker_open", help, &[shard], is_open.into());
+        for (name, help, total) in [
+            (
+                "weir_redis_breaker_openings_total",
+                "Times a shard's breaker opened.",
+                &self.openings,
+            ),
+            ("weir_redis_commands_total", "Script commands that a shard ran.", &self.commands),
+            ("weir_redis_calls_total", "Calls that those commands carried.", &self.calls),
+        ] {
+            scrape.counter(name, help, &[shard], total.load(Relaxed));
+        }
+        for (cause, total) in Cause::LABELS.into_iter().zip(&self.failures) {
+            let (help, labels) = ("Calls that got no reply.", [shard, ("cause", cause)]);
+            scrape.counter("weir_redis_failures_total", help, &labels, total.load(Relaxed));
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! One shard's calls: which go next and together, which are unanswered, and which are overdue.
+//!
+//! A call's deadline starts when it is written. Until then it is only as late as the shard is: it
+//! fails, unsent, once the shard has kept it out for as long as it would have waited for a reply.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use redis::Cmd;
+
+use super::job::{Job, Ticket};
+use super::script::{self, Load};
+use crate::clock::Time;
+use crate::store::{Call, Urgency};
+
+/// How many calls may wait to be sent. Requests are bounded by their connections; debts are not.
+const MAX_WAITING: usize = 65_536;
+
+/// How much of `[redis] timeout` one call is reckoned to need. Redis takes a fifth of it or less,
+/// so a gateway never sends so much at once that its own backlog makes Redis miss the deadline.
+const TIME_PER_CALL: Duration = Duration::from_micros(50);
+
+/// How long Redis has to answer a call.
+pub fn patience(urgency: Urgency, timeout: Duration) -> Duration {
+    timeout.max(match urgency {
+        Urgency::Request => Duration::ZERO,
+        Urgency::Patient => Duration::from_millis(100),
+        Urgency::Background => Duration::from_secs(1),
+    })
+}
+
+/// A command that has been sent and not answered.
+#[derive(Default)]
+pub struct Sent {
+    /// Empty for ASKING.
+    pub calls: Vec<Call>,
+    /// One for each call, until its caller is told that it failed.
+    pub tickets: Vec<Option<Ticket>>,
+    pub at: Time,
+}
+
+impl Sent {
+    /// The jobs whose callers have not given up.
+    pub fn into_jobs(self) -> impl Iterator<Item = Job> {
+        let pairs = self.calls.into_iter().zip(self.tickets);
+        pairs.filter_map(|(call, ticket)| Some(Job { call, ticket: ticket? }))
+    }
+
+    /// The most urgent call that is still awaited.
+    pub fn urgency(&self) -> Option<Urgency> {
+        let awaited = self.calls.iter().zip(&self.tickets).filter(|(_, ticket)| ticket.is_some());
+        awaited.map(|(call, _)| call.urgency).min()
+    }
+}
+
+pub struct Pipeline {
+    timeout: Duration,
+    /// The bound on unanswered calls, those that were given up on included.
+    window: usize,
+    unanswered: usize,
+    sent: VecDeque<Sent>,
+    waiting: VecDeque<Job>,
+    /// How many waiting jobs there are of each urgency.
+    waiting_by_urgency: [usize; 3],
+    /// After NOSCRIPT: how many jobs at the front of `waiting` are to be sent again.
+    resending: Option<usize>,
+}
+
+impl Pipeline {
+    pub fn new(timeout: Duration) -> Self {
+        Self {
+            timeout,
+            window: (timeout.div_duration_f64(TIME_PER_CALL) as usize).clamp(16, 4096),
+            unanswered: 0,
+            sent: VecDeque::new(),
+            waiting: VecDeque::new(),
+            waiting_by_urgency: [0; 3],
+            resending: None,
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.sent.is_empty() && self.waiting.is_empty()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.waiting.len() >= MAX_WAITING
+    }
+
+    pub fn push(&mut self, job: Job) {
+        self.waiting_by_urgency[job.call.urgency as usize] += 1;
+        self.waiting.push_back(job);
+    }
+
+    /// Puts back the calls of a command that met NOSCRIPT. They keep their order, because nothing
+    /// more is sent until the commands behind theirs have been answered too.
+    pub fn resend(&mut self, refused: Sent) {
+        let resending = self.resending.get_or_insert(0);
+        for job in refused.into_jobs() {
+            self.waiting_by_urgency[job.call.urgency as usize] += 1;
+            self.waiting.insert(*resending, job);
+            *resending += 1;
+        }
+    }
+
+    /// Turns the waiting jobs that fit the window into as few commands as it can. Returns how
+    /// many it made, for [`written`](Self::written).
+    pub fn send(&mut self, mut queue: impl FnMut(&Cmd)) -> usize {
+        let count = self.waiting.len().min(self.window - self.unanswered);
+        if count == 0 || (self.resending.is_some() && !self.sent.is_empty()) {
+            return 0;
+        }
+        let mut load = self.resending.take().map_or(Load::ByDigest, |_| Load::WithSource);
+        let group = |job: &Job| (job.ticket.slot, job.ticket.asking);
+        let earlier = self.sent.len();
+        self.unanswered += count;
+
+        let mut jobs: Vec<_> = self.waiting.drain(..count).collect();
+        if !jobs.is_sorted_by_key(group) {
+            // Stable, so calls on one subject stay in order.
+            jobs.sort_by_cached_key(group);
+        }
+        let mut jobs = jobs.into_iter();
+        while let Some(first) = jobs.as_slice().first() {
+            if first.ticket.asking {
+                queue(&redis::cmd("ASKING"));
+                self.sent.push_back(Sent::default());
+            }
+            let mut ops = 0;
+            let together = jobs.as_slice().iter().take_while(|job| {
+                ops += job.call.ops.len();
+                group(job) == group(first) && ops <= script::MAX_OPS
+            });
+            let together = together.count().max(1);
+            let (calls, tickets): (Vec<_>, _) =
+                jobs.by_ref().take(together).map(|job| (job.call, Some(job.ticket))).unzip();
+            calls.iter().for_each(|call| self.waiting_by_urgency[call.urgency as usize] -= 1);
+            queue(&script::command(&calls, std::mem::replace(&mut load, Load::ByDigest)));
+            self.sent.push_back(Sent { calls, tickets, at: Time::EPOCH });
+        }
+        self.sent.len() - earlier
+    }
+
+    /// Starts the deadlines of the last `commands` commands.
+    pub fn written(&mut self, commands: usize, now: Time) {
+        self.sent.iter_mut().rev().take(commands).for_each(|sent| sent.at = now);
+    }
+
+    /// The command that the next reply answers.
+    pub fn answered(&mut self) -> Option<Sent> {
+        self.sent.pop_front().inspect(|sent| self.unanswered -= sent.calls.len())
+    }
+
+    /// When the oldest unanswered command was written.
+    pub fn unanswered_since(&self) -> Option<Time> {
+        self.sent.front().map(|sent| sent.at)
+    }
+
+    /// When a call could first be overdue, if the shard has let none out since `stalled`.
+    pub fn next_deadline(&self, stalled: Option<Time>) -> Option<Time> {
+        let sent = self.sent.iter().filter_map(|sent| Some((sent.at, sent.urgency()?)));
+        let deadlines = sent.chain(stalled.zip(self.most_urgent_waiting()));
+        deadlines.map(|(since, urgency)| since + patience(urgency, self.timeout)).min()
+    }
+
+    pub fn most_urgent_waiting(&self) -> Option<Urgency> {
+        [Urgency::Request, Urgency::Patient, Urgency::Background]
+            .into_iter()
+            .find(|urgency| self.waiting_by_urgency[*urgency as usize] > 0)
+    }
+
+    /// Gives up on the sent calls that are overdue. Their replies are still expected.
+    pub fn expire_sent(&mut self, now: Time) -> Vec<Ticket> {
+        let mut overdue = Vec::new();
+        for sent in &mut self.sent {
+            for (call, ticket) in sent.calls.iter().zip(&mut sent.tickets) {
+                if now >= sent.at + patience(call.urgency, self.timeout) {
+                    overdue.extend(ticket.take());
+                }
+            }
+        }
+        overdue
+    }
+
+    /// Gives up on the waiting calls that would not wait `stalled_for` on a reply.
+    pub fn expire_waiting(&mut self, stalled_for: Duration) -> Vec<Ticket> {
+        let timeout = self.timeout;
+        let is_overdue = |urgency| stalled_for >= patience(urgency, timeout);
+        let mut overdue = Vec::new();
+        if self.most_urgent_waiting().is_some_and(is_overdue) {
+            self.waiting_by_urgency = [0; 3];
+            let resending = self.resending.unwrap_or(0);
+            for (index, job) in std::mem::take(&mut self.waiting).into_iter().enumerate() {
+                if !is_overdue(job.call.urgency) {
+                    self.push(job);
+                    continue;
+                }
+                overdue.push(job.ticket);
+                self.resending = self.resending.map(|left| left - usize::from(index < resending));
+            }
+        }
+        overdue
+    }
+
+    /// Forgets the commands of a connection that is lost.
+    pub fn abandon_sent(&mut self) -> Vec<Ticket> {
+        self.unanswered = 0;
+        self.sent.drain(..).flat_map(|sent| sent.tickets).flatten().collect()
+    }
+}

@@ -1,0 +1,117 @@
+use smallvec::smallvec;
+
+use super::*;
+use crate::classify::Subject;
+
+const TIMEOUT: Duration = Duration::from_millis(5);
+
+fn ms(millis: i64) -> Time {
+    Time::from_micros(millis * 1000)
+}
+
+fn job(name: u8, slot: u16, urgency: Urgency) -> Job {
+    let mut job = Job::probe(Subject([name; 12]));
+    (job.ticket.slot, job.call.urgency) = (slot, urgency);
+    job
+}
+
+fn pipeline_with(jobs: impl IntoIterator<Item = Job>) -> Pipeline {
+    let mut pipeline = Pipeline::new(TIMEOUT);
+    jobs.into_iter().for_each(|job| pipeline.push(job));
+    pipeline
+}
+
+/// The names of the commands written.
+fn write(pipeline: &mut Pipeline, now: Time) -> Vec<String> {
+    let mut names = Vec::new();
+    let commands = pipeline.send(|command| {
+        let packed = String::from_utf8_lossy(&command.get_packed_command()).into_owned();
+        names.push(packed.lines().nth(2).unwrap().to_owned());
+    });
+    pipeline.written(commands, now);
+    names
+}
+
+/// The names of the calls in each unanswered command.
+fn answer_all(pipeline: &mut Pipeline) -> Vec<Vec<u8>> {
+    let names = |sent: Sent| sent.calls.iter().map(|call| call.subject.0[0]).collect();
+    std::iter::from_fn(|| pipeline.answered()).map(names).collect()
+}
+
+#[test]
+fn calls_of_one_slot_share_a_command_and_keep_their_order() {
+    let mut jobs = [(1, 9), (2, 4), (3, 9), (4, 4), (5, 9)]
+        .map(|(name, slot)| job(name, slot, Urgency::Request));
+    jobs[4].ticket.asking = true;
+    let mut pipeline = pipeline_with(jobs);
+    assert_eq!(write(&mut pipeline, ms(0)), ["EVALSHA", "EVALSHA", "ASKING", "EVALSHA"]);
+    assert_eq!(answer_all(&mut pipeline), [vec![2, 4], vec![1, 3], vec![], vec![5]]);
+    assert!(pipeline.is_idle());
+}
+
+#[test]
+fn no_command_holds_more_ops_than_the_script_takes() {
+    let mut pipeline = pipeline_with((0..3).map(|name| {
+        let mut job = job(name, 0, Urgency::Request);
+        job.call.ops = smallvec![job.call.ops[0]; script::MAX_OPS / 2];
+        job
+    }));
+    write(&mut pipeline, ms(0));
+    assert_eq!(answer_all(&mut pipeline), [vec![0, 1], vec![2]]);
+}
+
+#[test]
+fn each_call_has_its_own_patience_from_the_write() {
+    let urgencies = [Urgency::Background, Urgency::Request, Urgency::Patient];
+    let mut pipeline = pipeline_with(urgencies.map(|urgency| job(0, 0, urgency)));
+    write(&mut pipeline, ms(1000));
+    for deadline in [1005, 1100, 2000] {
+        assert_eq!(pipeline.next_deadline(None), Some(ms(deadline)));
+        assert_eq!(pipeline.expire_sent(ms(deadline - 1)).len(), 0);
+        assert_eq!(pipeline.expire_sent(ms(deadline)).len(), 1);
+    }
+    assert_eq!(pipeline.next_deadline(None), None);
+}
+
+#[test]
+fn a_backlog_is_sent_a_window_at_a_time_and_is_never_late_while_redis_answers() {
+    let mut pipeline = pipeline_with((0..1000).map(|_| job(0, 0, Urgency::Request)));
+    for round in 0..10 {
+        let now = ms(4 * round);
+        write(&mut pipeline, now);
+        assert_eq!(pipeline.next_deadline(pipeline.unanswered_since()), Some(now + TIMEOUT));
+        assert_eq!(answer_all(&mut pipeline).concat().len(), 100);
+    }
+    assert!(pipeline.is_idle());
+}
+
+#[test]
+fn calls_that_were_given_up_on_still_fill_the_window() {
+    let mut pipeline = pipeline_with((0..150).map(|_| job(0, 0, Urgency::Request)));
+    pipeline.push(job(1, 0, Urgency::Patient));
+    write(&mut pipeline, ms(0));
+    assert_eq!(pipeline.expire_sent(ms(5)).len(), 100);
+    assert_eq!(pipeline.expire_waiting(TIMEOUT).len(), 50);
+    assert!(write(&mut pipeline, ms(5)).is_empty());
+    assert_eq!(pipeline.next_deadline(pipeline.unanswered_since()), Some(ms(100)));
+
+    answer_all(&mut pipeline);
+    write(&mut pipeline, ms(50));
+    assert_eq!(answer_all(&mut pipeline), [[1]]);
+}
+
+#[test]
+fn after_noscript_calls_go_again_in_order_with_the_source() {
+    let mut pipeline = Pipeline::new(TIMEOUT);
+    for name in [1, 2] {
+        pipeline.push(job(name, 0, Urgency::Request));
+        write(&mut pipeline, ms(0));
+    }
+    pipeline.push(job(3, 0, Urgency::Request));
+    for expected in [&[][..], &["EVAL"]] {
+        let refused = pipeline.answered().unwrap();
+        pipeline.resend(refused);
+        assert_eq!(write(&mut pipeline, ms(1)), expected);
+    }
+    assert_eq!(answer_all(&mut pipeline), [[1, 2, 3]]);
+}

@@ -1,0 +1,401 @@
+//! The task that serves one primary: it writes calls, hands out replies, and keeps the deadlines.
+
+use std::pin::pin;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use redis::{ServerError, Value};
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use super::connector::silent;
+use super::directory::Directory;
+use super::error::Refusal;
+use super::health::{Cause, Health};
+use super::job::{Job, Ticket};
+use super::journal::Journal;
+use super::link::{Event, Link};
+use super::pipeline::{Pipeline, Sent, patience};
+use super::router::Router;
+use super::{Breaker, BreakerState, Error, script};
+use crate::classify::Subject;
+use crate::clock::{self, Time};
+use crate::config::settings::Address;
+use crate::store::Urgency;
+
+/// How long a shard may go unused before it is probed, which also keeps its connection alive.
+const IDLE_PROBE: Duration = Duration::from_secs(5);
+
+/// The handle to a shard's task, which ends once this is dropped and its calls are finished.
+pub struct Shard {
+    pub address: Address,
+    pub health: Arc<Health>,
+    /// A subject whose slot the shard serves.
+    pub probe: Arc<Mutex<Subject>>,
+    inbox: mpsc::UnboundedSender<Job>,
+}
+
+/// How a shard begins.
+pub struct Start {
+    pub probe: Subject,
+    pub breaker: Breaker,
+    pub last_answer: Option<Time>,
+}
+
+impl Shard {
+    pub fn spawn(router: &Arc<Router>, address: Address, start: Start) -> Self {
+        let now = clock::now();
+        let (inbox, jobs) = mpsc::unbounded_channel();
+        let (health, probe) = (Arc::<Health>::default(), Arc::new(Mutex::new(start.probe)));
+        health.set_breaker(start.breaker.state(now));
+        start.last_answer.inspect(|at| health.answered(*at));
+        let directory = router.directory.clone();
+        let grace = now + router.grace();
+        let task = Task {
+            link: Link::connect(directory.clone(), address.clone(), start.probe, grace),
+            pipeline: Pipeline::new(router.timeout),
+            breaker: start.breaker,
+            journal: Journal::new(address.clone(), start.breaker.state(now)),
+            last_probe: now,
+            wake: now,
+            timeout: router.timeout,
+            address: address.clone(),
+            health: health.clone(),
+            probe: probe.clone(),
+            directory,
+            router: Arc::downgrade(router),
+        };
+        // Were tokio to make the task yield between a write's call and its system call, the
+        // gateway's backlog would count against Redis. The task yields before each write instead.
+        tokio::spawn(tokio::task::unconstrained(task.run(jobs)));
+        Self { address, health, probe, inbox }
+    }
+
+    pub fn submit(&self, job: Job) {
+        if !self.health.breaker().admits(job.call.urgency) {
+            self.health.fail(job.ticket, Cause::Breaker, false);
+        } else if let Err(unsent) = self.inbox.send(job) {
+            self.health.fail(unsent.0.ticket, Cause::Connection, false);
+        }
+    }
+}
+
+struct Task {
+    link: Link,
+    pipeline: Pipeline,
+    breaker: Breaker,
+    journal: Journal,
+    last_probe: Time,
+    /// Nothing falls due before this. Replies do not put it off, so that under load the timer is
+    /// set once in each `timeout`, not once for each write.
+    wake: Time,
+    timeout: Duration,
+    address: Address,
+    health: Arc<Health>,
+    probe: Arc<Mutex<Subject>>,
+    directory: Arc<Directory>,
+    router: Weak<Router>,
+}
+
+impl Task {
+    async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Job>) {
+        let mut timer = pin!(tokio::time::sleep(Duration::ZERO));
+        let (mut timer_set_for, mut retired) = (Some(self.wake), false);
+        while !(retired && self.pipeline.is_idle()) {
+            tokio::select! {
+                biased;
+                event = self.link.next_event() => self.on_link(event, clock::now()),
+                () = &mut timer => {
+                    timer_set_for = None;
+                    self.on_timer(clock::now()).await;
+                }
+                job = inbox.recv(), if !retired => match job {
+                    Some(job) => {
+                        self.accept(job);
+                        // Every other request that can run now adds its call first. With none,
+                        // this costs one poll of the event loop.
+                        tokio::task::yield_now().await;
+                    }
+                    None => retired = true,
+                },
+            }
+            while let Ok(job) = inbox.try_recv() {
+                self.accept(job);
+            }
+            self.send().await;
+            if timer_set_for != Some(self.wake) {
+                timer_set_for = Some(self.wake);
+                timer.as_mut().reset(Instant::now() + self.wake.since(clock::now()));
+            }
+        }
+    }
+
+    fn accept(&mut self, job: Job) {
+        if self.pipeline.is_full() {
+            self.health.fail(job.ticket, Cause::Backlog, false);
+        } else {
+            self.pipeline.push(job);
+        }
+    }
+
+    async fn send(&mut self) {
+        if let Some(connection) = self.link.connection() {
+            let commands = self.pipeline.send(|command| connection.queue(command));
+            if commands > 0 {
+                let written = connection.write().await;
+                let now = clock::now();
+                self.pipeline.written(commands, now);
+                self.wake_by(now + self.timeout);
+                if let Err(cause) = written {
+                    self.disconnect(Error::unusable(&self.address, cause), now);
+                }
+            }
+        }
+        let Some(urgency) = self.pipeline.most_urgent_waiting() else { return };
+        if let Some(since) = self.stalled_since() {
+            self.wake_by(since + patience(urgency, self.timeout));
+        } else {
+            let unsent = self.pipeline.expire_waiting(Duration::MAX);
+            self.fail(unsent, Cause::Connection, false, clock::now());
+        }
+    }
+
+    /// Since when waiting calls have been held up by the shard. `None` when there is no connection
+    /// and none on the way.
+    fn stalled_since(&self) -> Option<Time> {
+        match self.link {
+            Link::Up { .. } => self.pipeline.unanswered_since(),
+            Link::Connecting { since, .. } => Some(since),
+            Link::Down { .. } => None,
+        }
+    }
+
+    fn wake_by(&mut self, time: Time) {
+        self.wake = self.wake.min(time);
+    }
+
+    fn on_link(&mut self, event: Event, now: Time) {
+        match event {
+            Event::Connected(Ok(connection)) => {
+                self.link = Link::Up { connection, since: now };
+                if self.breaker.wants_probe() {
+                    self.start_probe(now);
+                }
+            }
+            Event::Connected(Err(error)) => self.disconnect(error, now),
+            Event::Received(received) => {
+                // Replies that came before a connection's end are good.
+                if let Err(cause) = self.hand_out_replies(now).and(received) {
+                    self.disconnect(Error::unusable(&self.address, cause), now);
+                }
+            }
+        }
+    }
+
+    async fn on_timer(&mut self, now: Time) {
+        let is_overdue = |task: &Self| task.next_deadline().is_some_and(|deadline| deadline <= now);
+        if is_overdue(self)
+            && let Some(connection) = self.link.connection()
+        {
+            // The timer may have fired late, with the reply lying unread.
+            let received = connection.receive_arrived().await;
+            self.on_link(Event::Received(received), now);
+        }
+        if is_overdue(self) {
+            self.expire(now);
+        }
+        self.reconnect_if_due(now);
+        if self.next_probe() <= now {
+            self.start_probe(now);
+        }
+        self.wake = self.next_probe();
+        let reconnect = if let Link::Down { until } = self.link { Some(until) } else { None };
+        [self.next_deadline(), reconnect].into_iter().flatten().for_each(|due| self.wake_by(due));
+        self.publish(now);
+    }
+
+    fn next_deadline(&self) -> Option<Time> {
+        self.pipeline
+            .next_deadline(self.stalled_since())
+            .into_iter()
+            .chain(self.given_up_at())
+            .min()
+    }
+
+    /// When a silent connection is replaced: no call would still be waiting for its oldest reply.
+    fn given_up_at(&self) -> Option<Time> {
+        Some(self.pipeline.unanswered_since()? + patience(Urgency::Background, self.timeout))
+    }
+
+    fn expire(&mut self, now: Time) {
+        let error = silent(&self.address, self.timeout);
+        let overdue = self.pipeline.expire_sent(now);
+        let stalled_for = self.stalled_since().map_or(Duration::ZERO, |since| now.since(since));
+        let unsent = self.pipeline.expire_waiting(stalled_for);
+        *self.health.problem.lock() = error.to_string();
+        self.fail(overdue, Cause::Timeout, true, now);
+        self.fail(unsent, Cause::Timeout, false, now);
+        if self.given_up_at().is_some_and(|at| at <= now) {
+            self.disconnect(error, now);
+        }
+    }
+
+    fn next_probe(&self) -> Time {
+        if self.breaker.wants_probe() {
+            self.last_probe + Breaker::PROBE_INTERVAL
+        } else {
+            self.last_probe.max(self.health.last_answer().unwrap_or_default()) + IDLE_PROBE
+        }
+    }
+
+    fn start_probe(&mut self, now: Time) {
+        self.last_probe = now;
+        self.pipeline.push(Job::probe(*self.probe.lock()));
+        if self.breaker.wants_probe() {
+            self.doubt_routes();
+        }
+    }
+
+    fn hand_out_replies(&mut self, now: Time) -> std::io::Result<()> {
+        let mut last_write = None;
+        while let Some(connection) = self.link.connection()
+            && let Some(reply) = connection.next_reply()?
+        {
+            let unasked = || std::io::Error::other("it sent a reply to nothing");
+            let sent = self.pipeline.answered().ok_or_else(unasked)?;
+            if last_write.replace(sent.at) != Some(sent.at)
+                && let Some(router) = self.router.upgrade()
+            {
+                router.observe_round_trip(now.since(sent.at));
+            }
+            match reply {
+                _ if sent.calls.is_empty() => {}
+                Value::ServerError(error) => self.on_refusal(sent, error, now),
+                reply => self.on_reply(sent, reply, now)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn on_reply(&mut self, sent: Sent, reply: Value, now: Time) -> std::io::Result<()> {
+        let Some(replies) = script::replies(&sent.calls, reply) else {
+            self.fail(sent.tickets.into_iter().flatten(), Cause::ErrorReply, true, now);
+            return Err(std::io::Error::other("its reply is not the script's"));
+        };
+        self.health.answered(now);
+        self.health.commands.fetch_add(1, Relaxed);
+        self.health.calls.fetch_add(sent.calls.len() as u64, Relaxed);
+        self.credit(&sent, now);
+        for (ticket, reply) in sent.tickets.into_iter().zip(replies) {
+            if let Some(ticket) = ticket {
+                ticket.finish(Ok(reply));
+            }
+        }
+        Ok(())
+    }
+
+    /// Only a reply that is soon enough for a request shows that the shard is well.
+    fn credit(&mut self, sent: &Sent, now: Time) {
+        if self.breaker.wants_probe() && sent.urgency() == Some(Urgency::Request) {
+            self.breaker.succeeded(now);
+            self.publish(now);
+        }
+    }
+
+    fn on_refusal(&mut self, sent: Sent, error: ServerError, now: Time) {
+        match Refusal::of(&error, &self.address) {
+            Refusal::NoScript => self.pipeline.resend(sent),
+            Refusal::Redirect { to, asking } => {
+                if asking {
+                    self.credit(&sent, now);
+                } else {
+                    self.doubt_routes();
+                }
+                sent.into_jobs().for_each(|job| self.redirect(job, &to, asking));
+            }
+            Refusal::Migrating => {
+                self.credit(&sent, now);
+                sent.into_jobs()
+                    .for_each(|job| self.health.fail(job.ticket, Cause::ErrorReply, false));
+            }
+            refusal @ (Refusal::Demoted | Refusal::Unable | Refusal::Broken) => {
+                let error = Error::Refused { address: self.address.clone(), error };
+                self.journal.refused(&error, now);
+                *self.health.problem.lock() = error.to_string();
+                let tickets = sent.tickets.into_iter().flatten();
+                self.fail(tickets, Cause::ErrorReply, refusal == Refusal::Broken, now);
+                if refusal == Refusal::Demoted {
+                    self.on_demotion(error, now);
+                }
+            }
+        }
+    }
+
+    /// The primary is at another address, or its name now leads to another server.
+    fn on_demotion(&mut self, error: Error, now: Time) {
+        self.doubt_routes();
+        if self.pipeline.unanswered_since().is_none() {
+            self.disconnect(error, now);
+        }
+    }
+
+    fn redirect(&self, mut job: Job, to: &Address, asking: bool) {
+        match (job.ticket.redirects_left.checked_sub(1), self.router.upgrade()) {
+            (Some(left), Some(router)) => {
+                (job.ticket.redirects_left, job.ticket.asking) = (left, asking);
+                router.redirect(job, to);
+            }
+            _ => self.health.fail(job.ticket, Cause::ErrorReply, false),
+        }
+    }
+
+    fn doubt_routes(&self) {
+        self.router.upgrade().inspect(|router| router.doubt());
+    }
+
+    fn reconnect_if_due(&mut self, now: Time) {
+        if matches!(self.link, Link::Down { until } if until <= now) {
+            let probe = *self.probe.lock();
+            self.link = Link::connect(self.directory.clone(), self.address.clone(), probe, now);
+        }
+    }
+
+    fn disconnect(&mut self, error: Error, now: Time) {
+        *self.health.problem.lock() = error.to_string();
+        self.link.close(now);
+        self.reconnect_if_due(now);
+        let lost = self.pipeline.abandon_sent();
+        lost.into_iter().for_each(|ticket| self.health.fail(ticket, Cause::Connection, true));
+        self.breaker.failed(now);
+        self.publish(now);
+        self.wake_by(now);
+    }
+
+    /// Fails calls, as one failure of the shard if there are any.
+    fn fail(
+        &mut self,
+        tickets: impl IntoIterator<Item = Ticket>,
+        cause: Cause,
+        may_have_run: bool,
+        now: Time,
+    ) {
+        let tickets = tickets.into_iter();
+        if tickets.map(|ticket| self.health.fail(ticket, cause, may_have_run)).count() > 0 {
+            self.breaker.failed(now);
+            self.publish(now);
+        }
+    }
+
+    /// Makes the breaker's state known, and wakes the task for what follows from it.
+    fn publish(&mut self, now: Time) {
+        let state = self.breaker.state(now);
+        if state == BreakerState::Open && self.health.breaker() != state {
+            self.health.openings.fetch_add(1, Relaxed);
+        }
+        self.health.set_breaker(state);
+        self.journal.breaker(state, &self.health, now);
+        self.wake_by(self.breaker.next_change(now).unwrap_or(self.wake).min(self.next_probe()));
+    }
+}
