@@ -1,0 +1,30 @@
+-- Records one gateway's heartbeat, or its leaving, and counts the fleet on Redis's clock.
+--
+-- KEYS[1]  a sorted set: when each gateway was last heard, in milliseconds
+-- KEYS[2]  a hash: what each gateway last said of itself
+-- KEYS[3]  how many gateways have left cleanly
+-- ARGV     the gateway's id; how long a silent gateway is counted, in milliseconds; and what it
+--          says of itself, or nothing if it is leaving
+-- Reply    the number of gateways, and the number that have left
+
+local heard, said, departures = KEYS[1], KEYS[2], KEYS[3]
+local id, lease, report = ARGV[1], ARGV[2], ARGV[3]
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+
+if report then
+  redis.call('ZADD', heard, string.format('%d', now), id)
+  redis.call('HSET', said, id, report)
+elseif redis.call('ZREM', heard, id) == 1 then
+  redis.call('HDEL', said, id)
+  redis.call('INCRBY', departures, 1)
+end
+
+for _, silent in ipairs(redis.call('ZRANGEBYSCORE', heard, '-inf', string.format('%d', now - lease))) do
+  redis.call('ZREM', heard, silent)
+  redis.call('HDEL', said, silent)
+end
+for _, key in ipairs(KEYS) do
+  redis.call('PEXPIRE', key, lease)
+end
+return { redis.call('ZCARD', heard), tonumber(redis.call('GET', departures) or 0) }

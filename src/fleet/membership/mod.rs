@@ -1,0 +1,146 @@
+//! Gateways count each other, and say how they are, by heartbeats in Redis.
+
+mod census;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+use tokio::time::{MissedTickBehavior, interval, timeout};
+
+use self::census::{Census, Count};
+use crate::clock;
+use crate::config::settings::FleetSettings;
+use crate::store::redis::{Error, Redis, ShardStatus};
+
+const SCRIPT: &str = include_str!("../../../lua/fleet/heartbeat.lua");
+const REPORTS: &str = "weir:1:{fleet}:said";
+const KEYS: [&str; 3] = ["weir:1:{fleet}:heard", REPORTS, "weir:1:{fleet}:departures"];
+
+const BEAT_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a silent gateway stays on the list.
+const LEASE: Duration = Duration::from_secs(10);
+
+/// What a gateway says of itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    /// The host's name and a suffix that is new at each start.
+    pub id: String,
+    /// Of Weir.
+    pub version: String,
+    pub started: jiff::Timestamp,
+    pub rules: RulesInUse,
+    pub shards: Vec<ShardStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RulesInUse {
+    /// The published version. `None` for rules from the gateway's own file.
+    pub version: Option<u64>,
+    pub digest: String,
+}
+
+/// This gateway's place in the fleet. Cheap to clone.
+#[derive(Clone)]
+pub struct Membership(Arc<Shared>);
+
+struct Shared {
+    redis: Redis,
+    id: String,
+    started: jiff::Timestamp,
+    size: AtomicU32,
+    /// Held through each exchange, so that no beat follows the leaving.
+    has_left: Mutex<bool>,
+}
+
+impl Membership {
+    pub fn new(redis: Redis, settings: &FleetSettings) -> Self {
+        let host = nix::unistd::gethostname().unwrap_or_default();
+        Self(Arc::new(Shared {
+            redis,
+            id: format!("{}-{:08x}", host.display(), fastrand::u32(..)),
+            started: clock::now().timestamp(),
+            size: settings.size.get().into(),
+            has_left: Mutex::new(false),
+        }))
+    }
+
+    pub fn id(&self) -> &str {
+        &self.0.id
+    }
+
+    /// The number of gateways that a limit is shared between in an outage.
+    pub fn size(&self) -> u32 {
+        self.0.size.load(Relaxed)
+    }
+
+    /// Beats until [`leave`](Self::leave), and calls `resized` whenever the size changes.
+    pub async fn run(self, rules: impl Fn() -> RulesInUse, resized: impl Fn(u32)) {
+        let mut census = Census::assuming(self.size());
+        let mut beats = interval(BEAT_INTERVAL);
+        beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut has_complained = false;
+        loop {
+            beats.tick().await;
+            let has_left = self.0.has_left.lock().await;
+            if *has_left {
+                return;
+            }
+            let report = serde_json::to_string(&self.member(rules())).expect("plain data");
+            match timeout(2 * BEAT_INTERVAL, self.tell(Some(report))).await {
+                Ok(Ok(count)) => census.counted(count),
+                // The shards log outages. Only a refusal, such as an ACL's, may be news.
+                Ok(Err(error @ Error::Refused { .. })) if !has_complained => {
+                    tracing::warn!(
+                        "cannot count the fleet, so its size stays {}: {error}",
+                        self.size()
+                    );
+                    has_complained = true;
+                    census.missed();
+                }
+                _ => census.missed(),
+            }
+            if self.0.size.swap(census.size(), Relaxed) != census.size() {
+                tracing::debug!(gateways = census.size(), "the fleet's size has changed");
+                resized(census.size());
+            }
+        }
+    }
+
+    /// Takes this gateway off the list. If Redis is slow, its lease runs out instead.
+    pub async fn leave(&self) {
+        let leave = async {
+            *self.0.has_left.lock().await = true;
+            self.tell(None).await
+        };
+        let _ = timeout(BEAT_INTERVAL, leave).await;
+    }
+
+    /// The gateways heard from lately, in order of their ids.
+    pub async fn members(redis: &Redis) -> Result<Vec<Member>, Error> {
+        let reports: Vec<String> = redis.query(REPORTS, redis::cmd("HVALS").arg(REPORTS)).await?;
+        let mut members: Vec<Member> =
+            reports.iter().filter_map(|report| serde_json::from_str(report).ok()).collect();
+        members.sort_by(|a, b| a.id.cmp(&b.id));
+        Ok(members)
+    }
+
+    /// This gateway as it would describe itself now.
+    pub fn member(&self, rules: RulesInUse) -> Member {
+        Member {
+            id: self.0.id.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            started: self.0.started,
+            rules,
+            shards: self.0.redis.shards(),
+        }
+    }
+
+    async fn tell(&self, report: Option<String>) -> Result<Count, Error> {
+        let args = (self.id(), LEASE.as_millis() as u64, report);
+        let (gateways, departures) = self.0.redis.eval(SCRIPT, &KEYS, args).await?;
+        Ok(Count { gateways, departures })
+    }
+}
