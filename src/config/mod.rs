@@ -1,3 +1,12 @@
 //! The settings file, and the reading and watching of files.
 
 pub mod settings;
+
+mod diagnostic;
+mod document;
+mod excerpt;
+mod watch;
+
+pub use diagnostic::Diagnostic;
+pub use document::{Document, open_text, read_text, unreadable};
+pub use watch::{Watcher, watch};

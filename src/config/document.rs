@@ -1,0 +1,125 @@
+//! A TOML file's text, parsed into types, with each fault traced to its line.
+
+use std::io::{self, Read};
+use std::ops::Range;
+use std::path::Path;
+use std::{fmt, fs};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use serde::de::DeserializeOwned;
+use toml::de::{DeTable, DeValue};
+
+use super::Diagnostic;
+use super::excerpt::excerpt;
+
+/// Opens a text file as UTF-8, whichever byte order mark it was saved with.
+pub fn open_text(path: &Path) -> Result<impl Read + use<>, Diagnostic> {
+    let file = fs::File::open(path).map_err(|error| unreadable(path.display(), &error))?;
+    Ok(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file))
+}
+
+pub fn read_text(path: &Path) -> Result<String, Diagnostic> {
+    io::read_to_string(open_text(path)?).map_err(|error| unreadable(path.display(), &error))
+}
+
+pub fn unreadable(file: impl fmt::Display, error: &io::Error) -> Diagnostic {
+    let diagnostic = Diagnostic::new(format!("cannot read the file: {error}")).in_file(file);
+    match error.kind() {
+        io::ErrorKind::InvalidData => diagnostic.help("save it as UTF-8"),
+        _ => diagnostic,
+    }
+}
+
+/// TOML text, and the name that diagnostics call it by.
+#[derive(Clone)]
+pub struct Document {
+    pub name: String,
+    pub text: String,
+}
+
+impl Document {
+    pub fn read(path: &Path) -> Result<Self, Diagnostic> {
+        Ok(Self { name: path.display().to_string(), text: read_text(path)? })
+    }
+
+    /// A type's own `Deserialize` error may end in `; ` and a likely fix.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Diagnostic> {
+        toml::from_str(&self.text).map_err(|error| self.at(error.span(), reword(error.message())))
+    }
+
+    /// Points `diagnostic` at the value under `keys`, such as `["listeners", "0", "address"]`, or
+    /// at as much of that path as the file has.
+    pub fn locate(&self, keys: &[impl AsRef<str>], diagnostic: Diagnostic) -> Diagnostic {
+        let root = DeValue::Table(DeTable::parse_recoverable(&self.text).0.into_inner());
+        let (mut value, mut span) = (&root, None);
+        for key in keys.iter().map(AsRef::as_ref) {
+            let item = || value.get(key.parse::<usize>().ok()?);
+            let Some(child) = value.get(key).or_else(item) else { break };
+            (value, span) = (child.get_ref(), Some(child.span()));
+        }
+        self.at(span, diagnostic)
+    }
+
+    fn at(&self, span: Option<Range<usize>>, diagnostic: Diagnostic) -> Diagnostic {
+        let diagnostic = diagnostic.in_file(&self.name);
+        let Some(span) = span else { return diagnostic };
+        let before = &self.text[..self.text.floor_char_boundary(span.start)];
+        let start = before.rfind('\n').map_or(0, |newline| newline + 1);
+        let line = self.text[start..].lines().next().unwrap_or_default();
+        let fault = before.len() - start..span.end.saturating_sub(start);
+        let excerpt = excerpt(line, fault, diagnostic.message());
+        let column = before[start..].chars().count() + 1;
+        diagnostic.at_line(before.matches('\n').count() + 1).showing(column, excerpt)
+    }
+}
+
+/// Puts serde's messages in an operator's words, less any value that might be a secret.
+fn reword(message: &str) -> Diagnostic {
+    for (prefix, noun) in [("unknown field `", "setting"), ("unknown variant `", "value")] {
+        if let Some((given, known)) = message.strip_prefix(prefix).and_then(|m| m.split_once('`')) {
+            let is_like_a_key = given.len() >= 16 && given.contains(|c: char| c.is_ascii_digit());
+            let shown = if is_like_a_key { String::new() } else { format!(" `{given}`") };
+            let known = known.split('`').skip(1).step_by(2);
+            return Diagnostic::new(format!("unknown {noun}{shown}")).suggest(given, known);
+        }
+    }
+    if let Some(rest) = message.strip_prefix("invalid type: ")
+        && let Some((found, expected)) = rest.rsplit_once(", expected ")
+    {
+        let found = match found.split(' ').next() {
+            Some("string") => "text",
+            Some("integer") => "a number",
+            Some("floating") => "a fraction",
+            Some("boolean") => "true or false",
+            Some("sequence") => "a list",
+            _ => "a table",
+        };
+        return Diagnostic::new(format!("expected {}, found {found}", type_in_words(expected)));
+    }
+    if let Some(rest) = message.strip_prefix("invalid value: integer ")
+        && let Some((found, expected)) = rest.rsplit_once(", expected ")
+    {
+        return Diagnostic::new(format!("{found} is out of range"))
+            .help(format!("use {}", type_in_words(expected)));
+    }
+    if let Some(name) = message.strip_prefix("missing field ") {
+        return Diagnostic::new(format!("{name} is missing"));
+    }
+    match message.split_once("; ") {
+        Some((message, help)) => Diagnostic::new(message).help(help),
+        None => Diagnostic::new(message),
+    }
+}
+
+fn type_in_words(expected: &str) -> &str {
+    match expected {
+        "u8" | "u16" | "u32" | "u64" | "usize" => "a whole number, 0 or more",
+        "a string" | "path string" => "text in quotes",
+        "a boolean" => "true or false",
+        "a sequence" => "a list in [brackets]",
+        "a map" => "a table",
+        _ if expected.starts_with("a nonzero") => "a whole number, 1 or more",
+        _ if expected.starts_with("struct ") => "a table",
+        _ => expected,
+    }
+}
