@@ -1,7 +1,158 @@
 //! `allow(charges)`: whether a request may pass.
+//!
+//! With Redis, each limit is decided by the first of these that applies:
+//!
+//! 1. The client is known to be over: refuse, with no I/O.
+//! 2. The key is hot: spend from a local tally that was paid for ahead.
+//! 3. Ask the key's shard.
+//! 4. The shard is slow or down: lend this gateway's share.
 
-mod report;
+mod account;
+mod calls;
+mod offline;
+mod shared;
 mod verdict;
 
-pub use report::{Asker, Reporter};
-pub use verdict::{Outcome, Source, Standing, Verdict};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{self, Instant, MissedTickBehavior};
+
+pub use self::offline::Offline;
+pub use self::shared::{HotKey, Remote, Shared};
+pub use self::verdict::{Outcome, Source, Standing, Verdict};
+use crate::classify::Charge;
+use crate::clock;
+use crate::store::redis::Redis;
+use crate::store::{Action, Mode};
+
+/// How often [`Shared::upkeep`] runs.
+pub const UPKEEP_INTERVAL: Duration = account::INTERVAL;
+const HAND_BACK_WITHIN: Duration = Duration::from_secs(1);
+
+/// Clones share their counts.
+#[derive(Clone)]
+pub struct Limiter(Counts);
+
+#[derive(Clone)]
+enum Counts {
+    Memory(Arc<Offline>),
+    Redis(Arc<Shared<Redis>>),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Stats {
+    /// The counters that this gateway keeps something for.
+    pub counters: usize,
+    pub hot_keys: Vec<HotKey>,
+    /// The counters with usage that Redis has yet to hear of.
+    pub debtors: usize,
+    /// Tally syncs since start-up.
+    pub syncs: u64,
+    pub fleet_size: u32,
+}
+
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("Redis did not answer")]
+pub struct Unreachable;
+
+impl Limiter {
+    /// Exact for one gateway.
+    pub fn in_memory() -> Self {
+        Self(Counts::Memory(Arc::default()))
+    }
+
+    /// Shares its counts with every limiter on the same Redis. Spawn [`Limiter::run`] beside it.
+    pub fn on_redis(redis: Redis, fleet_size: u32) -> Self {
+        Self(Counts::Redis(Shared::new(redis, fleet_size)))
+    }
+
+    /// Charges a request to all of its limits, or to none.
+    pub async fn allow(&self, charges: &[Charge]) -> Verdict {
+        match &self.0 {
+            Counts::Memory(offline) => offline.allow(charges, clock::now()),
+            Counts::Redis(shared) => shared.allow(charges).await,
+        }
+    }
+
+    /// Ends a request: releases its concurrency slots, and settles each charge to the cost that
+    /// `final_cost` gives for its index, where 0 is a refund. Call it once for each verdict.
+    pub fn finish(
+        &self,
+        charges: &[Charge],
+        verdict: &Verdict,
+        final_cost: impl FnMut(usize) -> u64,
+    ) {
+        for (charge, amount, at) in verdict.settlements(charges, final_cost) {
+            match &self.0 {
+                Counts::Memory(offline) => offline.adjust(charge, amount, at, clock::now()),
+                Counts::Redis(shared) => shared.adjust(charge, amount, at),
+            }
+        }
+    }
+
+    /// How each charge's limit stands, without charging it.
+    pub async fn usage(&self, charges: &[Charge]) -> Result<Vec<Standing>, Unreachable> {
+        let peek =
+            |charge: &Charge| Action::Take { need: charge.cost, want: 0, mode: Mode::Shadow };
+        self.ask(charges, peek).await
+    }
+
+    /// Gives each charge's subject a fresh budget.
+    pub async fn reset(&self, charges: &[Charge]) -> Result<(), Unreachable> {
+        self.ask(charges, |_| Action::Reset).await.map(drop)
+    }
+
+    async fn ask(
+        &self,
+        charges: &[Charge],
+        action: fn(&Charge) -> Action,
+    ) -> Result<Vec<Standing>, Unreachable> {
+        match &self.0 {
+            Counts::Memory(offline) => {
+                Ok(offline.run(charges, action, clock::now()).into_iter().flatten().collect())
+            }
+            Counts::Redis(shared) => shared.ask(charges, action).await.map_err(|_| Unreachable),
+        }
+    }
+
+    pub fn set_fleet_size(&self, size: u32) {
+        if let Counts::Redis(shared) = &self.0 {
+            shared.set_fleet_size(size);
+        }
+    }
+
+    /// Syncs tallies, renews slots and reports debts. Never returns.
+    pub async fn run(&self) {
+        let Counts::Redis(shared) = &self.0 else { return std::future::pending().await };
+        let mut ticks = time::interval(UPKEEP_INTERVAL);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        loop {
+            ticks.tick().await;
+            shared.upkeep();
+        }
+    }
+
+    /// Returns tallied tokens and reports debts, before the gateway stops.
+    pub async fn hand_back(&self) {
+        let Counts::Redis(shared) = &self.0 else { return };
+        let deadline = Instant::now() + HAND_BACK_WITHIN;
+        // A sync that was in flight may bring more tokens, so go round until none is.
+        loop {
+            shared.hand_back();
+            if shared.is_idle() || Instant::now() >= deadline {
+                return;
+            }
+            time::sleep(Duration::from_millis(2)).await;
+        }
+    }
+
+    pub fn stats(&self) -> Stats {
+        match &self.0 {
+            Counts::Memory(offline) => {
+                Stats { counters: offline.counters(), fleet_size: 1, ..Stats::default() }
+            }
+            Counts::Redis(shared) => shared.stats(),
+        }
+    }
+}

@@ -4,15 +4,21 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use super::calls;
+use crate::algorithm::{Algorithm, Quota};
+use crate::classify::Charge;
 use crate::clock::Time;
+use crate::store::Reading;
+
+pub(super) type Standings = SmallVec<[Option<Standing>; 2]>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Verdict {
     pub outcome: Outcome,
     pub source: Source,
     /// One for each charge, in order. `None` where the limit was not consulted: another had
-    /// already refused, or Redis failed and the limit is `allow` or `deny`.
-    pub standings: SmallVec<[Option<Standing>; 4]>,
+    /// already refused, or Redis failed and the limit is `deny`.
+    pub standings: Standings,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,10 +52,78 @@ pub struct Standing {
     pub reset: Duration,
     /// When the charge was counted, on the store's clock; `None` if it was not.
     pub(crate) counted_at: Option<Time>,
+    /// The request's wait for its turn in a leaky bucket, in microseconds.
+    pub(crate) delay_micros: u64,
 }
 
 impl Verdict {
     pub fn is_allowed(&self) -> bool {
         matches!(self.outcome, Outcome::Allowed { .. })
+    }
+
+    /// The adjustments that bring an allowed request's charges to their final costs.
+    pub(super) fn settlements<'a>(
+        &self,
+        charges: &'a [Charge],
+        mut final_cost: impl FnMut(usize) -> u64,
+    ) -> impl Iterator<Item = (&'a Charge, i64, Time)> {
+        let standings = if self.is_allowed() { &self.standings[..] } else { &[] };
+        let counted = charges.iter().zip(standings).enumerate();
+        counted.filter_map(move |(index, (charge, standing))| {
+            let at = standing.as_ref()?.counted_at?;
+            let (amount, at) = calls::settlement(charge, at, final_cost(index))?;
+            Some((charge, amount, at))
+        })
+    }
+}
+
+impl Outcome {
+    pub(super) fn of(charges: &[Charge], standings: &[Option<Standing>]) -> Self {
+        let enforced = charges.iter().zip(standings).filter(|(charge, _)| !charge.limit.shadow);
+        let (mut delay, mut retry_after) = (0, None);
+        for standing in enforced.filter_map(|(_, standing)| standing.as_ref()) {
+            delay = delay.max(standing.delay_micros);
+            retry_after = retry_after.max(standing.over.then_some(standing.reset));
+        }
+        match retry_after {
+            Some(retry_after) => Self::Refused { retry_after },
+            None => Self::Allowed { delay: Duration::from_micros(delay) },
+        }
+    }
+}
+
+impl Standing {
+    pub(super) fn over(remaining: u64, wait: Duration) -> Self {
+        Self { over: true, remaining, reset: wait, ..Self::default() }
+    }
+
+    pub(super) fn counted(remaining: u64, reset: Duration, at: Time) -> Self {
+        Self { remaining, reset, counted_at: Some(at), ..Self::default() }
+    }
+
+    pub(super) fn of(reading: &Reading, quota: &Quota, at: Time) -> Self {
+        let standing = Self {
+            over: reading.over,
+            remaining: reading.remaining,
+            reset: if reading.over { reading.wait } else { reading.reset },
+            counted_at: (reading.granted > 0).then_some(at),
+            delay_micros: 0,
+        };
+        standing.queued(quota, reading.granted)
+    }
+
+    /// Shows the charge as given back.
+    pub(super) fn uncount(&mut self, charge: &Charge) {
+        self.counted_at = None;
+        self.remaining = (self.remaining + charge.cost).min(charge.limit.quota.capacity());
+    }
+
+    /// In a leaky bucket, a request leaves when all that was ahead of it has drained.
+    pub(super) fn queued(mut self, quota: &Quota, cost: u64) -> Self {
+        if quota.algorithm() == Algorithm::LeakyBucket && !self.over && cost > 0 {
+            let own = cost.saturating_mul(quota.interval_nanos() as u64).div_ceil(1000);
+            self.delay_micros = (self.reset.as_micros() as u64).saturating_sub(own);
+        }
+        self
     }
 }

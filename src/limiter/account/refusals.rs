@@ -1,0 +1,77 @@
+//! The memory of who is over, which answers a flood without Redis.
+
+use std::time::Duration;
+
+use super::pulse::INTERVAL;
+use crate::algorithm::Quota;
+use crate::clock::Time;
+use crate::limiter::Standing;
+use crate::store::Reading;
+
+/// A reset, or a refund through another gateway, shows within this long.
+const LONGEST: Duration = Duration::from_secs(1);
+/// Routes' costs are few; those of `POST /v1/allow` need not be.
+const MOST_COSTS: usize = 8;
+
+/// One refusal for each cost, since a dearer request has longer to wait.
+#[derive(Debug, Default)]
+pub struct Refusals(Vec<Refusal>);
+
+#[derive(Clone, Copy, Debug)]
+struct Refusal {
+    cost: u64,
+    remaining: u64,
+    /// When the store expects the cost to fit.
+    fits_at: Time,
+    /// When to ask it again.
+    lapses: Time,
+}
+
+impl Refusals {
+    /// Remembers a reading that has no room for `cost`, for at least `hold`.
+    pub fn remember(&mut self, cost: u64, reading: &Reading, hold: Duration, now: Time) {
+        self.0.retain(|refusal| refusal.cost != cost);
+        if self.0.len() == MOST_COSTS {
+            self.0.remove(0);
+        }
+        let wait = reading.wait.max(hold);
+        let (fits_at, lapses) = (now + wait, now + wait.min(LONGEST));
+        self.0.reserve_exact(1);
+        self.0.push(Refusal { cost, remaining: reading.remaining, fits_at, lapses });
+    }
+
+    /// Forgets what a newer reading, with this much room, has proved wrong.
+    pub fn forget_up_to(&mut self, remaining: u64) {
+        self.0.retain(|refusal| refusal.cost > remaining);
+    }
+
+    pub fn recall(&self, cost: u64, now: Time) -> Option<Standing> {
+        self.find(cost, now, |refusal| refusal.lapses)
+    }
+
+    /// With Redis gone, its last word holds for as long as it said.
+    pub fn recall_in_outage(&self, cost: u64, now: Time) -> Option<Standing> {
+        self.find(cost, now, |refusal| refusal.fits_at)
+    }
+
+    pub fn any_in_force(&self, now: Time) -> bool {
+        self.0.iter().any(|refusal| now < refusal.lapses)
+    }
+
+    /// Whether the budget was dry a moment ago, and so probably still is.
+    pub fn any_lately(&self, now: Time) -> bool {
+        self.any_in_force(now - INTERVAL)
+    }
+
+    fn find(&self, cost: u64, now: Time, until: fn(&Refusal) -> Time) -> Option<Standing> {
+        let refusal = self.0.iter().find(|refusal| refusal.cost == cost && now < until(refusal))?;
+        Some(Standing::over(refusal.remaining, refusal.fits_at.since(now)))
+    }
+}
+
+/// How long a hot key's refusal lasts at least: to the next sync, or less where the client would
+/// lose by the wait, because its bucket would overflow or its window is short.
+pub fn hot_hold(quota: &Quota) -> Duration {
+    let fill = |burst| Duration::from_nanos(burst * quota.interval_nanos() as u64);
+    INTERVAL.min(quota.burst().map_or(quota.period().duration() / 200, |burst| fill(burst) / 2))
+}

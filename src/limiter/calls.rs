@@ -1,0 +1,90 @@
+//! Charges as calls to a store: one call for each subject.
+
+use smallvec::{SmallVec, smallvec};
+
+use crate::algorithm::Algorithm;
+use crate::classify::{Charge, Subject};
+use crate::clock::Time;
+use crate::rules::{Limit, OnStoreFailure};
+use crate::store::redis::script::MAX_OPS;
+use crate::store::{Action, Call, Mode, Op, Slot, Urgency};
+
+/// A call, and for each of its ops the index of the charge that it is for.
+pub(super) type Grouped = (Call, SmallVec<[usize; 2]>);
+
+pub(super) fn by_subject(
+    charges: &[Charge],
+    actions: impl IntoIterator<Item = (usize, Action)>,
+) -> SmallVec<[Grouped; 1]> {
+    let mut groups = SmallVec::<[Grouped; 1]>::new();
+    for (index, action) in actions {
+        let Charge { limit, subject, .. } = &charges[index];
+        let has_room = |call: &Call| call.subject == *subject && call.ops.len() < MAX_OPS;
+        match groups.iter_mut().find(|(call, _)| has_room(call)) {
+            Some((call, indices)) => {
+                call.ops.push(op(limit, action));
+                call.urgency = call.urgency.max(urgency(limit));
+                indices.push(index);
+            }
+            None => {
+                groups.push((call(*subject, limit, [action], urgency(limit)), smallvec![index]))
+            }
+        }
+    }
+    groups
+}
+
+pub(super) fn call(
+    subject: Subject,
+    limit: &Limit,
+    actions: impl IntoIterator<Item = Action>,
+    urgency: Urgency,
+) -> Call {
+    Call { subject, ops: actions.into_iter().map(|action| op(limit, action)).collect(), urgency }
+}
+
+fn op(limit: &Limit, action: Action) -> Op {
+    Op { limit: limit.id, quota: limit.quota, action }
+}
+
+/// The action that asks for exactly one request's cost.
+pub(super) fn take(charge: &Charge) -> Action {
+    let mode = match &*charge.limit {
+        Limit { shadow: true, .. } => Mode::Shadow,
+        limit if counts_refused(limit) => Mode::CountRefused,
+        _ => Mode::Enforced,
+    };
+    if holds_slots(&charge.limit) {
+        Action::Acquire { slot: Slot(fastrand::u64(..1 << 53)), mode }
+    } else {
+        Action::Take { need: charge.cost, want: charge.cost, mode }
+    }
+}
+
+/// What brings a charge counted `at` to its final cost, if it is not there already. Extra cost is
+/// charged to the present, since the window of the reservation may be gone.
+pub(super) fn settlement(charge: &Charge, at: Time, final_cost: u64) -> Option<(i64, Time)> {
+    let signed = |cost| i64::try_from(cost).unwrap_or(i64::MAX);
+    match signed(final_cost) - signed(charge.cost) {
+        _ if holds_slots(&charge.limit) => Some((-1, at)),
+        0 => None,
+        less @ ..0 => Some((less, at)),
+        more => Some((more, Time::LATEST)),
+    }
+}
+
+pub(super) fn urgency(limit: &Limit) -> Urgency {
+    if denies(limit) { Urgency::Patient } else { Urgency::Request }
+}
+
+pub(super) fn denies(limit: &Limit) -> bool {
+    limit.on_store_failure == OnStoreFailure::Deny && !limit.shadow
+}
+
+pub(super) fn holds_slots(limit: &Limit) -> bool {
+    limit.quota.algorithm() == Algorithm::Concurrency
+}
+
+pub(super) fn counts_refused(limit: &Limit) -> bool {
+    limit.count_refused && !holds_slots(limit)
+}

@@ -1,0 +1,88 @@
+//! Decisions from this process's memory alone, on a clock that is passed in.
+
+use smallvec::smallvec;
+
+use super::calls;
+use super::verdict::{Outcome, Source, Standing, Standings, Verdict};
+use crate::classify::Charge;
+use crate::clock::Time;
+use crate::store::{Action, Memory, Urgency};
+
+#[derive(Default)]
+pub struct Offline {
+    memory: Memory,
+}
+
+impl Offline {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub fn on(memory: Memory) -> Self {
+        Self { memory }
+    }
+
+    pub fn allow(&self, charges: &[Charge], now: Time) -> Verdict {
+        let mut standings = self.run(charges, calls::take, now);
+        let outcome = Outcome::of(charges, &standings);
+        let is_refused = matches!(outcome, Outcome::Refused { .. });
+        for (charge, standing) in charges.iter().zip(standings.iter_mut().flatten()) {
+            let counts_refused = calls::counts_refused(&charge.limit);
+            match standing.counted_at {
+                // Another subject's limit refused.
+                Some(at) if is_refused && !counts_refused => {
+                    self.settle(charge, at, 0, now);
+                    standing.uncount(charge);
+                }
+                // Only shadow limits come here: the store has charged the others.
+                None if counts_refused => self.adjust(charge, charge.cost as i64, now, now),
+                _ => {}
+            }
+        }
+        Verdict { outcome, source: Source::Memory, standings }
+    }
+
+    /// See [`super::Limiter::finish`].
+    pub fn finish(
+        &self,
+        charges: &[Charge],
+        verdict: &Verdict,
+        now: Time,
+        final_cost: impl FnMut(usize) -> u64,
+    ) {
+        for (charge, amount, at) in verdict.settlements(charges, final_cost) {
+            self.adjust(charge, amount, at, now);
+        }
+    }
+
+    pub fn counters(&self) -> usize {
+        self.memory.counters()
+    }
+
+    pub(super) fn run(
+        &self,
+        charges: &[Charge],
+        action: impl Fn(&Charge) -> Action,
+        now: Time,
+    ) -> Standings {
+        let mut standings: Standings = smallvec![None; charges.len()];
+        for (call, indices) in calls::by_subject(charges, charges.iter().map(action).enumerate()) {
+            for (index, reading) in indices.into_iter().zip(self.memory.run(&call, now).readings) {
+                standings[index] = Some(Standing::of(&reading, &charges[index].limit.quota, now));
+            }
+        }
+        standings
+    }
+
+    fn settle(&self, charge: &Charge, at: Time, final_cost: u64, now: Time) {
+        if let Some((amount, at)) = calls::settlement(charge, at, final_cost) {
+            self.adjust(charge, amount, at, now);
+        }
+    }
+
+    pub(super) fn adjust(&self, charge: &Charge, amount: i64, at: Time, now: Time) {
+        let adjust = [Action::Adjust { amount, at }];
+        let call = calls::call(charge.subject, &charge.limit, adjust, Urgency::Background);
+        self.memory.run(&call, now);
+    }
+}

@@ -1,0 +1,191 @@
+//! One request's way through its limits: it passes them all, or is charged to none.
+
+use std::sync::Arc;
+
+use smallvec::{SmallVec, smallvec};
+
+use super::{Remote, Shared};
+use crate::classify::Charge;
+use crate::limiter::account::{Account, Context, Draw, Flight};
+use crate::limiter::verdict::Standings;
+use crate::limiter::{Outcome, Source, Standing, Verdict, calls};
+use crate::store::{Action, Failure};
+
+/// A request waits for the sync in flight and for the next, which knows of it. If others have
+/// taken those tokens too, it makes a call of its own.
+const MOST_WAITS: u8 = 2;
+
+/// If it is dropped before it concludes, it gives back what it has taken.
+pub(super) struct Check<'a, R: Remote> {
+    shared: &'a Arc<Shared<R>>,
+    charges: &'a [Charge],
+    standings: Standings,
+    /// Shadow limits name the source only if there is no other.
+    source: (bool, Source),
+    is_refused: bool,
+    denied: Option<usize>,
+    rounds: u8,
+    context: Context,
+}
+
+/// The index of each charge, and what is asked for it.
+type Asks = SmallVec<[(usize, Action); 2]>;
+
+/// What a request is waiting for. Everything in it is already under way.
+pub(super) struct Round<R: Remote> {
+    calls: SmallVec<[(R::Pending, Asks); 1]>,
+    flights: SmallVec<[(usize, Flight); 1]>,
+}
+
+impl<'a, R: Remote> Check<'a, R> {
+    /// Looks for a known refusal before anything is spent.
+    pub fn begin(shared: &'a Arc<Shared<R>>, charges: &'a [Charge]) -> Self {
+        let mut check = Self {
+            shared,
+            charges,
+            standings: smallvec![None; charges.len()],
+            source: (false, Source::Memory),
+            is_refused: false,
+            denied: None,
+            rounds: 0,
+            context: shared.context(),
+        };
+        for (index, charge) in charges.iter().enumerate() {
+            let recall = |account: &mut Account| account.recall(charge, check.context.now);
+            let known =
+                shared.accounts.lock(charge.subject).visit(charge.into(), Account::default, recall);
+            if known.is_some() {
+                check.decide(index, known, Source::Cache);
+            }
+        }
+        check
+    }
+
+    /// Spends from tallies where it can, and sets calls going for the rest.
+    pub fn next_round(&mut self) -> Option<Round<R>> {
+        let may_wait = self.rounds < MOST_WAITS;
+        self.rounds += 1;
+        let mut asks = Asks::new();
+        let mut flights = SmallVec::new();
+        for (index, charge) in self.charges.iter().enumerate() {
+            if self.standings[index].is_some() || self.is_stopped() {
+                continue;
+            }
+            match self.change(index, |account, context| account.draw(charge, may_wait, context)) {
+                Draw::Spent(standing) => self.decide(index, Some(standing), Source::Tally),
+                Draw::Over(standing) => self.decide(index, Some(standing), Source::Cache),
+                Draw::Wait(flight) => flights.push((index, flight)),
+                Draw::Ask => asks.push((index, calls::take(charge))),
+            }
+        }
+        if self.is_stopped() || asks.is_empty() && flights.is_empty() {
+            return None;
+        }
+        let calls = calls::by_subject(self.charges, asks).into_iter().map(|(call, indices)| {
+            let asked = indices.into_iter().zip(call.ops.iter().map(|op| op.action)).collect();
+            (self.shared.remote.submit(call), asked)
+        });
+        Some(Round { calls: calls.collect(), flights })
+    }
+
+    pub async fn await_round(&mut self, round: Round<R>) {
+        for (pending, asked) in round.calls {
+            let result = pending.await;
+            self.context.now = self.shared.remote.now();
+            for (position, (index, action)) in asked.into_iter().enumerate() {
+                let (reply, charge) = match &result {
+                    Ok(reply) => (reply, &self.charges[index]),
+                    Err(failure) => {
+                        self.fall_back(index, action, *failure);
+                        continue;
+                    }
+                };
+                let reading = &reply.readings[position];
+                self.change(index, |account, context| {
+                    account.handle_reading(charge, action, reading, context)
+                });
+                self.decide(
+                    index,
+                    Some(Standing::of(reading, &charge.limit.quota, reply.at)),
+                    Source::Redis,
+                );
+            }
+        }
+        for (index, flight) in round.flights {
+            if self.is_stopped() {
+                break;
+            }
+            let landing = *flight.wait().await;
+            self.context.now = self.shared.remote.now();
+            if let Err(failure) = landing {
+                // The sync asked for tokens to hold, not for this request, which is still owed.
+                let failure = Failure { may_have_run: false, ..failure };
+                self.fall_back(index, calls::take(&self.charges[index]), failure);
+            }
+        }
+    }
+
+    pub fn conclude(mut self) -> Verdict {
+        let outcome = match self.denied {
+            Some(charge) if !self.is_refused => Outcome::Unavailable { charge },
+            _ => Outcome::of(self.charges, &self.standings),
+        };
+        for (index, charge) in self.charges.iter().enumerate() {
+            let standing = self.standings[index].unwrap_or_default();
+            let is_owed =
+                calls::counts_refused(&charge.limit) && (self.is_refused || standing.over);
+            if is_owed && standing.counted_at.is_none() {
+                self.change(index, |account, context| account.count_refusal(charge, context.now));
+            } else if !is_owed && self.is_stopped() {
+                self.give_back(index);
+            }
+        }
+        Verdict { outcome, source: self.source.1, standings: std::mem::take(&mut self.standings) }
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.is_refused || self.denied.is_some()
+    }
+
+    fn change<T>(&self, index: usize, change: impl FnOnce(&mut Account, Context) -> T) -> T {
+        let counter = (&self.charges[index]).into();
+        self.shared.change(counter, self.context, |account| change(account, self.context))
+    }
+
+    fn fall_back(&mut self, index: usize, action: Action, failure: Failure) {
+        let charge = &self.charges[index];
+        let standing = self
+            .change(index, |account, context| account.fall_back(charge, action, failure, context));
+        self.decide(index, standing, Source::Fallback);
+    }
+
+    /// With no standing, the charge's limit denies.
+    fn decide(&mut self, index: usize, standing: Option<Standing>, source: Source) {
+        let is_enforced = !self.charges[index].limit.shadow;
+        self.source = self.source.max((is_enforced, source));
+        match standing {
+            Some(standing) => self.is_refused |= standing.over && is_enforced,
+            None => self.denied = Some(index),
+        }
+        self.standings[index] = standing;
+    }
+
+    fn give_back(&mut self, index: usize) {
+        let charge = &self.charges[index];
+        if let Some(standing) = &mut self.standings[index]
+            && let Some((amount, at)) =
+                standing.counted_at.and_then(|at| calls::settlement(charge, at, 0))
+        {
+            standing.uncount(charge);
+            self.shared.adjust(charge, amount, at);
+        }
+    }
+}
+
+impl<R: Remote> Drop for Check<'_, R> {
+    fn drop(&mut self) {
+        for index in 0..self.standings.len() {
+            self.give_back(index);
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! The driver for counts that a fleet shares: it runs [`Account`]s against a [`Remote`] store.
+
+mod check;
+mod remote;
+mod upkeep;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+
+use self::check::Check;
+pub use self::remote::Remote;
+pub use self::upkeep::HotKey;
+use self::upkeep::Lists;
+use super::account::{Account, Context, Errand, Occasion};
+use super::{Standing, Verdict, calls};
+use crate::classify::Charge;
+use crate::clock::Time;
+use crate::store::{Action, Call, Counter, Failure, Table, Urgency};
+
+/// About 300,000 clients.
+const BUDGET_BYTES: usize = 56 << 20;
+
+pub struct Shared<R> {
+    remote: R,
+    accounts: Table<Account>,
+    lists: Lists,
+    fleet: AtomicU32,
+    errands_out: AtomicUsize,
+    syncs: AtomicU64,
+}
+
+impl<R: Remote> Shared<R> {
+    pub fn new(remote: R, fleet_size: u32) -> Arc<Self> {
+        Self::with_budget(remote, fleet_size, BUDGET_BYTES)
+    }
+
+    pub fn with_budget(remote: R, fleet_size: u32, bytes: usize) -> Arc<Self> {
+        Arc::new(Self {
+            remote,
+            accounts: Table::new(bytes),
+            lists: Lists::default(),
+            fleet: AtomicU32::new(fleet_size.max(1)),
+            errands_out: AtomicUsize::new(0),
+            syncs: AtomicU64::new(0),
+        })
+    }
+
+    pub fn set_fleet_size(&self, size: u32) {
+        self.fleet.store(size.max(1), Relaxed);
+    }
+
+    pub async fn allow(self: &Arc<Self>, charges: &[Charge]) -> Verdict {
+        let mut check = Check::begin(self, charges);
+        while let Some(round) = check.next_round() {
+            check.await_round(round).await;
+        }
+        check.conclude()
+    }
+
+    /// See [`super::Limiter::finish`].
+    pub fn finish(
+        self: &Arc<Self>,
+        charges: &[Charge],
+        verdict: &Verdict,
+        final_cost: impl FnMut(usize) -> u64,
+    ) {
+        for (charge, amount, at) in verdict.settlements(charges, final_cost) {
+            self.adjust(charge, amount, at);
+        }
+    }
+
+    pub(super) fn adjust(self: &Arc<Self>, charge: &Charge, amount: i64, at: Time) {
+        let context = self.context();
+        self.change(charge.into(), context, |account| {
+            account.settle(&charge.limit, amount, at, context.now)
+        });
+    }
+
+    /// Runs a read or a reset on each charge's counter.
+    pub(super) async fn ask(
+        self: &Arc<Self>,
+        charges: &[Charge],
+        action: fn(&Charge) -> Action,
+    ) -> Result<Vec<Standing>, Failure> {
+        let mut standings = vec![Standing::default(); charges.len()];
+        for (call, indices) in calls::by_subject(charges, charges.iter().map(action).enumerate()) {
+            let reply = self.remote.submit(Call { urgency: Urgency::Background, ..call }).await?;
+            for (index, reading) in indices.into_iter().zip(&reply.readings) {
+                let charge = &charges[index];
+                standings[index] = Standing::of(reading, &charge.limit.quota, reply.at);
+                if action(charge) == Action::Reset {
+                    self.change(charge.into(), self.context(), Account::reset);
+                }
+            }
+        }
+        Ok(standings)
+    }
+
+    fn context(&self) -> Context {
+        Context { now: self.remote.now(), fleet: self.fleet.load(Relaxed) }
+    }
+
+    /// Changes an account, and sends whatever it then has to say.
+    fn change<T>(
+        self: &Arc<Self>,
+        counter: Counter,
+        context: Context,
+        change: impl FnOnce(&mut Account) -> T,
+    ) -> T {
+        self.accounts.lock(counter.subject).revisit(counter, Account::default, |account| {
+            let result = change(account);
+            self.dispatch(counter, account, Occasion::Change, context);
+            result
+        })
+    }
+
+    /// Calls are submitted under the account's lock, so they reach Redis in the order it made them.
+    fn dispatch(
+        self: &Arc<Self>,
+        counter: Counter,
+        account: &mut Account,
+        occasion: Occasion,
+        context: Context,
+    ) {
+        let is_available = || self.remote.is_available(counter.subject);
+        let send = |call, errand| self.run_errand(counter, call, errand);
+        account.poll(counter.subject, occasion, context, is_available, send);
+        self.lists.enlist(counter, account);
+    }
+
+    fn run_errand(self: &Arc<Self>, counter: Counter, call: Call, errand: Errand) {
+        self.errands_out.fetch_add(1, Relaxed);
+        self.syncs.fetch_add(errand.is_sync().into(), Relaxed);
+        let (this, pending) = (Arc::clone(self), self.remote.submit(call));
+        self.remote.spawn(async move {
+            let result = pending.await;
+            let context = this.context();
+            this.change(counter, context, |account| {
+                account.handle_errand(errand, result, context.now)
+            });
+            this.errands_out.fetch_sub(1, Relaxed);
+        });
+    }
+}
