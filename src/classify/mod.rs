@@ -1,5 +1,129 @@
 //! A request's head and the rules in; its client, route and charges out.
 
+mod address;
 mod charge;
+mod classified;
+mod client;
+mod context;
+mod ledger;
+mod lookup;
+mod path;
+mod proven;
+mod routing;
+mod token;
 
-pub use charge::{Charge, Charges, Subject};
+use std::borrow::Cow;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use http::header::{ACCESS_CONTROL_REQUEST_METHOD, ORIGIN};
+use http::{HeaderMap, Method};
+
+pub use address::client_address;
+pub use charge::{Charge, Charges};
+pub use classified::{Classified, Rejection};
+pub use client::{Caller, Client, ClientKind};
+pub use context::Context;
+use ledger::Ledger;
+pub use lookup::{lookup, lookup_key};
+use path::Path;
+use routing::Routing;
+
+use crate::algorithm::Algorithm;
+use crate::clock::Time;
+pub use crate::rules::Subject;
+use crate::rules::{Limit, Per, Rules};
+
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub method: &'a Method,
+    /// As sent, with any port. Empty if there is none.
+    pub host: &'a str,
+    /// As sent. A query is ignored.
+    pub path: &'a str,
+    pub headers: &'a HeaderMap,
+    /// From [`client_address`].
+    pub address: IpAddr,
+    pub now: Time,
+}
+
+impl<'a> Request<'a> {
+    /// If this is a CORS preflight, the method that it asks about.
+    fn preflight_for(&self) -> Option<&'a str> {
+        if self.method != Method::OPTIONS || !self.headers.contains_key(ORIGIN) {
+            return None;
+        }
+        self.headers.get(ACCESS_CONTROL_REQUEST_METHOD)?.to_str().ok()
+    }
+}
+
+pub fn classify(
+    rules: &Rules,
+    request: &Request,
+    context: &Context,
+) -> Result<Classified, Rejection> {
+    let path = Path::parse(request.path)?;
+    // A preflight goes where the request that it asks about would.
+    let preflight = request.preflight_for();
+    let method = preflight.unwrap_or(request.method.as_str());
+    let routing = Routing::find(&rules.router, method, request.host, &path);
+    let route = routing.nearest()?;
+    let (caller, cost) = match preflight {
+        Some(_) => (Caller::anonymous(rules, request.address), 1),
+        None => {
+            (Caller::identify(rules, request, context, || routing.is_public())?, routing.cost())
+        }
+    };
+
+    let ledger = Ledger {
+        caller: &caller,
+        cost,
+        address: Some(request.address),
+        headers: Some(request.headers),
+        routing: Some(&routing),
+    };
+    let mut charges = Charges::new();
+    if preflight.is_some() {
+        let shared = rules.global.iter().filter(|limit| limit.per == Per::All);
+        ledger.charge(&mut charges, [&rules.preflights].into_iter().chain(shared));
+    } else {
+        if cost > 0 {
+            ledger.charge(&mut charges, caller.plan.limits.iter().chain(&rules.global));
+        }
+        ledger.charge(&mut charges, routing.routes().flat_map(|route| &route.limits));
+    }
+    let guards_from = charges.len();
+    if caller.is_on_trust && cost > 0 && !context.proven.contains(caller.client.subject) {
+        let address = Caller::anonymous(rules, request.address);
+        let guards = address.plan.limits.iter().filter(can_guard);
+        Ledger { caller: &address, ..ledger }.charge(&mut charges, guards);
+    }
+
+    Ok(Classified {
+        plan: caller.plan.name.clone(),
+        alert: caller.plan.alert,
+        route: route.name.clone(),
+        upstream: routing.inherited(|route| route.upstream.as_ref()).cloned(),
+        priority: routing
+            .inherited(|route| route.priority)
+            .or(caller.plan.priority)
+            .unwrap_or_default(),
+        path: match &path.forwarded {
+            Cow::Owned(resolved) => Some(resolved.clone()),
+            Cow::Borrowed(_) => None,
+        },
+        cost,
+        is_preflight: preflight.is_some(),
+        charges,
+        guards_from,
+        is_on_trust: caller.is_on_trust,
+        cost_header: routing.inherited(|route| route.cost_header.as_ref()).cloned(),
+        refund: routing.inherited(|route| route.refund.as_ref()).cloned(),
+        client: caller.client,
+    })
+}
+
+/// Whether a limit of the anonymous plan is a budget that an address can spend on made-up keys.
+fn can_guard(limit: &&Arc<Limit>) -> bool {
+    !limit.shadow && !limit.per.is_shared() && limit.quota.algorithm() != Algorithm::Concurrency
+}

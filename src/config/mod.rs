@@ -5,8 +5,10 @@ pub mod settings;
 mod diagnostic;
 mod document;
 mod excerpt;
+mod schema;
 mod watch;
 
 pub use diagnostic::Diagnostic;
 pub use document::{Document, open_text, read_text, unreadable};
+pub use schema::schema;
 pub use watch::{Watcher, watch};

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
+use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
+use super::{Per, Statuses};
 use crate::algorithm::{Period, Quota};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -16,6 +19,14 @@ pub struct Limit {
     pub shadow: bool,
     pub count_refused: bool,
     pub on_store_failure: OnStoreFailure,
+    /// Each region counts on its own.
+    pub per_region: bool,
+    /// The table that it is written in, such as `plans.default`; empty for `[limits]`.
+    pub owner: Arc<str>,
+    pub per: Per,
+    pub counts: Counts,
+    /// The responses that cost nothing. `None` leaves it to the route.
+    pub refund: Option<Statuses>,
 }
 
 impl Limit {
@@ -28,16 +39,39 @@ impl Limit {
             shadow: false,
             count_refused: false,
             on_store_failure: OnStoreFailure::default(),
+            per_region: false,
+            owner: Arc::default(),
+            per: Per::default(),
+            counts: Counts::Cost,
+            refund: None,
         }
+    }
+
+    /// Its key in the rules, such as `plans.default.limits.minute`, which no other limit has.
+    pub fn full_name(&self) -> String {
+        let dot = if self.owner.is_empty() { "" } else { "." };
+        format!("{}{dot}limits.{}", self.owner, self.name)
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Counts {
+    /// The route's cost, or what the upstream reports in the route's `cost_header`.
+    Cost,
+    /// One for each request.
+    Requests,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 pub enum OnStoreFailure {
     /// Enforce this gateway's share.
     #[default]
     Local,
+    /// Let every request through.
     Allow,
+    /// Answer 503.
     Deny,
 }
 

@@ -1,5 +1,158 @@
 //! The rules file: text in; checked, compiled, immutable values out.
 
+mod accounts;
+mod changes;
+mod compile;
+mod file;
+mod jwt;
+mod key_file;
 mod limit;
+mod per;
+mod plan;
+mod rate;
+mod responses;
+mod route;
+mod router;
+mod sources;
+mod statuses;
+mod subject;
+mod syntax;
+pub mod words;
 
-pub use limit::{Limit, LimitId, OnStoreFailure};
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, io};
+
+use http::HeaderName;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+pub use accounts::{Account, Accounts, is_customer_name};
+pub use changes::changes;
+pub use jwt::{Jwt, Signer, SigningKeys};
+pub use limit::{Counts, Limit, LimitId, OnStoreFailure};
+pub use per::{Part, Per};
+pub use plan::{Plan, Plans};
+pub use rate::Rate;
+pub use responses::{Cors, HeaderStyles};
+pub use route::{Host, Pattern, Priority, Route, fold_case};
+pub use router::{Ranks, Router};
+pub use sources::Sources;
+pub use statuses::Statuses;
+pub use subject::{KeyDigest, MAX_KEY, Subject};
+
+use crate::config::{self, Diagnostic, Document, Watcher};
+
+/// One version of the rules. Gateways share it as `Arc<ArcSwap<Rules>>`.
+pub struct Rules {
+    pub keys: Keys,
+    pub jwt: Option<Jwt>,
+    pub plans: Plans,
+    pub accounts: Accounts,
+    pub router: Router,
+    /// Those under `[limits]`.
+    pub global: Vec<Arc<Limit>>,
+    /// Holds each address's CORS preflights.
+    pub preflights: Arc<Limit>,
+    pub header_styles: HeaderStyles,
+    /// Tells the upstream the verified customer. A client's own copy must never be forwarded.
+    pub customer_header: HeaderName,
+    pub cors: Cors,
+    digest: String,
+    files: Vec<PathBuf>,
+    document: Document,
+}
+
+#[derive(Debug)]
+pub struct Keys {
+    pub header: HeaderName,
+    pub unknown: Unknown,
+    /// A request with no key gets 401.
+    pub required: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Unknown {
+    /// Count the request as its address, so that a made-up key gains nothing.
+    #[default]
+    Anonymous,
+    /// Answer 401.
+    Reject,
+    /// Give the key the default plan, and leave it to the upstream to check.
+    Trust,
+}
+
+impl Rules {
+    /// Sixteen hex digits that differ whenever the text of the rules, or of a file they name, does.
+    pub fn digest(&self) -> &str {
+        &self.digest
+    }
+
+    /// Every limit that the file names, once.
+    pub fn limits(&self) -> impl Iterator<Item = &Arc<Limit>> {
+        let of_plans = self.plans.iter().flat_map(|plan| {
+            let is_own = |limit: &&Arc<Limit>| {
+                plan.customer.is_none() || limit.owner.starts_with("customers.")
+            };
+            plan.limits.iter().filter(is_own)
+        });
+        let mut seen = BTreeSet::new();
+        let routes = self.router.routes().iter().filter(move |route| seen.insert(&route.name));
+        of_plans.chain(routes.flat_map(|route| &route.limits)).chain(&self.global)
+    }
+
+    /// The customers that have a metric series of their own.
+    pub fn alerted_customers(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.plans.iter().filter(|plan| plan.alert).filter_map(|plan| plan.customer.as_ref())
+    }
+
+    /// The upstreams that routes name.
+    pub fn upstreams(&self) -> BTreeSet<&str> {
+        self.router.routes().iter().filter_map(|route| route.upstream.as_deref()).collect()
+    }
+
+    /// Checks that every request has exactly one of the `known` upstreams to go to.
+    pub fn check_upstreams<'a>(
+        &self,
+        known: impl IntoIterator<Item = &'a str>,
+    ) -> Result<(), Diagnostic> {
+        let known: BTreeSet<&str> = known.into_iter().collect();
+        for route in self.router.routes() {
+            let inherits = || self.router.containing(route).any(|other| other.upstream.is_some());
+            let (given, message) = match route.upstream.as_deref() {
+                Some(name) if known.contains(name) => continue,
+                Some(name) => (name, format!("there is no upstream `{name}` in the settings")),
+                None if known.len() == 1 || inherits() => continue,
+                None => ("", format!("route `{}` must name one of the upstreams", route.name)),
+            };
+            let fault = Diagnostic::new(message).suggest(given, known.iter().copied());
+            return Err(self.document.locate(&["routes", &route.name, "upstream"], fault));
+        }
+        Ok(())
+    }
+
+    /// Follows `path`, which these rules were loaded from, and the files that it names. After each
+    /// change, `on_load` gets the new rules or their fault, off the request threads.
+    pub fn watch(
+        &self,
+        path: &Path,
+        mut on_load: impl FnMut(Result<Self, Diagnostic>) + Send + 'static,
+    ) -> io::Result<Watcher> {
+        let path = path.to_owned();
+        let files = if self.files.is_empty() { vec![path.clone()] } else { self.files.clone() };
+        config::watch(files, move |files| on_load(Self::load_noting(&path, files)))
+    }
+
+    /// The JSON Schema of the rules file.
+    pub fn schema() -> schemars::Schema {
+        config::schema::<file::RulesFile>()
+    }
+}
+
+impl fmt::Debug for Rules {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rules").field("digest", &self.digest).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,111 @@
+//! What classifying a request yields.
+
+use std::sync::Arc;
+
+use http::{HeaderMap, HeaderName, StatusCode};
+
+use super::{Charges, Client, Context};
+use crate::algorithm::Quota;
+use crate::rules::{Counts, Priority, Statuses};
+
+/// Owns its parts, so that it can outlive a reload of the rules.
+#[derive(Clone, Debug)]
+pub struct Classified {
+    /// `client.customer()` is the verified customer.
+    pub client: Client,
+    pub plan: Arc<str>,
+    /// The customer has a metric series of its own.
+    pub alert: bool,
+    /// The most specific route that covers the request.
+    pub route: Arc<str>,
+    /// `None` for the only upstream there is.
+    pub upstream: Option<Arc<str>>,
+    pub priority: Priority,
+    /// The path to forward, without the query, if it had dot segments to resolve.
+    pub path: Option<String>,
+    pub cost: u64,
+    pub is_preflight: bool,
+    /// No two have the same limit and subject.
+    pub charges: Charges,
+    /// The charges from this index on guard against made-up keys.
+    pub(super) guards_from: usize,
+    pub(super) is_on_trust: bool,
+    pub(super) cost_header: Option<HeaderName>,
+    pub(super) refund: Option<Statuses>,
+}
+
+impl Classified {
+    /// Whether a charge is the address's deposit for a key not yet seen to work. It is no part of
+    /// the key's budget, so headers leave it out unless it refused.
+    pub fn is_hidden(&self, index: usize) -> bool {
+        index >= self.guards_from
+    }
+
+    /// What the charge at `index` comes to, given the response.
+    pub fn final_cost(&self, index: usize, status: StatusCode, headers: &HeaderMap) -> u64 {
+        let charge = &self.charges[index];
+        if self.is_hidden(index) {
+            return if is_turned_away(status) { charge.cost } else { 0 };
+        }
+        let refund = charge.limit.refund.as_ref().or(self.refund.as_ref());
+        if refund.is_some_and(|refund| refund.contains(status)) {
+            return 0;
+        }
+        let header = self.cost_header.as_ref().filter(|_| charge.limit.counts == Counts::Cost);
+        header.and_then(|header| reported_cost(headers, header)).unwrap_or(charge.cost)
+    }
+
+    /// Notes what the upstream's `status` says of a key taken on trust. Call it for each response.
+    pub fn learn(&self, context: &Context, status: StatusCode) {
+        if self.is_on_trust && is_turned_away(status) {
+            // A key that once passed on a path that checks none is found out here.
+            context.proven.remove(self.client.subject);
+        } else if self.guards_from < self.charges.len() && status.as_u16() < 400 {
+            context.proven.insert(self.client.subject);
+        }
+    }
+}
+
+fn is_turned_away(status: StatusCode) -> bool {
+    matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
+}
+
+/// A fraction is rounded up.
+fn reported_cost(headers: &HeaderMap, name: &HeaderName) -> Option<u64> {
+    let cost: f64 = headers.get(name)?.to_str().ok()?.trim().parse().ok()?;
+    (cost.is_finite() && cost >= 0.0).then(|| (cost.ceil() as u64).min(Quota::MAX_AMOUNT))
+}
+
+/// Why a request is answered without being charged. `Display` is fit to show the client.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Rejection {
+    #[error("the path must start with a slash, and hold only whole percent escapes and no NUL")]
+    MalformedPath,
+    #[error("the path hides a dot segment behind an encoded slash, a backslash or a semicolon")]
+    HiddenDotSegment,
+    #[error("the header that holds the key was sent more than once")]
+    RepeatedKey,
+    #[error("the key is too long")]
+    OversizedKey,
+    #[error("this request needs an API key")]
+    MissingKey,
+    #[error("the API key is not known")]
+    UnknownKey,
+    #[error("the token is not valid, or has expired")]
+    InvalidToken,
+    #[error("no route covers this request")]
+    NoRoute,
+}
+
+impl Rejection {
+    pub fn status(self) -> StatusCode {
+        match self {
+            Self::MalformedPath
+            | Self::HiddenDotSegment
+            | Self::RepeatedKey
+            | Self::OversizedKey => StatusCode::BAD_REQUEST,
+            Self::MissingKey | Self::UnknownKey | Self::InvalidToken => StatusCode::UNAUTHORIZED,
+            Self::NoRoute => StatusCode::NOT_FOUND,
+        }
+    }
+}

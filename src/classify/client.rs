@@ -1,0 +1,183 @@
+//! Who is asking.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderName};
+use ipnet::Ipv6Net;
+
+use super::token::Claims;
+use super::{Context, Rejection, Request};
+use crate::rules::{Account, KeyDigest, MAX_KEY, Plan, Rules, Subject, Unknown};
+
+/// Tokens run far longer than API keys.
+const MAX_TOKEN: usize = 8192;
+
+/// `Display` gives a label that is safe to log, and that [`super::lookup`] reads back:
+/// `customer:acme`, `key:` and a digest, or `ip:203.0.113.7`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Client {
+    pub subject: Subject,
+    pub kind: ClientKind,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum ClientKind {
+    /// Known by a listed key or a verified token.
+    Customer(Arc<str>),
+    /// A key that belongs to no customer.
+    Key,
+    /// For IPv6, the start of the /64.
+    Address(IpAddr),
+}
+
+impl Client {
+    pub fn address(address: IpAddr) -> Self {
+        let address = match address.to_canonical() {
+            IpAddr::V6(address) => Ipv6Net::new_assert(address, 64).network().into(),
+            address => address,
+        };
+        Self { subject: Subject::address(address), kind: ClientKind::Address(address) }
+    }
+
+    pub fn customer(&self) -> Option<&Arc<str>> {
+        match &self.kind {
+            ClientKind::Customer(name) => Some(name),
+            ClientKind::Key | ClientKind::Address(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.kind {
+            ClientKind::Customer(name) => write!(f, "customer:{name}"),
+            ClientKind::Key => write!(f, "key:{}", hex::encode(self.subject.0)),
+            ClientKind::Address(IpAddr::V4(address)) => write!(f, "ip:{address}"),
+            ClientKind::Address(IpAddr::V6(address)) => write!(f, "ip:{address}/64"),
+        }
+    }
+}
+
+/// A client and its plan.
+#[derive(Debug)]
+pub struct Caller<'a> {
+    pub client: Client,
+    pub plan: &'a Plan,
+    pub(super) claims: Option<Arc<Claims>>,
+    /// Its key is not listed: only the upstream knows whether it is real.
+    pub(super) is_on_trust: bool,
+}
+
+impl<'a> Caller<'a> {
+    pub(super) fn new(client: Client, plan: &'a Plan) -> Self {
+        Self { client, plan, claims: None, is_on_trust: false }
+    }
+
+    pub(super) fn anonymous(rules: &'a Rules, address: IpAddr) -> Self {
+        let plan = rules.plans.of_network(address).unwrap_or(rules.plans.anonymous());
+        Self::new(Client::address(address), plan)
+    }
+
+    pub(super) fn listed(rules: &'a Rules, account: Account) -> Self {
+        let kind =
+            account.customer.map_or(ClientKind::Key, |name| ClientKind::Customer(name.into()));
+        Self::new(Client { subject: account.subject, kind }, rules.plans.of_account(account))
+    }
+
+    pub(super) fn on_trust(rules: &'a Rules, subject: Subject) -> Self {
+        let client = Client { subject, kind: ClientKind::Key };
+        Self { is_on_trust: true, ..Self::new(client, rules.plans.default_plan()) }
+    }
+
+    pub(super) fn named(
+        rules: &'a Rules,
+        name: Arc<str>,
+        subject: Subject,
+        plan: Option<&str>,
+    ) -> Self {
+        let plan = rules.plans.of_token(rules.accounts.by_subject(subject), plan);
+        Self::new(Client { subject, kind: ClientKind::Customer(name) }, plan)
+    }
+
+    /// A listed key comes first, then a verified token, an unlisted key, and the address.
+    pub(super) fn identify(
+        rules: &'a Rules,
+        request: &Request,
+        context: &Context,
+        is_public: impl Fn() -> bool,
+    ) -> Result<Self, Rejection> {
+        let token = match &rules.jwt {
+            Some(jwt) => credential(request.headers, &jwt.header, MAX_TOKEN)?.filter(|t| is_jwt(t)),
+            None => None,
+        };
+        let is_bearer = rules.keys.header == AUTHORIZATION
+            || rules.jwt.as_ref().is_some_and(|jwt| jwt.header == rules.keys.header);
+        let longest = if is_bearer { MAX_TOKEN } else { MAX_KEY };
+        let key = credential(request.headers, &rules.keys.header, longest)?;
+        // A token that fails its check must not pass as a key on trust.
+        let key = key.filter(|&key| Some(key) != token).and_then(KeyDigest::of);
+        let claims = token.and_then(|token| context.tokens.verify(rules, token, request.now));
+        if let Some(account) = key.and_then(|key| rules.accounts.by_key(key)) {
+            return Ok(Self { claims, ..Self::listed(rules, account) });
+        }
+        if let Some(claims) = claims {
+            let caller =
+                Self::named(rules, claims.customer.clone(), claims.subject, claims.plan.as_deref());
+            return Ok(Self { claims: Some(claims), ..caller });
+        }
+        let is_rejecting = rules.keys.unknown == Unknown::Reject;
+        let rejection = match (key, token) {
+            (Some(key), _) if rules.keys.unknown == Unknown::Trust => {
+                return Ok(Self::on_trust(rules, key.subject()));
+            }
+            (_, Some(_)) => {
+                (is_rejecting || rules.keys.required).then_some(Rejection::InvalidToken)
+            }
+            (Some(_), None) => {
+                (is_rejecting || rules.keys.required).then_some(Rejection::UnknownKey)
+            }
+            (None, None) => rules.keys.required.then_some(Rejection::MissingKey),
+        };
+        match rejection {
+            Some(rejection)
+                if rules.plans.of_network(request.address).is_none() && !is_public() =>
+            {
+                Err(rejection)
+            }
+            _ => Ok(Self::anonymous(rules, request.address)),
+        }
+    }
+}
+
+/// The header's value, less any scheme such as `Bearer`. An empty one is none.
+fn credential<'a>(
+    headers: &'a HeaderMap,
+    name: &HeaderName,
+    longest: usize,
+) -> Result<Option<&'a [u8]>, Rejection> {
+    let mut values = headers.get_all(name).iter();
+    let Some(value) = values.next() else { return Ok(None) };
+    if values.next().is_some() {
+        return Err(Rejection::RepeatedKey);
+    }
+    if value.len() > longest {
+        return Err(Rejection::OversizedKey);
+    }
+    let mut value = value.as_bytes().trim_ascii();
+    if name == AUTHORIZATION {
+        value = match memchr::memchr2(b' ', b'\t', value) {
+            Some(space) => value[space..].trim_ascii(),
+            None if value.eq_ignore_ascii_case(b"bearer") => b"",
+            None => value,
+        };
+    }
+    Ok((!value.is_empty()).then_some(value))
+}
+
+/// Three parts, the first a JSON object in base64.
+fn is_jwt(text: &[u8]) -> bool {
+    text.starts_with(b"ey") && memchr::memchr_iter(b'.', text).count() == 2
+}

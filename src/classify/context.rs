@@ -1,0 +1,29 @@
+//! What a gateway has learned that the rules do not say. It outlives their reloads.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::proven::Proven;
+use super::token::{Fetched, Tokens};
+use crate::rules::{SigningKeys, Subject};
+
+#[derive(Default)]
+pub struct Context {
+    pub(super) tokens: Tokens,
+    pub(super) proven: Proven,
+}
+
+impl Context {
+    /// Takes `jwks` as the key set at `url`. A set that cannot be used leaves the last one in place.
+    pub fn set_signing_keys(&self, url: &str, jwks: &str) -> Result<(), String> {
+        let keys = SigningKeys::from_jwks(jwks)?;
+        let Subject(version) = Subject::of(&[jwks.as_bytes()]);
+        self.tokens.fetched.store(Arc::new(Fetched { url: url.into(), version, keys }));
+        Ok(())
+    }
+
+    /// Whether a token has named a signing key that is not known, since this was last asked.
+    pub fn take_missing_key(&self) -> bool {
+        self.tokens.is_key_missing.swap(false, Ordering::Relaxed)
+    }
+}

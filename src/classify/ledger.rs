@@ -1,0 +1,84 @@
+//! Collects a request's charges: for each limit, whom it counts and how much.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use http::HeaderMap;
+use smallvec::SmallVec;
+
+use super::routing::Routing;
+use super::{Caller, Charge, Charges};
+use crate::rules::{Counts, Limit, Part, Per, Subject};
+
+/// The values that limits can count by.
+pub(super) struct Ledger<'a> {
+    pub caller: &'a Caller<'a>,
+    pub cost: u64,
+    /// `None` when a client is looked up by name, as are the two below.
+    pub address: Option<IpAddr>,
+    pub headers: Option<&'a HeaderMap>,
+    pub routing: Option<&'a Routing<'a>>,
+}
+
+impl Ledger<'_> {
+    /// Adds a charge for each of `limits`, unless that count is already charged.
+    pub fn charge<'l>(
+        &self,
+        charges: &mut Charges,
+        limits: impl IntoIterator<Item = &'l Arc<Limit>>,
+    ) {
+        for limit in limits {
+            let cost = if limit.counts == Counts::Cost { self.cost } else { 1 };
+            if cost > 0
+                && let Some(subject) = self.subject(limit)
+                && !charges
+                    .iter()
+                    .any(|other| other.limit.id == limit.id && other.subject == subject)
+            {
+                charges.push(Charge { limit: limit.clone(), subject, cost });
+            }
+        }
+    }
+
+    /// Part of the stored format.
+    fn subject(&self, limit: &Limit) -> Option<Subject> {
+        let client = &self.caller.client.subject;
+        if limit.per == Per::Client {
+            return Some(*client);
+        }
+        let parts = limit.per.parts();
+        // Plans share one scope of names. What is not the client's own belongs to one plan, or
+        // the free plan's `per = "all"` pool would be the paid plan's too.
+        let owner = if parts.contains(&Part::Client) { "" } else { &limit.owner };
+        let values: SmallVec<[_; 4]> = parts.iter().map(|part| self.value(part)).collect();
+        let address = match values.contains(&None) {
+            true => Some(Subject::address(self.address?)),
+            false => None,
+        };
+        let mut input: SmallVec<[&[u8]; 8]> = SmallVec::from_slice(&[b"per", owner.as_bytes()]);
+        for value in values {
+            // Tagged, so that no value can pass for somebody's address.
+            input.extend(match value {
+                Some(value) => [b"=", value],
+                None => [b"@", &address.as_ref()?.0[..]],
+            });
+        }
+        Some(Subject::of(&input))
+    }
+
+    /// `None` stands for the address, which is also what a request that lacks the value counts by.
+    fn value(&self, part: &Part) -> Option<&[u8]> {
+        match part {
+            Part::Client => Some(&self.caller.client.subject.0),
+            Part::Ip => None,
+            Part::Header(name) => {
+                // An upstream might read either of two values, so neither is believed.
+                let mut values = self.headers?.get_all(name).iter();
+                let value = values.next()?.as_bytes().trim_ascii();
+                (!value.is_empty() && values.next().is_none()).then_some(value)
+            }
+            Part::Claim(name) => self.caller.claims.as_ref()?.get(name).map(str::as_bytes),
+            Part::Param(name) => self.routing?.param(name),
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Finds a client from what an operator or another service calls it, with no request at hand.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use super::ledger::Ledger;
+use super::{Caller, Charges, ClientKind};
+use crate::rules::{KeyDigest, Limit, Rules, Subject, Unknown, is_customer_name};
+
+/// Finds the client that `name` stands for: a label as logs show it, an address, a customer's name,
+/// a key, or a key's `sha256:` digest.
+pub fn lookup<'a>(rules: &'a Rules, name: &str) -> Option<Caller<'a>> {
+    let name = name.trim();
+    let address = |text: &str| {
+        let address: IpAddr = text.strip_suffix("/64").unwrap_or(text).parse().ok()?;
+        Some(Caller::anonymous(rules, address))
+    };
+    let listed =
+        |name| Some(Caller::listed(rules, rules.accounts.by_subject(Subject::customer(name))?));
+    // Any name may be a token's customer.
+    let of_token = |name: &str| {
+        let is_possible = rules.jwt.is_some() && is_customer_name(name);
+        is_possible.then(|| Caller::named(rules, name.into(), Subject::customer(name), None))
+    };
+    let labelled = match name.split_once(':') {
+        Some(("customer", name)) => return listed(name).or_else(|| of_token(name)),
+        Some(("ip", text)) => address(text),
+        Some(("key", digits)) => by_key_label(rules, digits),
+        _ => None,
+    };
+    labelled
+        .or_else(|| address(name))
+        .or_else(|| listed(name))
+        .or_else(|| by_digest(rules, KeyDigest::listed(name).ok()?))
+}
+
+/// The client that a request with this API key would be. `None` if it is not listed or trusted.
+pub fn lookup_key<'a>(rules: &'a Rules, key: &str) -> Option<Caller<'a>> {
+    by_digest(rules, KeyDigest::of(key.as_bytes()).filter(|_| !key.is_empty())?)
+}
+
+fn by_digest(rules: &Rules, digest: KeyDigest) -> Option<Caller<'_>> {
+    let listed = rules.accounts.by_key(digest).map(|account| Caller::listed(rules, account));
+    listed.or_else(|| unlisted(rules, digest.subject()))
+}
+
+fn by_key_label<'a>(rules: &'a Rules, digits: &str) -> Option<Caller<'a>> {
+    let subject = Subject(hex::FromHex::from_hex(digits).ok()?);
+    let listed =
+        rules.accounts.by_key_subject(subject).map(|account| Caller::listed(rules, account));
+    listed.or_else(|| unlisted(rules, subject))
+}
+
+fn unlisted(rules: &Rules, subject: Subject) -> Option<Caller<'_>> {
+    (rules.keys.unknown == Unknown::Trust).then(|| Caller::on_trust(rules, subject))
+}
+
+impl Caller<'_> {
+    /// What a call of this `cost` is charged, on no route: the plan's limits and `[limits]`. Those
+    /// that count by something that only a request has are left out.
+    pub fn charges(&self, rules: &Rules, cost: u64) -> Charges {
+        self.charged_to(self.plan.limits.iter().chain(&rules.global).filter(|_| cost > 0), cost)
+    }
+
+    /// The counts that are this client's alone, on every route, each with a cost of 1: what there
+    /// is to show as its usage, or to reset.
+    pub fn own_counts(&self, rules: &Rules) -> Charges {
+        let of_routes = rules.router.routes().iter().flat_map(|route| &route.limits);
+        let limits = self.plan.limits.iter().chain(&rules.global).chain(of_routes);
+        self.charged_to(limits.filter(|limit| !limit.per.is_shared()), 1)
+    }
+
+    fn charged_to<'l>(&self, limits: impl Iterator<Item = &'l Arc<Limit>>, cost: u64) -> Charges {
+        let address = match self.client.kind {
+            ClientKind::Address(address) => Some(address),
+            ClientKind::Customer(_) | ClientKind::Key => None,
+        };
+        let mut charges = Charges::new();
+        Ledger { caller: self, cost, address, headers: None, routing: None }
+            .charge(&mut charges, limits);
+        charges
+    }
+}

@@ -1,0 +1,91 @@
+//! The routes that cover a request, and what they say of it together.
+
+use std::borrow::Cow;
+
+use super::Rejection;
+use super::path::Path;
+use crate::rules::{Ranks, Route, Router};
+
+pub(super) struct Routing<'a> {
+    router: &'a Router,
+    forwarded: &'a str,
+    merged: Reading<'a>,
+    literal: Option<Reading<'a>>,
+}
+
+/// One way to read the path, and the routes that then cover it.
+struct Reading<'a> {
+    segments: &'a [Cow<'a, [u8]>],
+    ranks: Ranks,
+}
+
+impl<'a> Routing<'a> {
+    pub fn find(router: &'a Router, method: &str, host: &str, path: &'a Path) -> Self {
+        let read = |segments| Reading { segments, ranks: router.covering(method, host, segments) };
+        let (merged, literal) = (read(&path.merged), path.literal.as_deref().map(read));
+        Self { router, forwarded: &path.forwarded, merged, literal }
+    }
+
+    /// The covering routes of each reading in turn, most specific first. One may come twice.
+    pub fn routes(&self) -> impl Iterator<Item = &'a Route> {
+        self.readings().flat_map(|reading| self.routes_of(reading))
+    }
+
+    pub fn nearest(&self) -> Result<&'a Route, Rejection> {
+        self.inherited(Some).ok_or(Rejection::NoRoute)
+    }
+
+    /// What the most specific route that has a `setting` says.
+    pub fn inherited<T>(&self, setting: impl Fn(&'a Route) -> Option<T>) -> Option<T> {
+        let first = |reading: &Reading| {
+            let route = |rank: u32| &self.router.routes()[rank as usize];
+            reading.ranks.iter().find_map(|&rank| Some((rank, setting(route(rank))?)))
+        };
+        match (first(&self.merged), self.literal.as_ref().and_then(first)) {
+            (Some(merged), Some(literal)) if literal.0 < merged.0 => Some(literal.1),
+            (merged, literal) => merged.or(literal).map(|(_, value)| value),
+        }
+    }
+
+    pub fn cost(&self) -> u64 {
+        self.strictest(1, |route| route.cost)
+    }
+
+    pub fn is_public(&self) -> bool {
+        !self.strictest(true, |route| route.public.map(|public| !public))
+    }
+
+    /// The value of a `{parameter}`, from the most specific route that has it.
+    pub fn param(&self, name: &str) -> Option<&'a [u8]> {
+        self.readings().find_map(|reading| {
+            let position = self.routes_of(reading).find_map(|route| route.path.position(name))?;
+            Some(&**reading.segments.get(position)?)
+        })
+    }
+
+    /// The greatest value among the routes that an upstream might serve the path from. A route
+    /// overrides those above it only for a path that spells it exactly: an upstream that minds
+    /// case serves `/HEALTH` from its catch-all, so that is not free just because `/health` is.
+    fn strictest<T: Ord + Copy>(&self, default: T, setting: impl Fn(&Route) -> Option<T>) -> T {
+        let of_reading = |reading| {
+            let mut greatest = None;
+            for route in self.routes_of(reading) {
+                let Some(value) = setting(route) else { continue };
+                greatest = greatest.max(Some(value));
+                if route.is_spelled_by(self.forwarded) {
+                    return greatest;
+                }
+            }
+            greatest.max(Some(default))
+        };
+        self.readings().filter_map(of_reading).max().unwrap_or(default)
+    }
+
+    fn readings(&self) -> impl Iterator<Item = &Reading<'a>> {
+        [&self.merged].into_iter().chain(&self.literal)
+    }
+
+    fn routes_of(&self, reading: &Reading) -> impl Iterator<Item = &'a Route> {
+        reading.ranks.iter().map(|&rank| &self.router.routes()[rank as usize])
+    }
+}

@@ -1,0 +1,154 @@
+//! Listed keys and their owners, packed to hold a million of each in about 70 MB.
+
+use hashbrown::HashTable;
+
+use super::{KeyDigest, Subject};
+
+/// A plan's place in the rules' list of them.
+pub(super) type PlanId = u32;
+
+/// A customer, or a listed key that has none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Account<'a> {
+    pub subject: Subject,
+    pub customer: Option<&'a str>,
+    pub(super) plan: Option<PlanId>,
+}
+
+#[derive(Default)]
+pub struct Accounts {
+    records: Vec<Record>,
+    /// The customers' names, end to end.
+    names: String,
+    by_subject: HashTable<u32>,
+    /// Sorted by digest.
+    keys: Vec<Key>,
+    /// Where the keys of each prefix start. Digests are uniform, so each run is a few keys long.
+    runs: Vec<u32>,
+}
+
+struct Record {
+    subject: Subject,
+    /// One more than the id; 0 for none.
+    plan: u32,
+    name_end: u32,
+}
+
+struct Key {
+    digest: KeyDigest,
+    record: u32,
+    /// Its line in the key file; 0 for a key in the rules.
+    line: u32,
+}
+
+/// One key, listed for two owners, each with its line in the key file or 0.
+pub(super) struct Clash<'a>(pub [(Account<'a>, u32); 2]);
+
+impl Accounts {
+    pub fn by_key(&self, digest: KeyDigest) -> Option<Account<'_>> {
+        let key = self.run(digest.subject()).iter().find(|key| key.digest == digest)?;
+        Some(self.account(key.record))
+    }
+
+    /// The owner of the listed key whose own subject this is.
+    pub fn by_key_subject(&self, subject: Subject) -> Option<Account<'_>> {
+        let key = self.run(subject).iter().find(|key| key.digest.subject() == subject)?;
+        Some(self.account(key.record))
+    }
+
+    pub fn by_subject(&self, subject: Subject) -> Option<Account<'_>> {
+        self.find(subject).map(|record| self.account(record))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Account<'_>> {
+        (0..self.records.len() as u32).map(|record| self.account(record))
+    }
+
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = (KeyDigest, Account<'_>)> {
+        self.keys.iter().map(|key| (key.digest, self.account(key.record)))
+    }
+
+    /// The record of a customer, or with no name of a key, made if it is new.
+    pub(super) fn open(&mut self, subject: Subject, name: &str) -> u32 {
+        self.find(subject).unwrap_or_else(|| {
+            let record = self.records.len() as u32;
+            self.names.push_str(name);
+            self.records.push(Record { subject, plan: 0, name_end: self.names.len() as u32 });
+            let rehash = |&record: &u32| hash(self.records[record as usize].subject);
+            self.by_subject.insert_unique(hash(subject), record, rehash);
+            record
+        })
+    }
+
+    /// Returns the plan that it had.
+    pub(super) fn set_plan(&mut self, record: u32, plan: PlanId) -> Option<PlanId> {
+        std::mem::replace(&mut self.records[record as usize].plan, plan + 1).checked_sub(1)
+    }
+
+    pub(super) fn add_key(&mut self, digest: KeyDigest, record: u32, line: u32) {
+        self.keys.push(Key { digest, record, line });
+    }
+
+    /// Makes room for `rows` more keys and owners. Room that is never used is never resident.
+    pub(super) fn reserve(&mut self, rows: usize, name_bytes: usize) {
+        self.keys.reserve(rows);
+        self.records.reserve(rows);
+        self.names.reserve(name_bytes);
+    }
+
+    /// Makes the keys findable. Call it once, after the last is added.
+    pub(super) fn index(&mut self) -> Result<(), Clash<'_>> {
+        self.keys.sort_unstable_by_key(|key| (u128::from_be_bytes(key.digest.0), key.line));
+        self.keys.dedup_by_key(|key| (key.digest, key.record));
+        let count = self.keys.len().div_ceil(2);
+        self.runs = vec![0; count + 1];
+        for key in &self.keys {
+            self.runs[run_of(key.digest.subject(), count) + 1] += 1;
+        }
+        for run in 0..count {
+            self.runs[run + 1] += self.runs[run];
+        }
+        match self.keys.windows(2).find(|pair| pair[0].digest == pair[1].digest) {
+            Some([a, b]) => Err(Clash([a, b].map(|key| (self.account(key.record), key.line)))),
+            _ => Ok(()),
+        }
+    }
+
+    fn run(&self, subject: Subject) -> &[Key] {
+        let run = run_of(subject, self.runs.len().saturating_sub(1));
+        match self.runs.get(run..run + 2) {
+            Some(&[start, end]) => &self.keys[start as usize..end as usize],
+            _ => &[],
+        }
+    }
+
+    fn find(&self, subject: Subject) -> Option<u32> {
+        let is_it = |&record: &u32| self.records[record as usize].subject == subject;
+        self.by_subject.find(hash(subject), is_it).copied()
+    }
+
+    pub(super) fn account(&self, record: u32) -> Account<'_> {
+        let Record { subject, plan, name_end } = self.records[record as usize];
+        let start = record.checked_sub(1).map_or(0, |last| self.records[last as usize].name_end);
+        let customer = (start < name_end).then(|| &self.names[start as usize..name_end as usize]);
+        Account { subject, customer, plan: plan.checked_sub(1) }
+    }
+}
+
+/// A subject is a digest already.
+fn hash(subject: Subject) -> u64 {
+    u64::from_be_bytes(std::array::from_fn(|index| subject.0[index]))
+}
+
+/// Never decreases as the digest grows, so that sorted keys fall into runs.
+fn run_of(subject: Subject, runs: usize) -> usize {
+    ((u128::from(hash(subject)) * runs as u128) >> 64) as usize
+}
+
+/// Whether a name can be told to an upstream in a header, and written to a log, as it is.
+pub fn is_customer_name(name: &str) -> bool {
+    (1..=256).contains(&name.len()) && name.trim() == name && !name.contains(char::is_control)
+}
+
+pub(super) const CUSTOMER_NAME: &str =
+    "a customer's name is 1 to 256 bytes on one line, with no space at either end";

@@ -1,0 +1,81 @@
+//! What differs between two versions of the rules, in plain words.
+
+use foldhash::HashMap;
+
+use super::words::counted;
+use super::{Account, Rules};
+
+/// Changes to more customers than this are counted, not listed.
+const MOST_LISTED: usize = 20;
+
+/// One line for each difference. No line holds a key.
+pub fn changes(old: &Rules, new: &Rules) -> Vec<String> {
+    let (before, after) = (old.in_words(), new.in_words());
+    let ids: HashMap<_, _> = old.limits().map(|limit| (limit.full_name(), limit.id)).collect();
+    let recounted = new.limits().map(|limit| (limit.full_name(), limit.id));
+    let recounted: HashMap<_, _> =
+        recounted.filter(|(name, id)| ids.get(name) != Some(id)).collect();
+    let mut lines = Vec::new();
+    for (key, now) in &after {
+        match before.get(key) {
+            None => lines.push(format!("added {key}: {now}")),
+            Some(was) if was != now => {
+                let reset =
+                    if recounted.contains_key(key) { "; its counts start again" } else { "" };
+                lines.push(format!("changed {key}: {now}{reset} (was: {was})"));
+            }
+            Some(_) => {}
+        }
+    }
+    let removed = before.iter().filter(|(key, _)| !after.contains_key(*key));
+    lines.extend(removed.map(|(key, was)| format!("removed {key}: {was}")));
+    lines.extend(accounts(old, new));
+    lines.extend(keys(old, new));
+    if lines.is_empty() && old.digest() != new.digest() {
+        lines.push("only comments, layout or signing keys differ".into());
+    }
+    lines
+}
+
+fn accounts(old: &Rules, new: &Rules) -> Vec<String> {
+    let name = |account: Account| match account.customer {
+        Some(name) => format!("customer {name}"),
+        None => format!("key:{}", hex::encode(account.subject.0)),
+    };
+    // An account, its plan before and its plan after.
+    let current = new.accounts.iter().map(|account| {
+        let was =
+            old.accounts.by_subject(account.subject).map(|old_one| old.plans.of_account(old_one));
+        (account, was.map(|plan| &plan.name), Some(&new.plans.of_account(account).name))
+    });
+    let gone =
+        old.accounts.iter().filter(|account| new.accounts.by_subject(account.subject).is_none());
+    let mut changed =
+        current.filter(|(_, was, now)| was != now).chain(gone.map(|gone| (gone, None, None)));
+    let mut lines: Vec<String> = (changed.by_ref().take(MOST_LISTED))
+        .map(|(account, was, now)| match (was, now) {
+            (Some(was), Some(now)) => format!("moved {} from plan {was} to {now}", name(account)),
+            (None, Some(now)) => format!("added {} on plan {now}", name(account)),
+            (_, None) => format!("removed {}", name(account)),
+        })
+        .collect();
+    let more = changed.count() as u64;
+    lines.extend(
+        (more > 0).then(|| format!("added, moved or removed {}", counted(more, "more client"))),
+    );
+    lines
+}
+
+fn keys(old: &Rules, new: &Rules) -> impl Iterator<Item = String> {
+    let (mut added, mut moved) = (0, 0);
+    for (digest, owner) in new.accounts.keys() {
+        match old.accounts.by_key(digest) {
+            None => added += 1,
+            Some(was) => moved += u64::from(was.subject != owner.subject),
+        }
+    }
+    let removed = old.accounts.keys().len() as u64 + added - new.accounts.keys().len() as u64;
+    let counts = [("added", added), ("removed", removed), ("changed the owner of", moved)];
+    (counts.into_iter().filter(|(_, count)| *count > 0))
+        .map(|(verb, count)| format!("{verb} {}", counted(count, "key")))
+}

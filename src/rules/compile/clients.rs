@@ -1,0 +1,143 @@
+//! Plans, customers and keys, and the check that nobody is left unlimited by an oversight.
+
+use foldhash::HashMap;
+
+use super::Place;
+use super::limits::{Compiler, Scope};
+use crate::config::Diagnostic;
+use crate::rules::accounts::{CUSTOMER_NAME, Clash};
+use crate::rules::file::{CustomerTable, RulesFile};
+use crate::rules::sources::KeyStream;
+use crate::rules::syntax::Name;
+use crate::rules::{
+    Accounts, KeyDigest, Plan, Plans, Subject, Unknown, is_customer_name, key_file,
+};
+
+pub(super) fn compile(
+    root: &Place,
+    file: &RulesFile,
+    compiler: &mut Compiler,
+    mut keys: Option<&mut KeyStream>,
+) -> Result<(Plans, Accounts), Diagnostic> {
+    let mut plans = plans(&root.child("plans"), file, compiler)?;
+    let mut accounts = Accounts::default();
+    let customers = root.child("customers");
+    for (name, table) in &file.customers {
+        open(&customers.child(name), name, table, &plans, &mut accounts)?;
+    }
+    if let Some(keys) = &mut keys {
+        let length = keys.length as usize;
+        accounts.reserve(length / 24, length / 2);
+        key_file::read(&keys.name.clone(), keys, &plans, &mut accounts)?;
+    }
+    if let Err(clash) = accounts.index() {
+        return Err(listed_twice(&customers, keys.map_or("", |keys| &keys.name), &clash));
+    }
+    // Last, since the key file may be what names a customer's plan.
+    for (name, table) in file.customers.iter().filter(|(_, t)| t.alert || !t.limits.is_empty()) {
+        let record = accounts.open(Subject::customer(name), name);
+        let mut plan = plans.of_account(accounts.account(record)).clone();
+        let own = compiler.limits(&customers.child(name), Scope::Plan, &table.limits)?;
+        plan.limits.retain(|limit| own.iter().all(|own| own.name != limit.name));
+        plan.limits.extend(own);
+        let (customer, networks) = (Some(name.as_str().into()), Vec::new());
+        accounts
+            .set_plan(record, plans.add(Plan { customer, alert: table.alert, networks, ..plan }));
+    }
+    if !file.plans.is_empty() && plans.id("default").is_none() {
+        check_all_have_plans(root, file, &plans, &accounts)?;
+    }
+    Ok((plans, accounts))
+}
+
+fn plans(place: &Place, file: &RulesFile, compiler: &mut Compiler) -> Result<Plans, Diagnostic> {
+    let mut plans = Vec::new();
+    let mut owners = HashMap::default();
+    for (Name(name), table) in &file.plans {
+        let place = place.child(name);
+        if table.unlimited && !table.limits.is_empty() {
+            return Err(place.child("unlimited").fault("an unlimited plan cannot have limits"));
+        }
+        if !table.unlimited && table.limits.is_empty() {
+            return Err((place.fault(format!("plan `{name}` has no limits")))
+                .help(format!("add one under [plans.{name}.limits], or say `unlimited = true`")));
+        }
+        let networks: Vec<_> = table.networks.iter().map(|network| network.0).collect();
+        for &network in &networks {
+            if let Some(other) = owners.insert(network, name).filter(|other| *other != name) {
+                return Err(place
+                    .child("networks")
+                    .fault(format!("{network} is on plan `{other}` too")));
+            }
+        }
+        plans.push(Plan {
+            name: name.as_str().into(),
+            limits: compiler.limits(&place, Scope::Plan, &table.limits)?,
+            priority: table.priority,
+            networks,
+            ..Plan::default()
+        });
+    }
+    Ok(Plans::new(plans))
+}
+
+fn open(
+    place: &Place,
+    name: &str,
+    table: &CustomerTable,
+    plans: &Plans,
+    accounts: &mut Accounts,
+) -> Result<(), Diagnostic> {
+    if !is_customer_name(name) {
+        return Err(place.fault(CUSTOMER_NAME));
+    }
+    let record = accounts.open(Subject::customer(name), name);
+    if let Some(plan) = &table.plan {
+        let unknown = || place.child("plan").locate(plans.unknown(plan));
+        accounts.set_plan(record, plans.id(plan).ok_or_else(unknown)?);
+    }
+    for (index, key) in table.keys.iter().enumerate() {
+        let fault = |fault| place.child("keys").child(&index.to_string()).fault(fault);
+        accounts.add_key(KeyDigest::listed(key).map_err(fault)?, record, 0);
+    }
+    Ok(())
+}
+
+fn listed_twice(customers: &Place, key_file: &str, clash: &Clash) -> Diagnostic {
+    let Clash([(first, first_line), (second, line)]) = clash;
+    let owner = first.customer.map_or("no customer".into(), |name| format!("customer `{name}`"));
+    let place =
+        if *first_line == 0 { "in the rules".into() } else { format!("on line {first_line}") };
+    let fault = Diagnostic::new(format!("a key here is also listed {place}, for {owner}"))
+        .help("a key has one owner");
+    match line {
+        0 => customers.child(second.customer.unwrap_or_default()).child("keys").locate(fault),
+        _ => fault.in_file(key_file).at_line(*line as usize),
+    }
+}
+
+/// With plans but no `default`, whoever would get it would have no limit while the others do.
+fn check_all_have_plans(
+    root: &Place,
+    file: &RulesFile,
+    plans: &Plans,
+    accounts: &Accounts,
+) -> Result<(), Diagnostic> {
+    let is_closed = file.keys.required && file.keys.unknown == Unknown::Reject;
+    let planless = accounts.iter().find(|&account| {
+        &*plans.of_account(account).name == "none" && plans.of_account(account).limits.is_empty()
+    });
+    let who = if let Some(account) = planless {
+        account.customer.map_or("a key in the key file".into(), |name| format!("customer `{name}`"))
+    } else if file.keys.unknown == Unknown::Trust {
+        "a trusted key".into()
+    } else if file.jwt.is_some() {
+        "a token that names no plan".into()
+    } else if plans.id("anonymous").is_none() && !is_closed {
+        "a request with no listed key".into()
+    } else {
+        return Ok(());
+    };
+    Err((root.fault(format!("{who} would have no limit, since there is no plan `default`")))
+        .help("add [plans.default.limits], or say `unlimited = true` under [plans.default]"))
+}

@@ -1,0 +1,231 @@
+//! Checks each limit, alone and against the routes that will charge it.
+
+use std::collections::BTreeSet;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use super::Place;
+use crate::algorithm::{Algorithm, Period, Quota, QuotaError};
+use crate::config::Diagnostic;
+use crate::rules::file::{AlgorithmName, LimitEntry, LimitTable, Limits};
+use crate::rules::syntax::Name;
+use crate::rules::{Counts, Limit, Part, Per, Route, Router, Statuses};
+
+const DEFAULT_LEASE: Period = Period::Seconds(NonZeroU32::new(10).unwrap());
+/// Of one table. A request's charges are few, so that one script call can carry them.
+const MAX_LIMITS: usize = 16;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Scope<'a> {
+    /// Plans and customers, so that a count follows its name through a change of plan.
+    Plan,
+    Route(&'a str),
+    Global,
+}
+
+pub(super) struct Compiler<'a> {
+    router: &'a Router,
+    /// The routes that set a cost, dearest first.
+    costly: Vec<(u64, usize)>,
+    has_jwt: bool,
+    claims: BTreeSet<Box<str>>,
+}
+
+impl<'a> Compiler<'a> {
+    pub fn new(router: &'a Router, has_jwt: bool) -> Self {
+        let ranked = router.routes().iter().enumerate();
+        let mut costly: Vec<_> = ranked.filter_map(|(rank, r)| Some((r.cost?, rank))).collect();
+        costly.sort_unstable_by(|a, b| b.cmp(a));
+        Self { router, costly, has_jwt, claims: BTreeSet::new() }
+    }
+
+    /// The claims that the limits count by.
+    pub fn into_claims(self) -> Vec<Box<str>> {
+        self.claims.into_iter().collect()
+    }
+
+    /// Compiles the `limits` table of `owner`.
+    pub fn limits(
+        &mut self,
+        owner: &Place,
+        scope: Scope,
+        entries: &Limits,
+    ) -> Result<Vec<Arc<Limit>>, Diagnostic> {
+        let table = owner.child("limits");
+        if entries.len() > MAX_LIMITS {
+            return Err(table.fault(format!("a table holds at most {MAX_LIMITS} limits")));
+        }
+        let compile = |(name, entry): (&Name, &LimitEntry)| {
+            let place = table.child(&name.0);
+            let limit = limit(&place, scope, &name.0, &entry.0)?;
+            self.check_parts(&place.child("per"), scope, &limit)?;
+            self.check_costs(&place, scope, &limit)?;
+            Ok(Arc::new(Limit { owner: owner.keys.join(".").into(), ..limit }))
+        };
+        entries.iter().map(compile).collect()
+    }
+
+    /// The routes that a scope's limits are written on; for a plan, all of them.
+    fn routes(&self, scope: Scope) -> impl Iterator<Item = &'a Route> {
+        let is_in_scope = move |route: &&Route| match scope {
+            Scope::Route(name) => *route.name == *name,
+            Scope::Plan | Scope::Global => true,
+        };
+        self.router.routes().iter().filter(is_in_scope)
+    }
+
+    fn check_parts(
+        &mut self,
+        place: &Place,
+        scope: Scope,
+        limit: &Limit,
+    ) -> Result<(), Diagnostic> {
+        for part in limit.per.parts() {
+            match part {
+                Part::Claim(_) if !self.has_jwt => {
+                    return Err(place
+                        .fault(format!("`{part}` needs a verified token"))
+                        .help("add a [jwt] table"));
+                }
+                Part::Claim(name) => drop(self.claims.insert(name.clone())),
+                Part::Param(name)
+                    if self.routes(scope).all(|r| r.path.position(name).is_none()) =>
+                {
+                    return Err((place
+                        .fault(format!("`{part}` is in no path that this limit is on")))
+                    .help(format!("write it in the route, as in path = \"/users/{{{name}}}\"")));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// A limit of 0 is meant to refuse everything. Any other must be able to hold each cost.
+    fn check_costs(&self, place: &Place, scope: Scope, limit: &Limit) -> Result<(), Diagnostic> {
+        let capacity = limit.quota.capacity();
+        if limit.counts == Counts::Requests || capacity == 0 {
+            return Ok(());
+        }
+        let too_dear = self.costly.iter().take_while(|(cost, _)| *cost > capacity);
+        let mut too_dear =
+            too_dear.map(|&(cost, rank)| (cost, &self.router.routes()[rank])).peekable();
+        let found = match scope {
+            Scope::Route(_) if too_dear.peek().is_some() => {
+                let ours: Vec<&Route> = self.routes(scope).collect();
+                too_dear.find(|(_, dear)| ours.iter().any(|route| self.can_price(dear, route)))
+            }
+            _ => too_dear.next(),
+        };
+        let Some((cost, route)) = found else { return Ok(()) };
+        let setting = if limit.quota.burst().is_some() { "burst" } else { "rate" };
+        Err(place
+            .fault(format!(
+                "route `{}` costs {cost}, and this limit never holds more than {capacity}",
+                route.name
+            ))
+            .help(format!("raise its {setting} to {cost} or more, or add counts = \"requests\"")))
+    }
+
+    /// Whether `dear` decides the cost of any request that `route` covers.
+    fn can_price(&self, dear: &Route, route: &Route) -> bool {
+        let nearest = self.router.containing(route).find(|other| other.cost.is_some());
+        dear.overlaps(route) && nearest.is_none_or(|near| dear.specificity() >= near.specificity())
+    }
+}
+
+fn limit(place: &Place, scope: Scope, name: &str, table: &LimitTable) -> Result<Limit, Diagnostic> {
+    let quota = quota(place, table)?;
+    if scope == Scope::Global && table.per.is_empty() {
+        return Err((place.fault("a limit under [limits] must say what it counts `per`"))
+            .help("add per = \"all\" for one shared budget, or per = \"client\" for one each"));
+    }
+    let per = Per::new(&table.per).map_err(|fault| place.child("per").fault(fault))?;
+    if table.count_refused && per.is_shared() {
+        return Err((place
+            .child("count_refused")
+            .fault("clients share this limit, so refusals cannot count"))
+        .help("one client's flood would keep all the others out; add `client` or `ip` to `per`"));
+    }
+    let refund = match (&table.refund, &*table.count_only) {
+        (refund, []) => refund.as_deref().map(Statuses::of),
+        (None, counted) => Some(Statuses::all_but(counted)),
+        (Some(_), _) => return Err(place.fault("give `refund` or `count_only`, not both")),
+    };
+    let (scope, counts) = match scope {
+        Scope::Plan => ("plan".into(), Counts::Cost),
+        Scope::Route(route) => (format!("route:{route}"), Counts::Requests),
+        Scope::Global => ("limits".into(), Counts::Cost),
+    };
+    let is_slots = quota.algorithm() == Algorithm::Concurrency;
+    Ok(Limit {
+        shadow: table.shadow,
+        count_refused: table.count_refused,
+        on_store_failure: table.on_store_failure,
+        per_region: table.per_region,
+        per,
+        counts: if is_slots { Counts::Requests } else { table.counts.unwrap_or(counts) },
+        // A slot comes back whatever the status, and never twice.
+        refund: if is_slots { Some(Statuses::of(&[])) } else { refund },
+        ..Limit::new(&scope, name, quota)
+    })
+}
+
+fn quota(place: &Place, table: &LimitTable) -> Result<Quota, Diagnostic> {
+    let quota = match (table.rate, table.concurrent) {
+        (Some(_), None) if table.lease.is_some() => {
+            return Err(place.child("lease").fault("only a `concurrent` limit has a lease"));
+        }
+        (Some(rate), None) => {
+            let algorithm = match table.algorithm {
+                Some(name) => algorithm(name),
+                None if table.burst.is_some() => Algorithm::Gcra,
+                None if rate.period == Period::Month => Algorithm::FixedWindow,
+                None => Algorithm::RollingWindow,
+            };
+            Quota::new(algorithm, rate.amount, rate.period, table.burst)
+        }
+        (None, Some(slots)) => {
+            let for_rates = [
+                ("algorithm", table.algorithm.is_some()),
+                ("counts", table.counts == Some(Counts::Cost)),
+                ("refund", table.refund.is_some()),
+                ("count_only", !table.count_only.is_empty()),
+                ("count_refused", table.count_refused),
+            ];
+            if let Some((key, _)) = for_rates.iter().find(|(_, is_set)| *is_set) {
+                return Err(place
+                    .child(key)
+                    .fault(format!("a `concurrent` limit takes no `{key}`")));
+            }
+            let lease = table.lease.map_or(DEFAULT_LEASE, |lease| lease.0);
+            Quota::new(Algorithm::Concurrency, slots, lease, table.burst)
+        }
+        (None, None) => {
+            return Err((place.fault("this limit has no `rate`"))
+                .help("add rate = \"1000/minute\", or concurrent = 10 for requests in flight"));
+        }
+        (Some(_), Some(_)) => {
+            return Err(place
+                .fault("a limit has `rate` or `concurrent`, not both")
+                .help("make it two limits"));
+        }
+    };
+    quota.map_err(|error| match error {
+        QuotaError::LimitTooLarge { .. } | QuotaError::PeriodTooLong => {
+            place.child("rate").fault(error)
+        }
+        _ => place.child("burst").fault(error),
+    })
+}
+
+fn algorithm(name: AlgorithmName) -> Algorithm {
+    match name {
+        AlgorithmName::RollingWindow => Algorithm::RollingWindow,
+        AlgorithmName::Gcra | AlgorithmName::TokenBucket => Algorithm::Gcra,
+        AlgorithmName::LeakyBucket => Algorithm::LeakyBucket,
+        AlgorithmName::FixedWindow => Algorithm::FixedWindow,
+        AlgorithmName::SlidingWindow => Algorithm::SlidingWindow,
+        AlgorithmName::SlidingLog => Algorithm::SlidingLog,
+    }
+}

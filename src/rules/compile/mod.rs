@@ -1,0 +1,106 @@
+//! Turns the file as written into [`Rules`], or into its first fault.
+
+mod clients;
+mod limits;
+mod routes;
+mod tokens;
+
+use std::sync::Arc;
+
+use http::HeaderName;
+
+use super::file::{CorsTable, RulesFile};
+use super::responses::Origin;
+use super::sources::Attached;
+use super::syntax::Header;
+use super::{Cors, Counts, HeaderStyles, Keys, Limit, Part, Per, Rate, Rules};
+use crate::algorithm::{Algorithm, Period, Quota};
+use crate::config::{Diagnostic, Document};
+
+/// A table or value of the file, for pointing at.
+#[derive(Clone)]
+struct Place<'a> {
+    document: &'a Document,
+    keys: Vec<&'a str>,
+}
+
+impl<'a> Place<'a> {
+    fn child(&self, key: &'a str) -> Self {
+        Self { document: self.document, keys: [&self.keys[..], &[key]].concat() }
+    }
+
+    fn fault(&self, message: impl std::fmt::Display) -> Diagnostic {
+        self.locate(Diagnostic::new(message))
+    }
+
+    fn locate(&self, diagnostic: Diagnostic) -> Diagnostic {
+        self.document.locate(&self.keys, diagnostic)
+    }
+}
+
+pub(super) fn rules(
+    document: Document,
+    file: RulesFile,
+    mut attached: Attached,
+) -> Result<Rules, Diagnostic> {
+    let root = Place { document: &document, keys: Vec::new() };
+    let router = routes::router(&root.child("routes"), &file.routes)?;
+    let mut compiler = limits::Compiler::new(&router, file.jwt.is_some());
+    let global = compiler.limits(&root, limits::Scope::Global, &file.limits)?;
+    let (plans, accounts) = clients::compile(&root, &file, &mut compiler, attached.keys.as_mut())?;
+    let route_limits = routes::limits(&root.child("routes"), &file.routes, &mut compiler)?;
+    if plans.iter().next().is_none() && global.is_empty() && route_limits.is_empty() {
+        return Err(root.fault("the rules set no limit").help(
+            "add one under [plans.default.limits], or say `unlimited = true` under [plans.default]",
+        ));
+    }
+    let claims = compiler.into_claims();
+    let jwt = file.jwt.as_ref().map(|jwt| tokens::jwt(&root.child("jwt"), jwt, claims, &attached));
+    let header = |given: &Option<Header>, default| {
+        given.as_ref().map_or(HeaderName::from_static(default), |header| header.0.clone())
+    };
+    Ok(Rules {
+        keys: Keys {
+            header: header(&file.keys.header, "x-api-key"),
+            unknown: file.keys.unknown,
+            required: file.keys.required,
+        },
+        jwt: jwt.transpose()?,
+        plans,
+        accounts,
+        router: router.with_limits(&route_limits),
+        global,
+        preflights: preflights(&root.child("cors"), file.cors.preflights)?,
+        header_styles: HeaderStyles::new(&file.headers.style),
+        customer_header: header(&file.headers.customer, "x-weir-customer"),
+        cors: cors(&root.child("cors"), &file.cors)?,
+        digest: attached.digest(&document.text),
+        files: Vec::new(),
+        document,
+    })
+}
+
+fn cors(place: &Place, table: &CorsTable) -> Result<Cors, Diagnostic> {
+    let origins = table.origins.clone().unwrap_or_else(|| vec![Origin("*".into())]);
+    let cors = Cors { origins, credentials: table.credentials };
+    if cors.credentials && cors.allows_any() {
+        return Err((place
+            .child("credentials")
+            .fault("credentials cannot be allowed to every origin"))
+        .help("list your sites, as in origins = [\"https://app.example.com\"]"));
+    }
+    Ok(cors)
+}
+
+/// Generous, since a refused preflight fails a browser's call with no status to read.
+fn preflights(place: &Place, rate: Option<Rate>) -> Result<Arc<Limit>, Diagnostic> {
+    let Rate { amount, period } = rate.unwrap_or(Rate { amount: 6000, period: Period::MINUTE });
+    let quota = Quota::new(Algorithm::RollingWindow, amount, period, None)
+        .map_err(|error| place.child("preflights").fault(error))?;
+    Ok(Arc::new(Limit {
+        owner: "cors".into(),
+        per: Per::Each([Part::Ip].into()),
+        counts: Counts::Requests,
+        ..Limit::new("cors", "preflights", quota)
+    }))
+}

@@ -1,0 +1,105 @@
+//! Builds the route tree, and refuses routes whose order in the file would matter.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use http::Method;
+
+use super::Place;
+use super::limits::{Compiler, Scope};
+use crate::algorithm::Quota;
+use crate::config::Diagnostic;
+use crate::rules::file::RouteTable;
+use crate::rules::syntax::Name;
+use crate::rules::{Limit, Route, Router, Statuses};
+
+type Tables = BTreeMap<Name, RouteTable>;
+
+/// The routes, as yet without their limits, which are checked against all of them.
+pub(super) fn router(place: &Place, tables: &Tables) -> Result<Router, Diagnostic> {
+    let mut routes = Vec::new();
+    for (Name(name), table) in tables {
+        let route = route(&place.child(name), name, table)?;
+        let on_host = |host| Route { host: Some(host), ..route.clone() };
+        routes.extend(table.host.iter().cloned().map(on_host));
+        routes.extend(table.host.is_empty().then_some(route));
+    }
+    if routes.is_empty() {
+        routes.push(Route { name: "default".into(), ..Route::default() });
+    }
+    let router = Router::new(routes);
+    for route in router.routes() {
+        let ties =
+            |other: &&Route| other.name != route.name && other.specificity() == route.specificity();
+        for other in router.near(route).filter(ties) {
+            if let Some(setting) = disagreement(route, other) {
+                return Err((place.child(&route.name).child(setting))
+                    .fault(format!(
+                        "routes `{}` and `{}` cover the same requests and differ in `{setting}`",
+                        route.name, other.name
+                    ))
+                    .help("remove one, or narrow it by host, path or methods"));
+            }
+        }
+    }
+    Ok(router)
+}
+
+/// The limits of each route that has any.
+pub(super) fn limits<'a>(
+    place: &Place,
+    tables: &'a Tables,
+    compiler: &mut Compiler,
+) -> Result<HashMap<&'a str, Vec<Arc<Limit>>>, Diagnostic> {
+    let limited = tables.iter().filter(|(_, table)| !table.limits.is_empty());
+    let compile = |(Name(name), table): (&'a Name, &RouteTable)| {
+        Ok((&**name, compiler.limits(&place.child(name), Scope::Route(name), &table.limits)?))
+    };
+    limited.map(compile).collect()
+}
+
+fn route(place: &Place, name: &str, table: &RouteTable) -> Result<Route, Diagnostic> {
+    if table.cost > Some(Quota::MAX_AMOUNT) {
+        return Err(place.child("cost").fault(format!("a cost is at most {}", Quota::MAX_AMOUNT)));
+    }
+    if table.cost == Some(0) && table.cost_header.is_some() {
+        return Err((place
+            .child("cost")
+            .fault("a route of cost 0 is free, whatever `cost_header` reports"))
+        .help("set `cost` to what a request reserves until its true cost is known"));
+    }
+    let mut methods: Vec<Method> = table.methods.iter().map(|method| method.0.clone()).collect();
+    methods.extend(methods.contains(&Method::GET).then_some(Method::HEAD));
+    methods.sort_by(|a, b| a.as_str().cmp(b.as_str()));
+    methods.dedup();
+    Ok(Route {
+        name: name.into(),
+        host: None,
+        path: table.path.clone(),
+        exact: table.exact,
+        methods,
+        cost: table.cost,
+        cost_header: table.cost_header.as_ref().map(|header| header.0.clone()),
+        refund: table.refund.as_deref().map(Statuses::of),
+        priority: table.priority,
+        upstream: table.upstream.as_deref().map(Arc::from),
+        public: table.public,
+        limits: Vec::new(),
+    })
+}
+
+fn disagreement(a: &Route, b: &Route) -> Option<&'static str> {
+    fn differ<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> bool {
+        a.is_some() && b.is_some() && a != b
+    }
+    let settings = [
+        ("cost", differ(&a.cost, &b.cost)),
+        ("cost_header", differ(&a.cost_header, &b.cost_header)),
+        ("refund", differ(&a.refund, &b.refund)),
+        ("priority", differ(&a.priority, &b.priority)),
+        ("upstream", differ(&a.upstream, &b.upstream)),
+        ("public", differ(&a.public, &b.public)),
+    ];
+    settings.into_iter().find_map(|(setting, differs)| differs.then_some(setting))
+}

@@ -1,0 +1,78 @@
+//! The `[jwt]` table.
+
+use std::time::Duration;
+
+use http::Uri;
+use http::header::AUTHORIZATION;
+
+use super::Place;
+use crate::config::Diagnostic;
+use crate::rules::file::JwtTable;
+use crate::rules::sources::Attached;
+use crate::rules::{Jwt, Signer, SigningKeys};
+
+const DEFAULT_REFRESH: Duration = Duration::from_secs(300);
+/// RFC 7518, section 3.2: a shorter secret can be guessed from any one token.
+const MIN_SECRET: usize = 32;
+
+pub(super) fn jwt(
+    place: &Place,
+    table: &JwtTable,
+    counted_claims: Vec<Box<str>>,
+    attached: &Attached,
+) -> Result<Jwt, Diagnostic> {
+    if table.refresh.is_some() && table.jwks_url.is_none() {
+        return Err(place.child("refresh").fault("only `jwks_url` is refreshed"));
+    }
+    let signer = match (&table.secret, &attached.jwks, &table.jwks_url) {
+        (Some(text), None, None) => Signer::Known(secret(&place.child("secret"), text)?),
+        (None, Some((name, text)), None) => Signer::Known(
+            SigningKeys::from_jwks(text).map_err(|fault| Diagnostic::new(fault).in_file(name))?,
+        ),
+        (None, None, Some(url)) if is_safe_url(url) => Signer::Remote {
+            url: url.clone(),
+            refresh: table.refresh.map_or(DEFAULT_REFRESH, |span| span.0.duration()),
+        },
+        (None, None, Some(_)) => {
+            return Err((place
+                .child("jwks_url")
+                .fault("signing keys must come from an https:// URL"))
+            .help("plain http:// is taken only for this machine's own addresses"));
+        }
+        _ => {
+            return Err(
+                place.fault("[jwt] needs exactly one of `secret`, `jwks_file` and `jwks_url`")
+            );
+        }
+    };
+    Ok(Jwt {
+        header: table.header.as_ref().map_or(AUTHORIZATION, |header| header.0.clone()),
+        signer,
+        issuers: table.issuer.to_vec(),
+        audiences: table.audience.to_vec(),
+        client_claim: table.client_claim.clone().unwrap_or_else(|| "sub".into()),
+        plan_claim: table.plan_claim.clone(),
+        counted_claims,
+    })
+}
+
+fn secret(place: &Place, text: &str) -> Result<SigningKeys, Diagnostic> {
+    let secret = match text.strip_prefix("${").and_then(|name| name.strip_suffix('}')) {
+        Some(name) => std::env::var(name)
+            .map_err(|_| place.fault(format!("the environment variable {name} is not set")))?,
+        None => text.into(),
+    };
+    if secret.len() < MIN_SECRET {
+        return Err((place.fault(format!("a secret of under {MIN_SECRET} bytes can be guessed")))
+            .help("make one with `openssl rand -hex 32`"));
+    }
+    Ok(SigningKeys::from_secret(secret.as_bytes()))
+}
+
+fn is_safe_url(url: &str) -> bool {
+    let Ok(url) = url.parse::<Uri>() else { return false };
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    let is_local =
+        host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
+    url.scheme_str() == Some("https") || url.scheme_str() == Some("http") && is_local
+}

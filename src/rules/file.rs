@@ -1,0 +1,239 @@
+//! The rules file as it is written. The comments here are what editors show from the JSON Schema.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fmt;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::Deserialize;
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, Deserializer, MapAccess, Visitor};
+
+use super::per::PerWord;
+use super::rate::Span;
+use super::responses::{Origin, Style};
+use super::route::{Host, Pattern};
+use super::statuses::Status;
+use super::syntax::{Header, List, Name, Network, Verb};
+use super::{Counts, OnStoreFailure, Priority, Rate, Unknown};
+
+pub(super) type Limits = BTreeMap<Name, LimitEntry>;
+
+/// Who may do how much. The same file serves every gateway in every region.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(title = "Weir rules")]
+pub(super) struct RulesFile {
+    pub keys: KeysTable,
+    pub jwt: Option<JwtTable>,
+    /// Sets of limits. `default` serves whoever names no plan; `anonymous`, addresses with no key.
+    #[schemars(with = "BTreeMap<String, PlanTable>")]
+    pub plans: BTreeMap<Name, PlanTable>,
+    /// Named clients. A customer's keys share one budget.
+    pub customers: BTreeMap<String, CustomerTable>,
+    /// A request that no route covers gets 404. With no routes at all, every path is served.
+    #[schemars(with = "BTreeMap<String, RouteTable>")]
+    pub routes: BTreeMap<Name, RouteTable>,
+    /// Limits on every request that has a cost. Each needs `per`.
+    #[schemars(with = "BTreeMap<String, LimitEntry>")]
+    pub limits: Limits,
+    pub headers: HeadersTable,
+    pub cors: CorsTable,
+}
+
+/// Where API keys are found, and what an unlisted one gets.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct KeysTable {
+    /// The header that holds the key. Default: X-Api-Key. Authorization reads a bearer token.
+    pub header: Option<Header>,
+    /// What a key that is not listed gets. Default: anonymous.
+    pub unknown: Unknown,
+    /// Answer 401 to a request with no key, unless its route is public or its network has a plan.
+    pub required: bool,
+    /// A CSV file with the columns key, customer and plan, relative to this file.
+    pub file: Option<String>,
+}
+
+/// Bearer tokens. Give one of `secret`, `jwks_file` and `jwks_url`.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct JwtTable {
+    /// The HMAC secret, of at least 32 bytes. "${NAME}" reads it from the environment.
+    pub secret: Option<String>,
+    /// A JSON Web Key Set, relative to this file.
+    pub jwks_file: Option<String>,
+    /// A JSON Web Key Set, fetched in the background.
+    pub jwks_url: Option<String>,
+    /// How often `jwks_url` is fetched. Default: 5m.
+    pub refresh: Option<Span>,
+    /// The header that holds the token. Default: Authorization.
+    pub header: Option<Header>,
+    /// The accepted values of `iss`. Default: any.
+    pub issuer: List<String>,
+    /// The accepted values of `aud`. Default: any.
+    pub audience: List<String>,
+    /// The claim that names the customer. Default: sub.
+    pub client_claim: Option<String>,
+    /// The claim that names the plan. Default: none.
+    pub plan_claim: Option<String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct PlanTable {
+    /// A request passes all of these or is charged to none.
+    #[schemars(with = "BTreeMap<String, LimitEntry>")]
+    pub limits: Limits,
+    /// The plan has no limits of its own. Those of routes and of [limits] still apply.
+    pub unlimited: bool,
+    /// Addresses in these networks get this plan when they send no listed key.
+    pub networks: List<Network>,
+    /// When to shed this plan's requests, on routes that set no priority.
+    pub priority: Option<Priority>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct CustomerTable {
+    /// Default: the plan that the key file gives, or else `default`.
+    pub plan: Option<String>,
+    /// API keys, or their digests as "sha256:<hex>".
+    pub keys: Vec<String>,
+    /// Each replaces the plan's limit of the same name, or adds to the plan's.
+    #[schemars(with = "BTreeMap<String, LimitEntry>")]
+    pub limits: Limits,
+    /// Give this customer a metric series of its own, to alert on.
+    pub alert: bool,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct RouteTable {
+    /// Covers everything below it. A segment such as {id} matches any value. Default: /.
+    pub path: Pattern,
+    /// Cover only the path itself.
+    pub exact: bool,
+    /// A host name, or "*.example.com" for all below it. Default: any.
+    pub host: List<Host>,
+    /// GET covers HEAD too. Default: any.
+    pub methods: List<Verb>,
+    /// Charged to the plan's limits and to [limits]; 0 is free of both. Inherited; default: 1.
+    pub cost: Option<u64>,
+    /// A response header in which the upstream reports the true cost. Inherited.
+    pub cost_header: Option<Header>,
+    /// Responses that cost nothing, such as [304, "5xx"]. Inherited; [] refunds none.
+    pub refund: Option<Vec<Status>>,
+    /// When to shed these requests. Inherited; default: the plan's, or else normal.
+    pub priority: Option<Priority>,
+    /// An upstream of weir.toml. Inherited; optional when there is only one.
+    pub upstream: Option<String>,
+    /// Needs no key, though keys are required. Inherited.
+    pub public: Option<bool>,
+    /// Limits on this route and all below it. They count requests unless told otherwise.
+    #[schemars(with = "BTreeMap<String, LimitEntry>")]
+    pub limits: Limits,
+}
+
+/// The headers that the gateway adds.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct HeadersTable {
+    /// How responses report limits. Default: default.
+    pub style: List<Style>,
+    /// Tells the upstream the verified customer. Default: X-Weir-Customer.
+    pub customer: Option<Header>,
+}
+
+/// Which web pages may read the gateway's own answers, such as a 429.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct CorsTable {
+    /// Default: ["*"]. [] allows none.
+    pub origins: Option<Vec<Origin>>,
+    /// Pages that send cookies may read them too. Needs a list of origins.
+    pub credentials: bool,
+    /// Preflights allowed to each address. Default: 6000/minute.
+    pub preflights: Option<Rate>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct LimitTable {
+    /// Such as "1000/minute" or "10 per 5 minutes".
+    pub rate: Option<Rate>,
+    /// How much may pass at once from idle; for leaky_bucket, the queue's length.
+    pub burst: Option<u64>,
+    /// Default: gcra with a burst, fixed_window for a month, and otherwise rolling_window.
+    pub algorithm: Option<AlgorithmName>,
+    /// In place of a rate: the most requests in flight at once.
+    pub concurrent: Option<u64>,
+    /// How soon a dead gateway's `concurrent` slots return. Default: 10s.
+    pub lease: Option<Span>,
+    /// client (the default), ip, all, header:NAME, claim:NAME, param:NAME, or a list of them.
+    pub per: List<PerWord>,
+    /// Default: cost; on a route, requests.
+    pub counts: Option<Counts>,
+    /// Responses that cost nothing, in place of the route's `refund`.
+    pub refund: Option<Vec<Status>>,
+    /// The only responses that count, such as [401].
+    pub count_only: List<Status>,
+    /// Charge refused requests too.
+    pub count_refused: bool,
+    /// Count and report, but never refuse.
+    pub shadow: bool,
+    /// What to do while Redis is slow or gone. Default: local.
+    pub on_store_failure: OnStoreFailure,
+    /// Give each region the whole limit.
+    pub per_region: bool,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum AlgorithmName {
+    RollingWindow,
+    Gcra,
+    TokenBucket,
+    LeakyBucket,
+    FixedWindow,
+    SlidingWindow,
+    SlidingLog,
+}
+
+/// A bare rate or a table. An untagged enum would lose the place of a fault inside the table.
+pub(super) struct LimitEntry(pub LimitTable);
+
+impl<'de> Deserialize<'de> for LimitEntry {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_any(LimitVisitor).map(Self)
+    }
+}
+
+struct LimitVisitor;
+
+impl<'de> Visitor<'de> for LimitVisitor {
+    type Value = LimitTable;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a rate such as \"1000/minute\", or a table with `rate`")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<LimitTable, E> {
+        Ok(LimitTable { rate: Some(text.parse().map_err(E::custom)?), ..LimitTable::default() })
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<LimitTable, A::Error> {
+        LimitTable::deserialize(MapAccessDeserializer::new(table))
+    }
+}
+
+impl JsonSchema for LimitEntry {
+    fn schema_name() -> Cow<'static, str> {
+        "Limit".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let forms = [generator.subschema_for::<Rate>(), generator.subschema_for::<LimitTable>()];
+        json_schema!({ "anyOf": forms })
+    }
+}

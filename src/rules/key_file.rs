@@ -1,0 +1,152 @@
+//! The key file: CSV as spreadsheets save it, read as a stream so that its text is never held.
+
+use std::io::{self, BufRead, BufReader, Read};
+
+use csv::{ByteRecord, ReaderBuilder};
+
+use super::accounts::{Accounts, CUSTOMER_NAME, PlanId};
+use super::plan::Plans;
+use super::{KeyDigest, Subject, is_customer_name};
+use crate::config::{self, Diagnostic};
+
+/// Keeps every offset within 32 bits.
+pub(super) const MAX_BYTES: u64 = 2 << 30;
+/// A title and notes may stand above the header.
+const MAX_LINES_ABOVE: usize = 20;
+
+struct Columns {
+    delimiter: u8,
+    key: usize,
+    customer: Option<usize>,
+    plan: Option<usize>,
+    count: usize,
+}
+
+/// Adds the file's rows to `accounts`. No message quotes a cell that might be a key.
+pub(super) fn read(
+    name: &str,
+    input: impl Read,
+    plans: &Plans,
+    accounts: &mut Accounts,
+) -> Result<(), Diagnostic> {
+    let unreadable = |error: io::Error| config::unreadable(name, &error);
+    let mut input = BufReader::with_capacity(1 << 16, input);
+    let (above, columns) = find_header(&mut input).map_err(unreadable)?.ok_or_else(|| {
+        Diagnostic::new("no header row names the column `key` and one of `customer` and `plan`")
+            .help("start the file with the line key,customer,plan")
+            .in_file(name)
+    })?;
+    let mut rows = reader(columns.delimiter).from_reader(input);
+    let mut row = ByteRecord::new();
+    while rows.read_byte_record(&mut row).map_err(|error| unreadable(error.into()))? {
+        // A row's own position lies before any blank lines above it, so count from its end.
+        let after = rows.position().line() as usize;
+        let line = above + (after - 1).max(row.position().map_or(1, |at| at.line() as usize));
+        add_row(&row, line, &columns, plans, accounts)
+            .map_err(|fault| fault.in_file(name).at_line(line))?;
+    }
+    Ok(())
+}
+
+fn reader(delimiter: u8) -> ReaderBuilder {
+    let mut builder = ReaderBuilder::new();
+    builder.has_headers(false).flexible(true).delimiter(delimiter);
+    builder
+}
+
+/// Reads through the header. Returns how many lines that took, and where the columns are.
+fn find_header(input: &mut impl BufRead) -> io::Result<Option<(usize, Columns)>> {
+    for number in 1..=MAX_LINES_ABOVE {
+        let buffer = input.fill_buf()?;
+        let end = memchr::memchr2(b'\r', b'\n', buffer).unwrap_or(buffer.len());
+        let columns = b",;\t|".iter().find_map(|&delimiter| columns(&buffer[..end], delimiter));
+        let ending = if buffer[end..].starts_with(b"\r\n") { 2 } else { 1 };
+        let length = buffer.len().min(end + ending);
+        input.consume(length);
+        if let Some(columns) = columns {
+            return Ok(Some((number, columns)));
+        }
+    }
+    Ok(None)
+}
+
+fn columns(line: &[u8], delimiter: u8) -> Option<Columns> {
+    let header = reader(delimiter).from_reader(line).into_byte_records().next()?.ok()?;
+    let letters = |cell: &[u8]| -> Vec<u8> {
+        cell.iter().filter(|b| b.is_ascii_alphanumeric()).map(u8::to_ascii_lowercase).collect()
+    };
+    let find = |names: &[&str]| {
+        names
+            .iter()
+            .find_map(|name| header.iter().position(|cell| letters(cell) == name.as_bytes()))
+    };
+    let columns = Columns {
+        delimiter,
+        key: find(&["key", "apikey", "keys"])?,
+        customer: find(&["customer", "customerid", "customername", "customers"]),
+        plan: find(&["plan", "planname", "plans"]),
+        count: header.len(),
+    };
+    // Unless both are found, another column may be one of them misspelt, and must not go unread.
+    let known = 1 + usize::from(columns.customer.is_some()) + usize::from(columns.plan.is_some());
+    let named = header.iter().filter(|cell| !letters(cell).is_empty()).count();
+    (known == 3 || known == named).then_some(columns)
+}
+
+fn add_row(
+    row: &ByteRecord,
+    line: usize,
+    columns: &Columns,
+    plans: &Plans,
+    accounts: &mut Accounts,
+) -> Result<(), Diagnostic> {
+    let is_blank = |cell: &[u8]| cell.trim_ascii().is_empty();
+    if row.iter().all(is_blank) || row[0].starts_with(b"#") && row.len() != columns.count {
+        return Ok(());
+    }
+    let needed = [Some(columns.key), columns.customer, columns.plan].into_iter().flatten().max();
+    if needed >= Some(row.len()) || !row.iter().skip(columns.count).all(is_blank) {
+        let (found, count) = (row.len(), columns.count);
+        return Err(Diagnostic::new(format!("the header has {count} cells, and this row {found}"))
+            .help("keep the separator of an empty cell, and quote a cell that holds a separator"));
+    }
+    let cell = |column: Option<usize>| {
+        let text = str::from_utf8(column.map_or(b"", |column| &row[column]));
+        text.map(str::trim).map_err(|_| {
+            Diagnostic::new("this row is not UTF-8").help("save the file as \"CSV UTF-8\"")
+        })
+    };
+    let (key, customer, plan) =
+        (cell(Some(columns.key))?, cell(columns.customer)?, cell(columns.plan)?);
+    if is_rounded_number(key) {
+        return Err(Diagnostic::new("a spreadsheet has rounded this key as a number")
+            .help("format the column as text, and enter the keys again"));
+    }
+    let digest = KeyDigest::listed(key).map_err(Diagnostic::new)?;
+    let subject = match customer {
+        "" => digest.subject(),
+        name if is_customer_name(name) => Subject::customer(name),
+        _ => return Err(Diagnostic::new(CUSTOMER_NAME)),
+    };
+    let record = accounts.open(subject, customer);
+    accounts.add_key(digest, record, line as u32);
+    if !plan.is_empty() {
+        let plan = plans.id(plan).ok_or_else(|| plans.unknown(plan))?;
+        if let Some(other) = accounts.set_plan(record, plan).filter(|&other| other != plan) {
+            return Err(two_plans(customer, [other, plan], plans));
+        }
+    }
+    Ok(())
+}
+
+/// Such as `1.23457E+15`.
+fn is_rounded_number(key: &str) -> bool {
+    matches!(key.as_bytes(), [b'1'..=b'9', b'.' | b',', .., b'E', b'+', _, _])
+}
+
+fn two_plans(customer: &str, ids: [PlanId; 2], plans: &Plans) -> Diagnostic {
+    let [first, second] = ids.map(|id| &plans.get(id).name);
+    let owner = if customer.is_empty() { "this key".into() } else { format!("`{customer}`") };
+    Diagnostic::new(format!("{owner} is on plan `{second}` here, and on `{first}` elsewhere"))
+        .help("a customer has one plan for all its keys")
+}

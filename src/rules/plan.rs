@@ -1,0 +1,106 @@
+//! Plans, and which one a client gets.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use ipnet::IpNet;
+
+use super::accounts::PlanId;
+use super::{Account, Limit, Priority};
+use crate::config::Diagnostic;
+
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    pub name: Arc<str>,
+    pub limits: Vec<Arc<Limit>>,
+    pub priority: Option<Priority>,
+    pub networks: Vec<IpNet>,
+    /// Set on one customer's own copy of a plan, which has that customer's limits merged in.
+    pub customer: Option<Arc<str>>,
+    /// That customer has a metric series of its own.
+    pub alert: bool,
+}
+
+pub struct Plans {
+    /// The first has no limits, and stands in for `default` when the rules have no such plan.
+    all: Vec<Plan>,
+    by_name: BTreeMap<Arc<str>, PlanId>,
+    default: PlanId,
+    anonymous: PlanId,
+    networks: HashMap<IpNet, PlanId>,
+    /// The lengths of those networks' prefixes, longest first.
+    prefixes: Vec<u8>,
+}
+
+impl Plans {
+    pub(super) fn new(named: Vec<Plan>) -> Self {
+        let by_name: BTreeMap<_, _> = named.iter().map(|plan| plan.name.clone()).zip(1..).collect();
+        let networks: HashMap<IpNet, PlanId> = (named.iter().zip(1..))
+            .flat_map(|(plan, id)| plan.networks.iter().map(move |&network| (network, id)))
+            .collect();
+        let mut prefixes: Vec<u8> = networks.keys().map(IpNet::prefix_len).collect();
+        prefixes.sort_unstable_by(|a, b| b.cmp(a));
+        prefixes.dedup();
+        let default = by_name.get("default").copied().unwrap_or(0);
+        let anonymous = by_name.get("anonymous").copied().unwrap_or(default);
+        let none = Plan { name: "none".into(), ..Plan::default() };
+        let all = [none].into_iter().chain(named).collect();
+        Self { all, by_name, default, anonymous, networks, prefixes }
+    }
+
+    pub fn default_plan(&self) -> &Plan {
+        self.get(self.default)
+    }
+
+    pub fn anonymous(&self) -> &Plan {
+        self.get(self.anonymous)
+    }
+
+    pub fn of_account(&self, account: Account) -> &Plan {
+        self.get(account.plan.unwrap_or(self.default))
+    }
+
+    /// The plan of a customer that a token names. What the rules say of it comes before `claimed`.
+    pub fn of_token(&self, account: Option<Account>, claimed: Option<&str>) -> &Plan {
+        let listed = account.and_then(|account| account.plan);
+        self.get(listed.or_else(|| self.id(claimed?)).unwrap_or(self.default))
+    }
+
+    /// The plan of the narrowest listed network that holds `address`.
+    pub fn of_network(&self, address: IpAddr) -> Option<&Plan> {
+        let network = |&length| Some(IpNet::new(address.to_canonical(), length).ok()?.trunc());
+        let id = self.prefixes.iter().find_map(|length| self.networks.get(&network(length)?))?;
+        Some(self.get(*id))
+    }
+
+    /// The plans that the rules name, then the customers' own copies.
+    pub fn iter(&self) -> impl Iterator<Item = &Plan> {
+        self.all.iter().skip(1)
+    }
+
+    pub(super) fn get(&self, id: PlanId) -> &Plan {
+        &self.all[id as usize]
+    }
+
+    pub(super) fn id(&self, name: &str) -> Option<PlanId> {
+        let in_any_case =
+            || self.by_name.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+        self.by_name.get(name).or_else(|| Some(in_any_case()?.1)).copied()
+    }
+
+    pub(super) fn add(&mut self, plan: Plan) -> PlanId {
+        self.all.push(plan);
+        self.all.len() as PlanId - 1
+    }
+
+    pub(super) fn unknown(&self, name: &str) -> Diagnostic {
+        // In a key file whose columns are mixed up, this is a key.
+        let is_like_a_name = name.len() <= 16 && name.chars().all(char::is_alphabetic);
+        let shown = if is_like_a_name { format!("`{name}`") } else { "of this name".into() };
+        Diagnostic::new(format!("there is no plan {shown}"))
+            .help("define it under [plans]")
+            .suggest(name, self.by_name.keys().map(|known| &**known))
+    }
+}

@@ -1,0 +1,123 @@
+//! Rates as people type them: `1000/min`, `1,000 / Minute`, `100r/s`, `10 per 5 minutes`.
+
+use std::num::NonZeroU32;
+use std::str::FromStr;
+
+use super::syntax::written_as_text;
+use crate::algorithm::Period;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rate {
+    pub amount: u64,
+    pub period: Period,
+}
+written_as_text!(Rate, "1000/minute");
+
+/// A length of time in whole seconds, such as `30s` or `5 minutes`.
+#[derive(Clone, Copy)]
+pub(super) struct Span(pub Period);
+written_as_text!(Span, "30s");
+
+const FORM: &str = "write it as in \"1000/minute\" or \"10 per 5 minutes\"";
+
+impl FromStr for Rate {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        rate(text).map_err(|help| format!("`{text}` is not a rate; {help}"))
+    }
+}
+
+impl FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        period(text).map(Self).map_err(|help| format!("`{text}` is not a length of time; {help}"))
+    }
+}
+
+fn rate(text: &str) -> Result<Rate, &'static str> {
+    let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let lower = text.to_ascii_lowercase();
+    let separated = ["/", " per ", " every ", " a ", " an ", " in "].iter().find_map(|separator| {
+        let at = lower.find(separator)?;
+        Some((&text[..at], &text[at + separator.len()..]))
+    });
+    let abbreviated = || {
+        let abbreviations = [("rps", "s"), ("qps", "s"), ("rpm", "m"), ("rph", "h"), ("rpd", "d")];
+        let (short, unit) = abbreviations.into_iter().find(|(short, _)| lower.ends_with(short))?;
+        Some((&text[..text.len() - short.len()], unit))
+    };
+    let (count, time) = separated.or_else(abbreviated).ok_or(FORM)?;
+    Ok(Rate { amount: amount(count)?, period: period(time)? })
+}
+
+fn amount(text: &str) -> Result<u64, &'static str> {
+    const NOUNS: &str = "r req reqs request requests call calls token tokens point points unit \
+        units credit credits attempt attempts";
+    let (number, words) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let mut words = words.split_whitespace().peekable();
+    let zeros = match words.peek().map(|word| word.to_lowercase()).as_deref() {
+        Some("k" | "thousand") => 3,
+        Some("m" | "million") => 6,
+        Some("b" | "billion") => 9,
+        _ => 0,
+    };
+    let is_noun = |word: &str| NOUNS.split(' ').any(|noun| noun.eq_ignore_ascii_case(word));
+    if !words.skip(usize::from(zeros > 0)).all(is_noun) {
+        return Err(FORM);
+    }
+    let (whole, fraction) = number.trim().split_once('.').unwrap_or((number.trim(), ""));
+    if fraction.len() > zeros || fraction.len() == 3 {
+        return Err("the count is a whole number with no dot, as in \"1000/s\" or \"1 per 2s\"");
+    }
+    let groups: Vec<&str> = whole.split([',', '_', ' ', '\'']).collect();
+    if groups.len() > 1 && groups.last().is_some_and(|last| last.len() != 3) {
+        return Err("a comma in the count separates thousands, as in \"1,000/minute\"");
+    }
+    let digits = format!("{}{fraction:0<zeros$}", groups.concat());
+    if groups.contains(&"") || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+        return Err(FORM);
+    }
+    digits.parse().map_err(|_| "the count is too large")
+}
+
+fn period(text: &str) -> Result<Period, &'static str> {
+    const UNITS: &str =
+        "the period is a second, minute, hour, day, week or month, or a multiple such as \"5m\"";
+    let mut rest = text.trim().trim_end_matches('.');
+    let mut seconds = 0u32;
+    while !rest.is_empty() {
+        let (count, tail) = split_while(rest, |c| c.is_ascii_digit());
+        let (unit, tail) = split_while(tail, char::is_alphabetic);
+        if count.is_empty() && seconds > 0 {
+            return Err(UNITS);
+        }
+        let count = if count.is_empty() { 1 } else { count.parse().unwrap_or(u32::MAX) };
+        let length = match unit.to_lowercase().as_str() {
+            "m" if unit == "M" => return Err("`M` could be a minute or a month, so spell it out"),
+            "s" | "sec" | "secs" | "second" | "seconds" => 1,
+            "m" | "min" | "mins" | "minute" | "minutes" => 60,
+            "h" | "hr" | "hrs" | "hour" | "hours" => 3600,
+            "d" | "day" | "days" => 86_400,
+            "w" | "wk" | "week" | "weeks" => 7 * 86_400,
+            "mo" | "month" | "months" if count == 1 && seconds == 0 && tail.is_empty() => {
+                return Ok(Period::Month);
+            }
+            "mo" | "month" | "months" | "y" | "year" | "years" => {
+                return Err("the longest period is a month");
+            }
+            "ms" | "millisecond" | "milliseconds" => return Err("the shortest period is a second"),
+            _ => return Err(UNITS),
+        };
+        seconds = seconds.saturating_add(count.saturating_mul(length));
+        rest = tail;
+    }
+    NonZeroU32::new(seconds).map(Period::Seconds).ok_or(UNITS)
+}
+
+/// The start of `text` that `accepts`, and the rest less its leading space.
+fn split_while(text: &str, accepts: fn(char) -> bool) -> (&str, &str) {
+    let (head, tail) = text.split_at(text.find(|c| !accepts(c)).unwrap_or(text.len()));
+    (head, tail.trim_start())
+}

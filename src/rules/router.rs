@@ -1,0 +1,115 @@
+//! Finds every route that covers a request, in time that follows its path and not the routes.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use super::{Limit, Route};
+
+/// Routes by their rank in [`Router::routes`]: the lower, the more specific.
+pub type Ranks = SmallVec<[u32; 8]>;
+
+#[derive(Default)]
+pub struct Router {
+    routes: Vec<Route>,
+    any_host: Node,
+    /// By name, and for a wildcard by its ending, such as `.example.com`.
+    hosts: HashMap<Box<str>, Node>,
+}
+
+#[derive(Default)]
+struct Node {
+    ranks: Vec<u32>,
+    literals: HashMap<Box<[u8]>, Node>,
+    param: Option<Box<Node>>,
+}
+
+impl Router {
+    pub(super) fn new(mut routes: Vec<Route>) -> Self {
+        routes.sort_by_cached_key(|route| Reverse(route.specificity()));
+        let mut router = Self::default();
+        for (rank, route) in (0..).zip(&routes) {
+            let mut node = match &route.host {
+                Some(host) => router.hosts.entry(host.key().into()).or_default(),
+                None => &mut router.any_host,
+            };
+            for segment in &route.path.segments {
+                node = match segment.key() {
+                    Some(key) => node.literals.entry(key.into()).or_default(),
+                    None => node.param.get_or_insert_default(),
+                };
+            }
+            node.ranks.push(rank);
+        }
+        Self { routes, ..router }
+    }
+
+    /// Gives each route the limits under its name.
+    pub(super) fn with_limits(mut self, limits: &HashMap<&str, Vec<Arc<Limit>>>) -> Self {
+        for route in &mut self.routes {
+            route.limits = limits.get(&*route.name).cloned().unwrap_or_default();
+        }
+        self
+    }
+
+    /// Most specific first. A route with several hosts is here once for each.
+    pub fn routes(&self) -> &[Route] {
+        &self.routes
+    }
+
+    /// The routes that cover a request, most specific first. `host` is as sent; `segments` are
+    /// decoded and case-folded.
+    pub fn covering(&self, method: &str, host: &str, segments: &[Cow<[u8]>]) -> Ranks {
+        let mut ranks = Ranks::new();
+        let mut visit = |rank: u32, is_whole_path: bool| {
+            let route = &self.routes[rank as usize];
+            if (is_whole_path || !route.exact) && route.takes(method) {
+                ranks.push(rank);
+            }
+        };
+        if !self.hosts.is_empty() {
+            let name = host.split(':').next().unwrap_or_default().trim_end_matches('.');
+            let name = name.to_ascii_lowercase();
+            // No name is longer than 253 bytes, so neither is any ending worth looking up.
+            let dots = name.rmatch_indices('.').take_while(|(at, _)| name.len() - at <= 253);
+            for key in dots.map(|(at, _)| &name[at..]).chain([name.trim_start_matches('.')]) {
+                self.hosts.get(key).inspect(|root| root.walk(segments, &mut visit));
+            }
+        }
+        self.any_host.walk(segments, &mut visit);
+        ranks.sort_unstable();
+        ranks
+    }
+
+    /// The routes that cover all that `route` does, itself among them, most specific first.
+    pub(super) fn containing<'a>(&'a self, route: &'a Route) -> impl Iterator<Item = &'a Route> {
+        self.near(route).filter(|other| other.contains(route))
+    }
+
+    /// The routes that cover one request typical of `route`, for each of its methods.
+    pub(super) fn near<'a>(&'a self, route: &Route) -> impl Iterator<Item = &'a Route> + use<'a> {
+        let segments = route.path.segments.iter().map(|s| s.key().unwrap_or(b"{}").into());
+        let segments: Vec<Cow<[u8]>> = segments.collect();
+        let host = route.host.as_ref().map_or("", |host| &host.0);
+        let methods = route.methods.iter().map(|method| method.as_str()).chain([""]);
+        let mut ranks: Ranks = methods.flat_map(|m| self.covering(m, host, &segments)).collect();
+        ranks.sort_unstable();
+        ranks.dedup();
+        ranks.into_iter().map(|rank| &self.routes[rank as usize])
+    }
+}
+
+impl Node {
+    fn walk(&self, segments: &[Cow<[u8]>], visit: &mut impl FnMut(u32, bool)) {
+        self.ranks.iter().for_each(|&rank| visit(rank, segments.is_empty()));
+        if let [first, rest @ ..] = segments {
+            for child in [self.literals.get(&**first), self.param.as_deref()].into_iter().flatten()
+            {
+                child.walk(rest, visit);
+            }
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! The texts that rules are made from, whether they lie in files or came through Redis.
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::file::RulesFile;
+use super::{Rate, Rules, compile, key_file};
+use crate::config::{self, Diagnostic, Document};
+
+/// Everything that [`Rules::compile`] needs. It holds API keys, so it has no `Debug`.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sources {
+    /// What diagnostics call the rules.
+    pub name: String,
+    pub rules: String,
+    /// The text of `keys.file`.
+    pub keys: Option<String>,
+    /// The text of `jwt.jwks_file`.
+    pub jwks: Option<String>,
+}
+
+/// The files that the rules name.
+pub(super) struct Attached<'a> {
+    pub keys: Option<KeyStream<'a>>,
+    /// Its name and its text.
+    pub jwks: Option<(String, String)>,
+}
+
+/// A key file, digested as it is read.
+pub(super) struct KeyStream<'a> {
+    pub name: String,
+    pub length: u64,
+    input: Box<dyn Read + 'a>,
+    digest: Sha256,
+}
+
+impl Read for KeyStream<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        // The buffer is filled, so that a header near the start is never split between reads.
+        let mut filled = 0;
+        while let length @ 1.. = self.input.read(&mut buffer[filled..])? {
+            filled += length;
+        }
+        self.digest.update(&buffer[..filled]);
+        Ok(filled)
+    }
+}
+
+impl<'a> KeyStream<'a> {
+    fn new(name: String, length: u64, input: impl Read + 'a) -> Result<Self, Diagnostic> {
+        if length > key_file::MAX_BYTES {
+            return Err(Diagnostic::new("a key file is at most 2 GB").in_file(name));
+        }
+        Ok(Self { name, length, input: Box::new(input), digest: Sha256::new() })
+    }
+}
+
+impl Attached<'_> {
+    /// The digest of all the sources, once the key file has been read through.
+    pub fn digest(&self, rules: &str) -> String {
+        let keys = self.keys.as_ref().map(|keys| keys.digest.clone()).unwrap_or_default();
+        let jwks = self.jwks.as_ref().map_or("", |(_, text)| text);
+        let parts = [Sha256::digest(rules), keys.finalize(), Sha256::digest(jwks)];
+        hex::encode(&Sha256::digest(parts.concat())[..8])
+    }
+}
+
+impl Sources {
+    /// Rules that name no other file.
+    pub fn from_text(rules: impl Into<String>) -> Self {
+        Self { name: "rules.toml".into(), rules: rules.into(), ..Self::default() }
+    }
+
+    /// Reads a rules file and the files that it names.
+    pub fn read(path: &Path) -> Result<Self, Diagnostic> {
+        let document = Document::read(path)?;
+        let [keys, jwks] = named_files(path, &document.parse()?)
+            .map(|path| path.map(|path| config::read_text(&path)).transpose());
+        Ok(Self { name: document.name, rules: document.text, keys: keys?, jwks: jwks? })
+    }
+}
+
+impl Rules {
+    /// Reads and compiles a rules file. The key file is streamed, never held.
+    pub fn load(path: &Path) -> Result<Self, Diagnostic> {
+        Self::load_noting(path, &mut Vec::new())
+    }
+
+    /// Sets `files` to those that the rules are made from, as soon as that is known.
+    pub(super) fn load_noting(path: &Path, files: &mut Vec<PathBuf>) -> Result<Self, Diagnostic> {
+        let document = Document::read(path)?;
+        let file = document.parse()?;
+        let [keys, jwks] = named_files(path, &file);
+        *files = [Some(path.into()), keys.clone(), jwks.clone()].into_iter().flatten().collect();
+        let keys = keys.map(|path| {
+            let length = path.metadata().map_or(0, |file| file.len());
+            KeyStream::new(path.display().to_string(), length, config::open_text(&path)?)
+        });
+        let jwks = jwks.map(|path| Ok((path.display().to_string(), config::read_text(&path)?)));
+        let attached = Attached { keys: keys.transpose()?, jwks: jwks.transpose()? };
+        Ok(Self { files: files.clone(), ..compile::rules(document, file, attached)? })
+    }
+
+    pub fn compile(sources: &Sources) -> Result<Self, Diagnostic> {
+        let document = Document { name: sources.name.clone(), text: sources.rules.clone() };
+        let file: RulesFile = document.parse()?;
+        let [keys, jwks] = names(&file).map(|name| name.cloned());
+        let keys = keys.map(|name| {
+            let text = sources.keys.as_deref().unwrap_or_default();
+            KeyStream::new(name, text.len() as u64, text.as_bytes())
+        });
+        let jwks = jwks.map(|name| (name, sources.jwks.clone().unwrap_or_default()));
+        compile::rules(document, file, Attached { keys: keys.transpose()?, jwks })
+    }
+
+    /// One limit for each address, on every path.
+    pub fn single(rate: &str) -> Result<Self, Diagnostic> {
+        rate.parse::<Rate>().map_err(Diagnostic::new)?;
+        let rules = format!("plans.default.limits.default = {}", toml::Value::from(rate));
+        Self::compile(&Sources::from_text(rules)).map_err(|fault| Diagnostic::new(fault.message()))
+    }
+}
+
+/// The key file and the key set.
+fn names(file: &RulesFile) -> [Option<&String>; 2] {
+    [file.keys.file.as_ref(), file.jwt.as_ref().and_then(|jwt| jwt.jwks_file.as_ref())]
+}
+
+fn named_files(rules: &Path, file: &RulesFile) -> [Option<PathBuf>; 2] {
+    names(file).map(|name| Some(rules.parent()?.join(name?)))
+}

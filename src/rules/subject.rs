@@ -1,0 +1,81 @@
+//! Whom a limit counts.
+
+use std::net::IpAddr;
+
+use sha2::{Digest, Sha256};
+
+/// Whom a limit counts: a digest, so that no API key reaches Redis and no text can shape a key.
+///
+/// Part of the stored format: changing the digest's input orphans every count in Redis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Subject(pub [u8; 12]);
+
+impl Subject {
+    /// The digest of `parts`, each prefixed by its length so that no two lists are confused.
+    pub fn of(parts: &[&[u8]]) -> Self {
+        let mut digest = Sha256::new();
+        for part in parts {
+            digest.update((part.len() as u32).to_be_bytes());
+            digest.update(part);
+        }
+        let digest = digest.finalize();
+        Self(std::array::from_fn(|index| digest[index]))
+    }
+
+    pub fn customer(name: &str) -> Self {
+        Self::of(&[b"customer", name.as_bytes()])
+    }
+
+    /// An IPv6 address counts by its /64, all of which one subscriber can use.
+    pub fn address(address: IpAddr) -> Self {
+        match address.to_canonical() {
+            IpAddr::V4(address) => Self::of(&[b"address", &address.octets()]),
+            IpAddr::V6(address) => Self::of(&[b"address", &address.octets()[..8]]),
+        }
+    }
+}
+
+/// The first half of an API key's SHA-256: all that a gateway keeps of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct KeyDigest(pub(super) [u8; 16]);
+
+impl KeyDigest {
+    /// The digest of a key as sent. `None` if it holds a NUL, which no header can: every input
+    /// of [`Subject::of`] has one, so no key can be made to share another subject's digest.
+    pub fn of(key: &[u8]) -> Option<Self> {
+        (!key.contains(&0)).then(|| Self::cut(&Sha256::digest(key)))
+    }
+
+    /// Reads a key as an operator lists it: itself, or `sha256:` and its digest in hex.
+    pub fn listed(text: &str) -> Result<Self, &'static str> {
+        let text = text.trim();
+        if let Some((prefix, digits)) = text.split_once(':')
+            && prefix.eq_ignore_ascii_case("sha256")
+        {
+            let mut digest = [0; 32];
+            hex::decode_to_slice(digits.trim(), &mut digest)
+                .map_err(|_| "a key's digest is `sha256:` and 64 hex digits")?;
+            return Ok(Self::cut(&digest));
+        }
+        match text.as_bytes() {
+            [] => Err("a key cannot be empty"),
+            key if key.len() > MAX_KEY => Err("a key is at most 1,024 bytes long"),
+            key if !key.iter().all(u8::is_ascii_graphic) => {
+                Err("a key holds only ASCII letters, digits and punctuation, with no spaces")
+            }
+            key => Ok(Self::cut(&Sha256::digest(key))),
+        }
+    }
+
+    fn cut(digest: &[u8]) -> Self {
+        Self(std::array::from_fn(|index| digest[index]))
+    }
+
+    /// The subject of a key that belongs to no customer.
+    pub fn subject(self) -> Subject {
+        Subject(std::array::from_fn(|index| self.0[index]))
+    }
+}
+
+/// The longest API key, in bytes.
+pub const MAX_KEY: usize = 1024;

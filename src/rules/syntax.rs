@@ -1,0 +1,175 @@
+//! How small values are written in the rules, for serde and for the JSON Schema.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::marker::PhantomData;
+use std::net::IpAddr;
+use std::ops::Deref;
+use std::str::FromStr;
+
+use http::{HeaderName, Method};
+use ipnet::IpNet;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::de::value::SeqAccessDeserializer;
+use serde::de::{self, Deserialize, Deserializer, IntoDeserializer, SeqAccess, Visitor};
+
+/// Reads a type from a string by its `FromStr`, whose error may end in `; ` and a likely fix.
+macro_rules! written_as_text {
+    ($type:ty, $example:literal) => {
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                input.deserialize_str($crate::rules::syntax::TextVisitor($example, str::parse))
+            }
+        }
+
+        impl schemars::JsonSchema for $type {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($type).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({ "type": "string", "examples": [$example] })
+            }
+        }
+    };
+}
+pub(super) use written_as_text;
+
+/// An example, and the parser.
+pub(super) struct TextVisitor<T>(pub &'static str, pub fn(&str) -> Result<T, String>);
+
+impl<T> Visitor<'_> for TextVisitor<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "text such as \"{}\"", self.0)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
+        self.1(text.trim()).map_err(E::custom)
+    }
+}
+
+/// A list that is not empty. A lone item needs no brackets.
+pub(super) struct List<T>(pub Vec<T>);
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T> Deref for List<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_any(ListVisitor(PhantomData)).map(Self)
+    }
+}
+
+struct ListVisitor<T>(PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for ListVisitor<T> {
+    type Value = Vec<T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a value or a list of them")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<T>, E> {
+        Ok(vec![T::deserialize(text.into_deserializer())?])
+    }
+
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<Vec<T>, E> {
+        Ok(vec![T::deserialize(number.into_deserializer())?])
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Vec<T>, A::Error> {
+        let items = Vec::deserialize(SeqAccessDeserializer::new(items))?;
+        if items.is_empty() {
+            return Err(de::Error::custom("this list is empty; fill it, or remove the setting"));
+        }
+        Ok(items)
+    }
+}
+
+impl<T: JsonSchema> JsonSchema for List<T> {
+    fn schema_name() -> Cow<'static, str> {
+        format!("ListOf{}", T::schema_name()).into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let item = generator.subschema_for::<T>();
+        json_schema!({ "anyOf": [item, { "type": "array", "items": item, "minItems": 1 }] })
+    }
+}
+
+/// The name of a plan, route or limit. It is written into headers, metrics and URLs as it is.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Name(pub String);
+written_as_text!(Name, "minute");
+
+impl FromStr for Name {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let is_plain = text.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-.".contains(&b));
+        if !is_plain || !(1..=64).contains(&text.len()) {
+            return Err(format!(
+                "`{text}` cannot be a name; use up to 64 ASCII letters, digits, `_`, `-` and `.`"
+            ));
+        }
+        Ok(Self(text.into()))
+    }
+}
+
+pub(super) struct Header(pub HeaderName);
+written_as_text!(Header, "X-Api-Key");
+
+impl FromStr for Header {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.parse().map(Self).map_err(|_| {
+            "this is not a header's name; write the name alone, such as \"X-Api-Key\"".into()
+        })
+    }
+}
+
+pub(super) struct Verb(pub Method);
+written_as_text!(Verb, "POST");
+
+impl FromStr for Verb {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        // A misspelt method would match nothing, and so lift a limit unseen.
+        const KNOWN: &str = "GET HEAD POST PUT PATCH DELETE OPTIONS TRACE QUERY PURGE PROPFIND \
+            PROPPATCH MKCOL MKCALENDAR COPY MOVE LOCK UNLOCK REPORT SEARCH LINK UNLINK";
+        let known = KNOWN.split(' ').find(|known| known.eq_ignore_ascii_case(text));
+        known.and_then(|known| known.parse().ok()).map(Self).ok_or_else(|| {
+            format!("`{text}` is not an HTTP method; list them as in [\"GET\", \"POST\"]")
+        })
+    }
+}
+
+pub(super) struct Network(pub IpNet);
+written_as_text!(Network, "10.0.0.0/8");
+
+impl FromStr for Network {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let address = || text.parse::<IpAddr>().map(|address| address.to_canonical().into());
+        let network = text.parse::<IpNet>().or_else(|_| address());
+        network
+            .map(|network| Self(network.trunc()))
+            .map_err(|_| format!("`{text}` is not a network; write \"10.0.0.0/8\", or one address"))
+    }
+}

@@ -1,0 +1,222 @@
+//! The rules in plain words.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use super::{Counts, Limit, OnStoreFailure, Part, Per, Plan, Route, Rules, Signer, Unknown};
+use crate::algorithm::{Algorithm, Period, Quota};
+
+/// A number with its thousands set apart.
+pub fn grouped(number: u64) -> String {
+    indicatif::HumanCount(number).to_string()
+}
+
+/// Such as `1 key` or `1,000 keys`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
+}
+
+/// Such as `minute` or `15 minutes`.
+pub(super) fn period(period: Period) -> String {
+    let Period::Seconds(seconds) = period else { return "month".into() };
+    let seconds = u64::from(seconds.get());
+    let units = [(604_800, "week"), (86_400, "day"), (3600, "hour"), (60, "minute")];
+    let fits = units.into_iter().find(|(length, _)| seconds.is_multiple_of(*length));
+    match fits.unwrap_or((1, "second")) {
+        (length, unit) if seconds == length => unit.into(),
+        (length, unit) => counted(seconds / length, unit),
+    }
+}
+
+/// Such as `1,000 a minute` or `5 every 15 minutes`.
+pub fn rate(quota: &Quota) -> String {
+    let (limit, period) = (grouped(quota.limit()), period(quota.period()));
+    match period.as_str() {
+        _ if quota.algorithm() == Algorithm::Concurrency => format!("{limit} in flight"),
+        "hour" => format!("{limit} an hour"),
+        _ if period.contains(' ') => format!("{limit} every {period}"),
+        _ => format!("{limit} a {period}"),
+    }
+}
+
+/// Such as `1,000 a minute, 100 at once, at most 1,100 in any minute`.
+pub fn quota(quota: &Quota) -> String {
+    let (rate, capacity) = (rate(quota), grouped(quota.capacity()));
+    let shape = match quota.algorithm() {
+        _ if quota.limit() == 0 => return format!("{rate}: refuses everything"),
+        Algorithm::Concurrency => {
+            let lease = counted(quota.period().duration().as_secs(), "second");
+            return format!("{rate}, with a dead gateway's slots back in {lease}");
+        }
+        Algorithm::Gcra => format!("{capacity} at once"),
+        Algorithm::LeakyBucket => format!("evenly spaced with a queue of {capacity}"),
+        Algorithm::FixedWindow if quota.period() == Period::Month => "by the UTC calendar".into(),
+        Algorithm::FixedWindow => "by the UTC clock".into(),
+        _ => "all of it at once".into(),
+    };
+    let span = match quota.period() {
+        Period::Month => "30 days".into(),
+        other => period(other),
+    };
+    format!("{rate}, {shape}, at most {} in any {span}", grouped(quota.worst_case()))
+}
+
+impl fmt::Display for Per {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let word = |part: &Part| match part {
+            Part::Client => "client".into(),
+            Part::Ip => "address".into(),
+            Part::Header(name) => format!("{name} header"),
+            Part::Claim(name) => format!("{name} claim"),
+            Part::Param(name) => format!("{{{name}}}"),
+        };
+        match self.parts() {
+            [] => f.write_str("shared by all"),
+            parts => write!(f, "per {}", parts.iter().map(word).collect::<Vec<_>>().join(" and ")),
+        }
+    }
+}
+
+/// Everything about the limit but its name.
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let algorithm = self.quota.algorithm();
+        write!(f, "{} ({}); {}", quota(&self.quota), algorithm.name(), self.per)?;
+        let is_rate = algorithm != Algorithm::Concurrency;
+        let refund = self.refund.as_ref().filter(|_| is_rate).map(|set| format!("refunds {set}"));
+        let notes = [
+            (is_rate && self.counts == Counts::Requests).then_some("counts requests"),
+            refund.as_deref(),
+            self.count_refused.then_some("refusals count too"),
+            self.per_region.then_some("in each region"),
+            match self.on_store_failure {
+                OnStoreFailure::Local => None,
+                OnStoreFailure::Allow => Some("not enforced while Redis is down"),
+                OnStoreFailure::Deny => Some("503 while Redis is down"),
+            },
+            self.shadow.then_some("shadow: never refuses"),
+        ];
+        notes.into_iter().flatten().try_for_each(|note| write!(f, "; {note}"))
+    }
+}
+
+/// What the route covers and sets, without its limits.
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.methods.is_empty() {
+            write!(f, "{} ", joined(&self.methods))?;
+        }
+        let host = self.host.as_ref().map_or("", |host| &host.0);
+        write!(f, "{host}{}{}", self.path.text, if self.exact { " only" } else { " and below" })?;
+        let settings = [
+            self.cost.map(|cost| {
+                if cost == 0 { "free".into() } else { format!("costs {}", grouped(cost)) }
+            }),
+            self.cost_header.as_ref().map(|header| format!("settles to the response's {header}")),
+            self.refund.as_ref().map(|set| format!("refunds {set}")),
+            self.priority.map(|priority| format!("{} priority", priority.name())),
+            self.public.map(|public| if public { "needs no key" } else { "not public" }.into()),
+            self.upstream.as_ref().map(|upstream| format!("goes to {upstream}")),
+        ];
+        settings.into_iter().flatten().try_for_each(|setting| write!(f, "; {setting}"))
+    }
+}
+
+impl Rules {
+    /// Each thing that the rules say, under its key in the file. Keys and their owners are left out.
+    pub fn in_words(&self) -> BTreeMap<String, String> {
+        let mut words: BTreeMap<_, _> =
+            self.limits().map(|limit| (limit.full_name(), limit.to_string())).collect();
+        words.extend(self.plans.iter().filter_map(plan));
+        for route in self.router.routes() {
+            let said = words.entry(format!("routes.{}", route.name)).or_default();
+            match &route.host {
+                Some(host) if !said.is_empty() => said.push_str(&format!("; also on {}", host.0)),
+                _ => *said = route.to_string(),
+            }
+        }
+        words.extend([
+            ("keys".into(), self.keys_in_words()),
+            ("headers".into(), self.headers_in_words()),
+            ("cors".into(), self.cors_in_words()),
+        ]);
+        words.extend(self.jwt_in_words().map(|jwt| ("jwt".into(), jwt)));
+        words
+    }
+
+    fn keys_in_words(&self) -> String {
+        let unlisted = match self.keys.unknown {
+            Unknown::Anonymous => "counts as its address",
+            Unknown::Reject => "gets 401",
+            Unknown::Trust => "gets a budget of its own",
+        };
+        let keyless = match self.keys.required {
+            true => "gets 401".into(),
+            false => format!("is on plan {}, by address", self.plans.anonymous().name),
+        };
+        format!(
+            "read from {}; an unlisted key {unlisted}; a request with none {keyless}",
+            self.keys.header
+        )
+    }
+
+    fn headers_in_words(&self) -> String {
+        let styles = self.header_styles;
+        let styles =
+            [(styles.default, "default"), (styles.ietf, "ietf"), (styles.github, "github")];
+        let styles: Vec<_> =
+            styles.into_iter().filter_map(|(is_on, name)| is_on.then_some(name)).collect();
+        format!(
+            "style {}; the upstream gets the customer in {}",
+            joined(&styles),
+            self.customer_header
+        )
+    }
+
+    fn cors_in_words(&self) -> String {
+        let origins: Vec<_> = self.cors.origins.iter().map(|origin| &origin.0).collect();
+        let credentials = if self.cors.credentials { ", with credentials" } else { "" };
+        let preflights = rate(&self.preflights.quota);
+        format!("origins {}{credentials}; preflights {preflights} per address", joined(&origins))
+    }
+
+    fn jwt_in_words(&self) -> Option<String> {
+        let jwt = self.jwt.as_ref()?;
+        let signer = match &jwt.signer {
+            Signer::Known(_) => "the given keys",
+            // The rest of a URL may hold a password.
+            Signer::Remote { url, .. } => url.split('/').nth(2)?.rsplit('@').next()?,
+        };
+        let mut words = format!(
+            "read from {}; signed by {signer}; the customer is claim {}",
+            jwt.header, jwt.client_claim
+        );
+        let plans = jwt.plan_claim.as_slice();
+        for (label, values) in
+            [("the plan is claim", plans), ("issuer", &jwt.issuers), ("audience", &jwt.audiences)]
+        {
+            words.extend((!values.is_empty()).then(|| format!("; {label} {}", joined(values))));
+        }
+        Some(words)
+    }
+}
+
+fn plan(plan: &Plan) -> Option<(String, String)> {
+    if let Some(customer) = &plan.customer {
+        return plan.alert.then(|| (format!("customers.{customer}"), "has its own metrics".into()));
+    }
+    let notes = [
+        plan.limits.is_empty().then(|| "unlimited".into()),
+        (!plan.networks.is_empty()).then(|| format!("for addresses in {}", joined(&plan.networks))),
+        plan.priority.map(|priority| format!("{} priority", priority.name())),
+    ];
+    let notes: Vec<String> = notes.into_iter().flatten().collect();
+    (!notes.is_empty()).then(|| (format!("plans.{}", plan.name), notes.join("; ")))
+}
+
+fn joined(items: &[impl ToString]) -> String {
+    match items {
+        [] => "none".into(),
+        _ => items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
+    }
+}
