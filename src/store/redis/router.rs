@@ -69,7 +69,7 @@ impl Router {
         }
     }
 
-    pub fn grace(&self) -> Duration {
+    fn grace(&self) -> Duration {
         GRACE.max(self.timeout)
     }
 
@@ -97,8 +97,8 @@ impl Router {
 
     /// Passes on a job that a shard has turned away.
     pub fn redirect(self: &Arc<Self>, job: Job, to: &Address) {
-        let start =
-            Start { probe: job.call.subject, breaker: Breaker::default(), last_answer: None };
+        let (probe, breaker) = (job.call.subject, Breaker::default());
+        let start = Start { probe, breaker, last_answer: None, grace: Duration::ZERO };
         self.shard(to, start).submit(job);
     }
 
@@ -169,17 +169,19 @@ impl Router {
     }
 
     fn routes_for(self: &Arc<Self>, layout: Arc<Layout>, old: &Routes) -> Routes {
+        let is_starting = matches!(old, Routes::Starting(_));
         let shard = |(index, address)| {
             let probe = probe_subject(&layout, index);
             let predecessor = old.find(probe).map(|(shard, _)| &shard.health);
             // After an outage, a new primary hears the debts first as the old one would have.
             let follows_outage = match predecessor {
                 Some(health) => health.breaker() != BreakerState::Closed,
-                None => !matches!(old, Routes::Starting(_)),
+                None => !is_starting,
             };
             let breaker = if follows_outage { Breaker::opened() } else { Breaker::default() };
             let last_answer = predecessor.and_then(|health| health.last_answer());
-            let shard = self.shard(address, Start { probe, breaker, last_answer });
+            let grace = if is_starting { self.grace() } else { Duration::ZERO };
+            let shard = self.shard(address, Start { probe, breaker, last_answer, grace });
             *shard.probe.lock() = probe;
             shard
         };

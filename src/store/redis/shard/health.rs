@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicI64, AtomicU8, AtomicU64};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::BreakerState;
-use super::job::Ticket;
 use crate::clock::Time;
 use crate::config::settings::Address;
 use crate::store::Failure;
+use crate::store::redis::BreakerState;
+use crate::store::redis::job::Ticket;
 use crate::telemetry::Scrape;
 
 /// One shard as one gateway sees it.

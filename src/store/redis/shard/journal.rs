@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::health::Health;
-use super::{BreakerState, Error};
 use crate::clock::Time;
 use crate::config::settings::Address;
+use crate::store::redis::{BreakerState, Error};
 
 /// The least time between two warnings of one kind.
 const QUIET: Duration = Duration::from_secs(10);

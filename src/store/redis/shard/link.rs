@@ -7,15 +7,15 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use redis::Value;
 
-use super::connection::Connection;
-use super::connector::generously;
-use super::directory::Directory;
-use super::job::Job;
-use super::script::{self, Load};
-use super::{Breaker, Error};
 use crate::classify::Subject;
 use crate::clock::Time;
 use crate::config::settings::Address;
+use crate::store::redis::connection::Connection;
+use crate::store::redis::connector::generously;
+use crate::store::redis::directory::Directory;
+use crate::store::redis::job::Job;
+use crate::store::redis::script::{self, Load};
+use crate::store::redis::{Breaker, Error};
 
 pub enum Link {
     Up {

@@ -1,4 +1,6 @@
-//! The task that serves one primary: it writes calls, hands out replies, and keeps the deadlines.
+//! The task that serves one primary: it writes calls, keeps the deadlines, probes and reconnects.
+
+mod replies;
 
 use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,83 +8,28 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use redis::{ServerError, Value};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::connector::silent;
-use super::directory::Directory;
-use super::error::Refusal;
+use super::Start;
 use super::health::{Cause, Health};
-use super::job::{Job, Ticket};
 use super::journal::Journal;
 use super::link::{Event, Link};
-use super::pipeline::{Pipeline, Sent, patience};
-use super::router::Router;
-use super::{Breaker, BreakerState, Error, script};
 use crate::classify::Subject;
 use crate::clock::{self, Time};
 use crate::config::settings::Address;
 use crate::store::Urgency;
+use crate::store::redis::connector::silent;
+use crate::store::redis::directory::Directory;
+use crate::store::redis::job::{Job, Ticket};
+use crate::store::redis::pipeline::{Pipeline, patience};
+use crate::store::redis::router::Router;
+use crate::store::redis::{Breaker, BreakerState, Error};
 
 /// How long a shard may go unused before it is probed, which also keeps its connection alive.
 const IDLE_PROBE: Duration = Duration::from_secs(5);
 
-/// The handle to a shard's task, which ends once this is dropped and its calls are finished.
-pub struct Shard {
-    pub address: Address,
-    pub health: Arc<Health>,
-    /// A subject whose slot the shard serves.
-    pub probe: Arc<Mutex<Subject>>,
-    inbox: mpsc::UnboundedSender<Job>,
-}
-
-/// How a shard begins.
-pub struct Start {
-    pub probe: Subject,
-    pub breaker: Breaker,
-    pub last_answer: Option<Time>,
-}
-
-impl Shard {
-    pub fn spawn(router: &Arc<Router>, address: Address, start: Start) -> Self {
-        let now = clock::now();
-        let (inbox, jobs) = mpsc::unbounded_channel();
-        let (health, probe) = (Arc::<Health>::default(), Arc::new(Mutex::new(start.probe)));
-        health.set_breaker(start.breaker.state(now));
-        start.last_answer.inspect(|at| health.answered(*at));
-        let directory = router.directory.clone();
-        let grace = now + router.grace();
-        let task = Task {
-            link: Link::connect(directory.clone(), address.clone(), start.probe, grace),
-            pipeline: Pipeline::new(router.timeout),
-            breaker: start.breaker,
-            journal: Journal::new(address.clone(), start.breaker.state(now)),
-            last_probe: now,
-            wake: now,
-            timeout: router.timeout,
-            address: address.clone(),
-            health: health.clone(),
-            probe: probe.clone(),
-            directory,
-            router: Arc::downgrade(router),
-        };
-        // Were tokio to make the task yield between a write's call and its system call, the
-        // gateway's backlog would count against Redis. The task yields before each write instead.
-        tokio::spawn(tokio::task::unconstrained(task.run(jobs)));
-        Self { address, health, probe, inbox }
-    }
-
-    pub fn submit(&self, job: Job) {
-        if !self.health.breaker().admits(job.call.urgency) {
-            self.health.fail(job.ticket, Cause::Breaker, false);
-        } else if let Err(unsent) = self.inbox.send(job) {
-            self.health.fail(unsent.0.ticket, Cause::Connection, false);
-        }
-    }
-}
-
-struct Task {
+pub struct Task {
     link: Link,
     pipeline: Pipeline,
     breaker: Breaker,
@@ -100,7 +47,33 @@ struct Task {
 }
 
 impl Task {
-    async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Job>) {
+    pub fn new(
+        router: &Arc<Router>,
+        address: Address,
+        health: Arc<Health>,
+        probe: Arc<Mutex<Subject>>,
+        start: &Start,
+    ) -> Self {
+        let now = clock::now();
+        let directory = router.directory.clone();
+        let grace = now + start.grace;
+        Self {
+            link: Link::connect(directory.clone(), address.clone(), start.probe, grace),
+            pipeline: Pipeline::new(router.timeout),
+            breaker: start.breaker,
+            journal: Journal::new(address.clone(), start.breaker.state(now)),
+            last_probe: now,
+            wake: now,
+            timeout: router.timeout,
+            address,
+            health,
+            probe,
+            directory,
+            router: Arc::downgrade(router),
+        }
+    }
+
+    pub async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Job>) {
         let mut timer = pin!(tokio::time::sleep(Duration::ZERO));
         let (mut timer_set_for, mut retired) = (Some(self.wake), false);
         while !(retired && self.pipeline.is_idle()) {
@@ -255,99 +228,6 @@ impl Task {
         self.pipeline.push(Job::probe(*self.probe.lock()));
         if self.breaker.wants_probe() {
             self.doubt_routes();
-        }
-    }
-
-    fn hand_out_replies(&mut self, now: Time) -> std::io::Result<()> {
-        let mut last_write = None;
-        while let Some(connection) = self.link.connection()
-            && let Some(reply) = connection.next_reply()?
-        {
-            let unasked = || std::io::Error::other("it sent a reply to nothing");
-            let sent = self.pipeline.answered().ok_or_else(unasked)?;
-            if last_write.replace(sent.at) != Some(sent.at)
-                && let Some(router) = self.router.upgrade()
-            {
-                router.observe_round_trip(now.since(sent.at));
-            }
-            match reply {
-                _ if sent.calls.is_empty() => {}
-                Value::ServerError(error) => self.on_refusal(sent, error, now),
-                reply => self.on_reply(sent, reply, now)?,
-            }
-        }
-        Ok(())
-    }
-
-    fn on_reply(&mut self, sent: Sent, reply: Value, now: Time) -> std::io::Result<()> {
-        let Some(replies) = script::replies(&sent.calls, reply) else {
-            self.fail(sent.tickets.into_iter().flatten(), Cause::ErrorReply, true, now);
-            return Err(std::io::Error::other("its reply is not the script's"));
-        };
-        self.health.answered(now);
-        self.health.commands.fetch_add(1, Relaxed);
-        self.health.calls.fetch_add(sent.calls.len() as u64, Relaxed);
-        self.credit(&sent, now);
-        for (ticket, reply) in sent.tickets.into_iter().zip(replies) {
-            if let Some(ticket) = ticket {
-                ticket.finish(Ok(reply));
-            }
-        }
-        Ok(())
-    }
-
-    /// Only a reply that is soon enough for a request shows that the shard is well.
-    fn credit(&mut self, sent: &Sent, now: Time) {
-        if self.breaker.wants_probe() && sent.urgency() == Some(Urgency::Request) {
-            self.breaker.succeeded(now);
-            self.publish(now);
-        }
-    }
-
-    fn on_refusal(&mut self, sent: Sent, error: ServerError, now: Time) {
-        match Refusal::of(&error, &self.address) {
-            Refusal::NoScript => self.pipeline.resend(sent),
-            Refusal::Redirect { to, asking } => {
-                if asking {
-                    self.credit(&sent, now);
-                } else {
-                    self.doubt_routes();
-                }
-                sent.into_jobs().for_each(|job| self.redirect(job, &to, asking));
-            }
-            Refusal::Migrating => {
-                self.credit(&sent, now);
-                sent.into_jobs()
-                    .for_each(|job| self.health.fail(job.ticket, Cause::ErrorReply, false));
-            }
-            refusal @ (Refusal::Demoted | Refusal::Unable | Refusal::Broken) => {
-                let error = Error::Refused { address: self.address.clone(), error };
-                self.journal.refused(&error, now);
-                *self.health.problem.lock() = error.to_string();
-                let tickets = sent.tickets.into_iter().flatten();
-                self.fail(tickets, Cause::ErrorReply, refusal == Refusal::Broken, now);
-                if refusal == Refusal::Demoted {
-                    self.on_demotion(error, now);
-                }
-            }
-        }
-    }
-
-    /// The primary is at another address, or its name now leads to another server.
-    fn on_demotion(&mut self, error: Error, now: Time) {
-        self.doubt_routes();
-        if self.pipeline.unanswered_since().is_none() {
-            self.disconnect(error, now);
-        }
-    }
-
-    fn redirect(&self, mut job: Job, to: &Address, asking: bool) {
-        match (job.ticket.redirects_left.checked_sub(1), self.router.upgrade()) {
-            (Some(left), Some(router)) => {
-                (job.ticket.redirects_left, job.ticket.asking) = (left, asking);
-                router.redirect(job, to);
-            }
-            _ => self.health.fail(job.ticket, Cause::ErrorReply, false),
         }
     }
 
