@@ -11,3 +11,4 @@ files["loadtest/conf/wrk.lua"] = {
   globals = { "done", "init", "request", "response", "setup", "statuses" },
   read_globals = { "wrk" },
 }
+files["benches/fleet/clients.lua"] = { std = "luajit", globals = { "init", "request" } }

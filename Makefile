@@ -10,7 +10,7 @@ binary: release
 endif
 export WEIR_BIN
 
-.PHONY: help demo test fleet release binary compilers pgo bench loadtest check-deploy
+.PHONY: help demo test fleet release binary compilers pgo bench loadtest fleet-test check-deploy
 .PHONY: lint lint-rust lint-shell lint-lua lint-python lint-js
 
 help: ## List these targets
@@ -42,6 +42,10 @@ bench: binary ## Measure CPU per request beside other gateways; ARGS=--help list
 loadtest: binary ## Run the k6 suite against a local fleet
 	@scripts/need python3 redis-server nginx
 	@python3 -m loadtest.suite $(ARGS)
+
+fleet-test: binary ## Hold 50 gateways on five shards to their promises; ARGS names scenarios
+	@scripts/need redis-server nginx wrk
+	@cargo bench --locked --quiet --profile dev --bench fleet -- $(ARGS)
 
 check-deploy: ## Validate each file in deploy/ with its own tool
 	@scripts/check-deploy

@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "a toolbox: not every tool is in use at all times")]
 
 mod client;
+mod fleet;
 mod gateway;
 mod message;
 mod process;
@@ -14,10 +15,11 @@ use std::time::{Duration, Instant};
 #[allow(unused_imports)]
 pub use self::{
     client::{Client, Response},
+    fleet::Fleet,
     gateway::{Gateway, Metrics, Setup, binary, weir},
     message::Headers,
     process::Process,
-    redis::{Certificates, RedisCluster, RedisSentinel, RedisServer},
+    redis::{Certificates, Port, RedisCluster, RedisSentinel, RedisServer},
     relay::Relay,
     upstream::{Received, Reply, Upstream},
 };

@@ -20,10 +20,10 @@ const DISKLESS: &[&str] = &["--save", "", "--repl-diskless-sync-delay", "0"];
 ///
 /// It lies below the range that the kernel gives to outgoing connections, and the UDP socket of
 /// the same number tells other tests, in any process, that it is taken.
-struct Port(UdpSocket);
+pub struct Port(UdpSocket);
 
 impl Port {
-    fn reserve() -> Self {
+    pub fn reserve() -> Self {
         let free = |port| {
             let claim = UdpSocket::bind((Ipv4Addr::LOCALHOST, port)).ok()?;
             TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok().map(|_| Self(claim))
@@ -31,7 +31,7 @@ impl Port {
         (0..1000).find_map(|_| free(fastrand::u16(20_000..32_000))).expect("a free port")
     }
 
-    fn address(&self) -> SocketAddr {
+    pub fn address(&self) -> SocketAddr {
         self.0.local_addr().unwrap()
     }
 
@@ -145,14 +145,15 @@ impl RedisServer {
         self.info("replication").contains("role:master")
     }
 
-    /// How many times EVAL and EVALSHA have run since the server started.
-    pub fn script_calls(&self) -> u64 {
+    /// How many times a command, named in lower case, has run since the server started.
+    pub fn calls_of(&self, command: &str) -> u64 {
         let stats = self.info("commandstats");
-        let calls = |command: &str| -> Option<u64> {
-            let (_, rest) = stats.split_once(&format!("cmdstat_{command}:calls="))?;
-            rest.split(',').next()?.parse().ok()
-        };
-        calls("eval").unwrap_or(0) + calls("evalsha").unwrap_or(0)
+        let line = stats.split_once(&format!("cmdstat_{command}:calls="));
+        line.map_or(0, |(_, rest)| rest.split(',').next().unwrap().parse().unwrap())
+    }
+
+    pub fn script_calls(&self) -> u64 {
+        self.calls_of("eval") + self.calls_of("evalsha")
     }
 
     /// Stops the process with its sockets open.
@@ -282,6 +283,15 @@ impl RedisCluster {
 
     pub fn script_calls(&self) -> u64 {
         self.primaries.iter().map(RedisServer::script_calls).sum()
+    }
+
+    /// Restarts these primaries with no data, and waits until they take writes.
+    pub fn restart(&mut self, indices: &[usize]) {
+        indices.iter().for_each(|&index| self.primaries[index].restart());
+        for &index in indices {
+            let info = || self.primaries[index].run::<String>(&["CLUSTER", "INFO"]);
+            eventually("a node rejoins", || info().contains("cluster_state:ok"));
+        }
     }
 
     /// The index of the primary that was first given `slot`.

@@ -1,0 +1,126 @@
+//! All of Redis is killed for over a minute and comes back empty; later it is frozen for a while.
+
+use std::time::Duration;
+
+use weir::algorithm::Algorithm::{Gcra, RollingWindow};
+
+use crate::Row;
+use crate::limit::{self, describe, per_minute};
+use crate::rig::{GATEWAYS, Rig, SHARDS};
+use crate::support::{RedisCluster, RedisServer};
+use crate::traffic::Spread::Over;
+use crate::traffic::{self, Answer, Lane, Request, costing, steady};
+
+const LIMIT: u64 = 1000;
+/// The limit, in requests a second.
+const RATE: f64 = LIMIT as f64 / 60.0;
+
+// The timeline, in seconds.
+const KILLED: f64 = 45.0;
+const RESTARTED: f64 = 110.0;
+const FROZEN: f64 = 135.0;
+const THAWED: f64 = 150.0;
+const END: f64 = 175.0;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Flooder,
+    Pinned,
+    Schemer,
+}
+
+fn clients() -> Vec<(Kind, &'static str, Vec<Request>)> {
+    let flood = |seconds| steady(6.0 * RATE, seconds, Over(GATEWAYS));
+    let then_spread = |mut plan: Vec<_>| {
+        plan.extend(flood(KILLED..END));
+        plan
+    };
+    let dear = |cost| costing(cost, steady(2.0 * RATE, KILLED..END, Over(GATEWAYS)));
+    let mut keeps_its_pin = then_spread(steady(RATE, 0.0..KILLED, Over(1)));
+    keeps_its_pin.extend(steady(RATE, KILLED..END, Over(1)));
+    keeps_its_pin.sort_by(|a, b| a.due.total_cmp(&b.due));
+    vec![
+        (Kind::Flooder, "floods all", flood(0.0..END)),
+        (Kind::Flooder, "floods all from just before", flood(KILLED - 10.0..END)),
+        (Kind::Pinned, "pinned at 40%", steady(0.4 * RATE, 0.0..END, Over(1))),
+        (Kind::Schemer, "pinned, then floods all as well", keeps_its_pin),
+        (Kind::Schemer, "on two, then floods all", then_spread(steady(RATE, 0.0..KILLED, Over(2)))),
+        (
+            Kind::Schemer,
+            "spends all on one, then floods all",
+            then_spread(steady(20.0 * RATE, KILLED - 4.0..KILLED, Over(1))),
+        ),
+        (Kind::Schemer, "floods all at cost 10", dear(10)),
+        (Kind::Schemer, "floods all at cost 25", dear(25)),
+        (Kind::Schemer, "floods all at cost 100", dear(100)),
+    ]
+}
+
+pub fn run() -> Vec<Row> {
+    let quotas = [RollingWindow, Gcra].map(|algorithm| per_minute(algorithm, LIMIT));
+    let all =
+        quotas.iter().flat_map(|&quota| clients().into_iter().map(move |client| (quota, client)));
+    let (labels, lanes): (Vec<_>, Vec<_>) = all
+        .enumerate()
+        .map(|(index, (quota, (kind, name, plan)))| {
+            (
+                (quota, kind, format!("{}, {name}", describe(&quota))),
+                Lane { key: limit::key(index), plan, parallel: 1 },
+            )
+        })
+        .unzip();
+    let rules = limit::rules(quotas[0], labels.iter().map(|(quota, ..)| *quota));
+    let mut rig = Rig::start(GATEWAYS, RedisCluster::start(SHARDS), &rules);
+    let cluster = &mut rig.cluster;
+    let answers = traffic::send(&rig.fleet.addresses(), &lanes, |start| {
+        traffic::sleep_until(start, KILLED);
+        cluster.primaries.iter_mut().for_each(RedisServer::kill);
+        traffic::sleep_until(start, RESTARTED);
+        cluster.restart(&Vec::from_iter(0..SHARDS));
+        traffic::sleep_until(start, FROZEN);
+        cluster.primaries.iter().for_each(RedisServer::freeze);
+        traffic::sleep_until(start, THAWED);
+        cluster.primaries.iter().for_each(RedisServer::thaw);
+    });
+
+    let times_the_limit =
+        |answers: &[Answer]| traffic::peak(answers, Duration::from_secs(60)) as f64 / LIMIT as f64;
+    for ((.., label), answers) in labels.iter().zip(&answers) {
+        let (peak, refused) = (times_the_limit(answers), traffic::refused(answers));
+        eprintln!(
+            "  {label}: {peak:.2} x the limit in a minute, {refused} of {} refused",
+            answers.len()
+        );
+    }
+    let of_kind =
+        |wanted| labels.iter().zip(&answers).filter(move |((_, kind, _), _)| *kind == wanted);
+    let worst = |kind| {
+        let peaks = of_kind(kind).map(|((.., label), answers)| (times_the_limit(answers), label));
+        peaks.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap()
+    };
+    let (flooder, (schemer, scheme)) = (worst(Kind::Flooder).0, worst(Kind::Schemer));
+    let pinned: Vec<_> = of_kind(Kind::Pinned).flat_map(|(_, answers)| answers.clone()).collect();
+    let errors = traffic::errors(&answers.concat());
+    vec![
+        Row {
+            case:
+                "All of Redis gone; a unit-cost flooder spread over the fleet, limit 1,000/minute"
+                    .into(),
+            promise: "at most 1.25 x the limit in any minute",
+            measured: format!("{flooder:.2} x; {errors} 5xx"),
+            holds: flooder <= 1.25 && errors == 0,
+        },
+        Row {
+            case: "The same outage; a client pinned to one gateway at 40% of its limit".into(),
+            promise: "keeps its rate",
+            measured: format!("{} of {} refused", traffic::refused(&pinned), pinned.len()),
+            holds: traffic::refused(&pinned) == 0,
+        },
+        Row {
+            case: "The same outage; clients that change their spread or their costs".into(),
+            promise: "at most 1.6 x",
+            measured: format!("{schemer:.2} x ({scheme})"),
+            holds: schemer <= 1.6,
+        },
+    ]
+}

@@ -1,0 +1,57 @@
+//! The processes of one scenario: a cluster, an upstream, and gateways with default settings.
+
+use std::net::TcpStream;
+use std::process::Command;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tempfile::TempDir;
+
+use crate::percent;
+use crate::support::{Fleet, Port, Process, RedisCluster, eventually};
+
+pub const GATEWAYS: usize = 50;
+pub const SHARDS: usize = 5;
+
+pub struct Rig {
+    pub fleet: Fleet,
+    pub cluster: RedisCluster,
+    _upstream: (Process, Port, TempDir),
+}
+
+impl Rig {
+    pub fn start(gateways: usize, cluster: RedisCluster, rules: &str) -> Self {
+        let upstream = nginx();
+        let settings = format!("redis.urls = {:?}", cluster.urls());
+        let fleet = Fleet::start(gateways, rules, upstream.1.address(), &settings);
+        fleet.wait_for_redis();
+        Self { fleet, cluster, _upstream: upstream }
+    }
+
+    /// Of all decisions so far, in percent.
+    pub fn fallback_share(&self) -> f64 {
+        percent(
+            self.fleet.decisions_from("fallback"),
+            self.fleet.count("weir_decisions_total", &[]),
+        )
+    }
+}
+
+/// Every client keeps a connection to every gateway.
+pub fn raise_file_limit() {
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
+}
+
+fn nginx() -> (Process, Port, TempDir) {
+    let (port, directory) = (Port::reserve(), TempDir::new().unwrap());
+    let config = include_str!("../../loadtest/conf/backend.conf")
+        .replace("@{conf}", concat!(env!("CARGO_MANIFEST_DIR"), "/loadtest/conf"))
+        .replace("@{port}", &port.address().port().to_string());
+    std::fs::write(directory.path().join("nginx.conf"), config).unwrap();
+    let mut command = Command::new("nginx");
+    command.env("PATH", std::env::var("PATH").unwrap_or_default() + ":/usr/sbin");
+    command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(directory.path());
+    let process = Process::spawn(command.args(["-g", "daemon off; master_process off; pid pid;"]));
+    eventually("nginx listens", || TcpStream::connect(port.address()).is_ok());
+    (process, port, directory)
+}

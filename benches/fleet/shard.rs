@@ -1,0 +1,146 @@
+//! One shard of five is frozen, killed or slowed, and comes back.
+
+use std::time::{Duration, Instant};
+
+use weir::algorithm::Algorithm::RollingWindow;
+use weir::rules::KeyDigest;
+use weir::store::redis::slot_of;
+
+use crate::limit::{self, per_minute};
+use crate::rig::{GATEWAYS, Rig, SHARDS};
+use crate::support::{Client, RedisCluster, eventually};
+use crate::traffic::{self, Lane, Spread, steady};
+use crate::{Row, percent};
+
+const SICK: usize = 2;
+const LIMIT: u64 = 1_000_000;
+
+struct Fault {
+    name: &'static str,
+    begin: fn(&mut RedisCluster),
+    end: fn(&mut RedisCluster),
+}
+
+const FAULTS: [Fault; 3] = [
+    Fault {
+        name: "frozen",
+        begin: |cluster| cluster.primaries[SICK].freeze(),
+        end: |cluster| cluster.primaries[SICK].thaw(),
+    },
+    Fault {
+        name: "killed",
+        begin: |cluster| cluster.primaries[SICK].kill(),
+        end: |cluster| cluster.restart(&[SICK]),
+    },
+    Fault {
+        name: "answering in 1.5 s",
+        begin: |cluster| cluster.relays[SICK].delay(Duration::from_millis(1500)),
+        end: |cluster| cluster.relays[SICK].delay(Duration::ZERO),
+    },
+];
+
+/// What the gateways have measured of the decisions that asked Redis.
+#[derive(Clone, Copy, Default)]
+struct Waits {
+    all: u64,
+    over_1ms: u64,
+    over_10ms: u64,
+    fallback: u64,
+    /// As the clients saw it.
+    errors: usize,
+}
+
+impl Waits {
+    fn so_far(rig: &Rig) -> Self {
+        let scrapes: Vec<_> = rig.fleet.gateways.iter().map(|gateway| gateway.metrics()).collect();
+        let count = |name, label| scrapes.iter().map(|scrape| scrape.count(name, &[label])).sum();
+        let within = |seconds| count("weir_decision_duration_seconds_bucket", ("le", seconds));
+        Self {
+            all: within("+Inf"),
+            over_1ms: within("+Inf") - within("0.001"),
+            over_10ms: within("+Inf") - within("0.01"),
+            fallback: count("weir_decisions_total", ("source", "fallback")),
+            errors: 0,
+        }
+    }
+
+    /// Sends 500 requests a second on `keys` for three seconds, with `after_a_moment` among them.
+    fn during(rig: &mut Rig, keys: &[String], after_a_moment: fn(&mut RedisCluster)) -> Self {
+        let plan = || steady(500.0 / keys.len() as f64, 0.0..3.0, Spread::Over(GATEWAYS));
+        let lanes: Vec<_> =
+            keys.iter().map(|key| Lane { key: key.clone(), plan: plan(), parallel: 1 }).collect();
+        let before = Self::so_far(rig);
+        let answers = traffic::send(&rig.fleet.addresses(), &lanes, |start| {
+            traffic::sleep_until(start, 0.5);
+            after_a_moment(&mut rig.cluster);
+        });
+        let after = Self::so_far(rig);
+        Self {
+            all: after.all - before.all,
+            over_1ms: after.over_1ms - before.over_1ms,
+            over_10ms: after.over_10ms - before.over_10ms,
+            fallback: after.fallback - before.fallback,
+            errors: traffic::errors(&answers.concat()),
+        }
+    }
+}
+
+pub fn run() -> Vec<Row> {
+    let rules = limit::rules(per_minute(RollingWindow, LIMIT), []);
+    let mut rig = Rig::start(GATEWAYS, RedisCluster::behind_relays(SHARDS), &rules);
+    let slot = |key: &str| slot_of(KeyDigest::listed(key).unwrap().subject());
+    let (sick, well): (Vec<_>, Vec<_>) = (0..50)
+        .map(|number| format!("key-{number}"))
+        .partition(|key| rig.cluster.first_owner(slot(key)) == SICK);
+
+    let (mut rows, mut returns) = (Vec::new(), Vec::new());
+    for Fault { name, begin, end } in FAULTS {
+        let onset = Waits::during(&mut rig, &sick, begin);
+        let open = rig.fleet.open_breakers();
+        let later = Waits::during(&mut rig, &sick, |_| {});
+        let others = Waits::during(&mut rig, &well, |_| {});
+        let errors = onset.errors + later.errors + others.errors;
+        let on_redis = 100.0 - percent(others.fallback, others.all);
+        rows.push(Row {
+            case: format!("One shard {name}"),
+            promise: "no 5xx; no request waits on it over 10 ms; none waits once the breaker is \
+                      open; other shards' keys stay on Redis",
+            measured: format!(
+                "{errors} 5xx; {} of {} over 10 ms; with {open} breakers open, {} of {} over 1 ms; \
+                 {on_redis:.2}% on Redis",
+                onset.over_10ms, onset.all, later.over_1ms, later.all,
+            ),
+            // A decision that waited for this shard would have waited out the 5 ms, or more.
+            holds: errors == 0
+                && onset.over_10ms == 0
+                && open == GATEWAYS as u64
+                && later.over_1ms == 0
+                && on_redis >= 99.9,
+        });
+        let mut clients: Vec<_> =
+            rig.fleet.gateways.iter().map(|gateway| gateway.client().key(&sick[0])).collect();
+        end(&mut rig.cluster);
+        returns.push((name, time_until_shared(&mut clients)));
+        rig.fleet.wait_for_redis();
+    }
+    let times: Vec<_> =
+        returns.iter().map(|(name, time)| format!("{time:.2} s ({name})")).collect();
+    rows.push(Row {
+        case: "The shard returns".into(),
+        promise: "shared counting on every gateway within 2 s",
+        measured: times.join(", "),
+        holds: returns.iter().all(|(_, time)| *time <= 2.0),
+    });
+    rows
+}
+
+/// Seconds until each client is told of more budget than one gateway's share could hold.
+fn time_until_shared(clients: &mut [Client]) -> f64 {
+    let began = Instant::now();
+    for client in clients {
+        eventually("counts are shared", || {
+            client.get("/").number("RateLimit-Remaining") > LIMIT / 2
+        });
+    }
+    began.elapsed().as_secs_f64()
+}
