@@ -1,1 +1,10 @@
-fn main() {}
+use std::process::ExitCode;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    // Fails only if there is a provider already, and nothing has run that could install one.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    weir::cli::main()
+}

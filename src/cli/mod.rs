@@ -1,1 +1,53 @@
 //! The command line: one file per command.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::config::{Diagnostic, Settings};
+
+/// An API gateway that holds each client to one budget across a fleet
+#[derive(Parser)]
+#[command(name = "weir", version, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+impl Command {
+    fn run(self) -> anyhow::Result<ExitCode> {
+        match self {}
+    }
+}
+
+/// `--config`, for commands to flatten into their arguments.
+#[derive(Args)]
+pub struct ConfigFile {
+    /// The settings file
+    #[arg(short, long, value_name = "FILE", env = "WEIR_CONFIG", default_value = "weir.toml")]
+    config: PathBuf,
+}
+
+impl ConfigFile {
+    pub fn load(&self) -> Result<Settings, Diagnostic> {
+        Settings::load(&self.config)
+    }
+}
+
+/// Runs the command on the command line. An error is told once, and the exit status is 1.
+pub fn main() -> ExitCode {
+    Cli::parse().command.run().unwrap_or_else(|error| {
+        if let Some(diagnostic) = error.downcast_ref::<Diagnostic>() {
+            let is_coloured = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+            eprintln!("{}", diagnostic.render(is_coloured));
+        } else {
+            eprintln!("error: {error:#}");
+        }
+        ExitCode::FAILURE
+    })
+}

@@ -47,6 +47,28 @@ impl Document {
         toml::from_str(&self.text).map_err(|error| self.at(error.span(), reword(error.message())))
     }
 
+    /// As `parse`, with each string value first passed through `edit`.
+    pub fn parse_with<T: DeserializeOwned>(
+        &self,
+        edit: impl Fn(&str) -> Result<String, Diagnostic>,
+    ) -> Result<T, Diagnostic> {
+        let fault = |error: toml::de::Error| self.at(error.span(), reword(error.message()));
+        let mut root = DeTable::parse(&self.text).map_err(fault)?;
+        let mut values: Vec<_> = root.get_mut().iter_mut().map(|(_, value)| value).collect();
+        while let Some(value) = values.pop() {
+            let span = value.span();
+            match value.get_mut() {
+                DeValue::String(text) => {
+                    *text = edit(text).map_err(|fault| self.at(Some(span), fault))?.into();
+                }
+                DeValue::Array(items) => values.extend(items.iter_mut()),
+                DeValue::Table(table) => values.extend(table.iter_mut().map(|(_, value)| value)),
+                _ => {}
+            }
+        }
+        T::deserialize(toml::Deserializer::from(root)).map_err(fault)
+    }
+
     /// Points `diagnostic` at the value under `keys`, such as `["listeners", "0", "address"]`, or
     /// at as much of that path as the file has.
     pub fn locate(&self, keys: &[impl AsRef<str>], diagnostic: Diagnostic) -> Diagnostic {

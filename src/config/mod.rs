@@ -11,4 +11,5 @@ mod watch;
 pub use diagnostic::Diagnostic;
 pub use document::{Document, open_text, read_text, unreadable};
 pub use schema::schema;
+pub use settings::Settings;
 pub use watch::{Watcher, watch};

@@ -1,11 +1,142 @@
 //! `weir.toml`: where things are.
 
 mod admin;
+mod environment;
 mod events;
 mod fleet;
+mod listener;
 mod redis;
+#[cfg(test)]
+mod tests;
+mod units;
+mod upstream;
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU16;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 pub use admin::{AdminSettings, Token};
 pub use events::EventsSettings;
 pub use fleet::FleetSettings;
+pub use listener::{CertificateFiles, HttpSettings, ListenerSettings};
 pub use redis::{Address, Login, RedisSettings, RedisTls, RedisUrls};
+use schemars::JsonSchema;
+use serde::Deserialize;
+pub use units::{BindAddress, Network, Size, Span, Timeout};
+pub use upstream::{
+    HashOn, HealthCheck, MaxInFlight, ServerAddress, ServerSettings, UpstreamSettings, UpstreamTls,
+};
+
+use super::{Diagnostic, Document};
+
+/// Where things are. Paths are relative to this file, and any string may hold `${ENV_VAR}`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// Worker threads. Default: the cores available.
+    pub threads: Option<NonZeroU16>,
+    /// A file that holds the id of the process that serves, through upgrades too.
+    pub pid_file: Option<PathBuf>,
+    pub listeners: Vec<ListenerSettings>,
+    pub http: HttpSettings,
+    pub upstreams: BTreeMap<String, UpstreamSettings>,
+    pub rules: RulesSettings,
+    /// Without this table, one gateway counts in its own memory.
+    pub redis: Option<RedisSettings>,
+    pub fleet: FleetSettings,
+    pub admin: AdminSettings,
+    pub events: EventsSettings,
+    /// With this table, each request is logged as a line of JSON.
+    pub access_log: Option<AccessLogSettings>,
+    pub shutdown: ShutdownSettings,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct RulesSettings {
+    /// The rules file. Reloaded live.
+    pub file: PathBuf,
+}
+
+impl Default for RulesSettings {
+    fn default() -> Self {
+        Self { file: "rules.toml".into() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct AccessLogSettings {
+    /// A file to append to. Without it the lines go to standard output.
+    pub file: Option<PathBuf>,
+}
+
+/// What follows SIGTERM.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ShutdownSettings {
+    /// How long to go on accepting with `/readyz` failing, for load balancers to notice.
+    pub delay: Span,
+    /// The longest to wait after that for requests in flight.
+    pub timeout: Span,
+}
+
+impl Default for ShutdownSettings {
+    fn default() -> Self {
+        Self { delay: Span(Duration::ZERO), timeout: Span(Duration::from_secs(30)) }
+    }
+}
+
+impl Settings {
+    pub fn load(path: &Path) -> Result<Self, Diagnostic> {
+        let directory = path.parent().unwrap_or(Path::new(""));
+        Self::parse(&Document::read(path)?, directory, &|name| std::env::var(name).ok())
+    }
+
+    fn parse(
+        document: &Document,
+        directory: &Path,
+        variable: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Self, Diagnostic> {
+        let mut settings: Self = document.parse_with(|text| environment::expand(text, variable))?;
+        settings.check(document)?;
+        for path in settings.paths_mut() {
+            *path = directory.join(&*path);
+        }
+        settings.redis.iter_mut().for_each(|redis| redis.resolve_paths(directory));
+        Ok(settings)
+    }
+
+    /// What no single value can say about itself.
+    fn check(&self, document: &Document) -> Result<(), Diagnostic> {
+        for (index, listener) in self.listeners.iter().enumerate() {
+            if listener.proxy_protocol && listener.trusted_proxies.is_empty() {
+                let fault = Diagnostic::new("no peer is trusted to send the PROXY protocol")
+                    .help("list the load balancer's addresses in `trusted_proxies`");
+                let keys = ["listeners", &index.to_string(), "proxy_protocol"];
+                return Err(document.locate(&keys, fault));
+            }
+        }
+        if let Some((name, _)) = self.upstreams.iter().find(|(_, pool)| pool.servers.is_empty()) {
+            let fault = Diagnostic::new(format!("the upstream `{name}` has no servers"))
+                .help(r#"list them, as in `servers = ["127.0.0.1:9000"]`"#);
+            return Err(document.locate(&["upstreams", name, "servers"], fault));
+        }
+        Ok(())
+    }
+
+    fn paths_mut(&mut self) -> Vec<&mut PathBuf> {
+        let mut paths = vec![&mut self.rules.file];
+        paths.extend(&mut self.pid_file);
+        paths.extend(&mut self.events.file);
+        paths.extend(self.access_log.iter_mut().flat_map(|log| &mut log.file));
+        for files in self.listeners.iter_mut().flat_map(|listener| &mut listener.tls) {
+            paths.extend([&mut files.cert, &mut files.key]);
+        }
+        for upstream in self.upstreams.values_mut() {
+            paths.extend(upstream.tls.iter_mut().flat_map(|tls| &mut tls.ca));
+        }
+        paths
+    }
+}

@@ -1,0 +1,98 @@
+//! `[[listeners]]` and `[http]`: where clients connect, and what they may send.
+
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+
+use super::units::{BindAddress, Network, Size, Timeout};
+
+/// A port that clients connect to. It speaks HTTP/1.1 and HTTP/2.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ListenerSettings {
+    pub address: BindAddress,
+    /// Peers whose `X-Forwarded-For` and PROXY protocol headers are believed.
+    #[serde(default)]
+    pub trusted_proxies: Vec<Network>,
+    /// A certificate, or a list of them to choose from by SNI. The first is the default.
+    #[serde(default, deserialize_with = "one_or_many")]
+    #[schemars(with = "Option<Certificates>")]
+    pub tls: Vec<CertificateFiles>,
+    /// Connections from `trusted_proxies` start with a PROXY protocol header, version 1 or 2.
+    #[serde(default)]
+    pub proxy_protocol: bool,
+}
+
+/// PEM files, reloaded when they change.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CertificateFiles {
+    /// The certificate, followed by its intermediates.
+    pub cert: PathBuf,
+    pub key: PathBuf,
+}
+
+#[derive(JsonSchema)]
+#[schemars(untagged)]
+#[expect(dead_code, reason = "it only describes `tls` in the schema")]
+enum Certificates {
+    One(CertificateFiles),
+    Many(Vec<CertificateFiles>),
+}
+
+fn one_or_many<'de, D: Deserializer<'de>>(tls: D) -> Result<Vec<CertificateFiles>, D::Error> {
+    let certificates = match toml::Value::deserialize(tls)? {
+        toml::Value::Array(none) if none.is_empty() => {
+            return Err(D::Error::custom(
+                "TLS needs a certificate; leave `tls` out for plain HTTP",
+            ));
+        }
+        many @ toml::Value::Array(_) => many.try_into(),
+        one => one.try_into().map(|one| vec![one]),
+    };
+    certificates.map_err(|error| D::Error::custom(error.message()))
+}
+
+impl ListenerSettings {
+    pub fn plain(address: BindAddress) -> Self {
+        Self { address, trusted_proxies: Vec::new(), tls: Vec::new(), proxy_protocol: false }
+    }
+}
+
+/// Bounds on what clients may send and hold open, on every listener.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct HttpSettings {
+    /// The request line and all the headers together. Beyond it: 431.
+    pub max_header_size: Size,
+    /// Beyond it: 413.
+    pub max_body_size: Size,
+    /// The time to send a whole request head, or to finish a handshake. Beyond it: 408.
+    pub header_timeout: Timeout,
+    /// The longest that a client may stall while it sends a body or reads a response.
+    pub body_timeout: Timeout,
+    /// How long a connection is kept open between requests.
+    pub idle_timeout: Timeout,
+    /// Connections in all.
+    pub max_connections: NonZeroU32,
+    /// Connections from one address or IPv6 /64. Trusted proxies are exempt.
+    pub max_connections_per_address: NonZeroU32,
+}
+
+impl Default for HttpSettings {
+    fn default() -> Self {
+        Self {
+            max_header_size: Size(64 << 10),
+            max_body_size: Size(10 << 30),
+            header_timeout: Timeout::secs(10),
+            body_timeout: Timeout::secs(60),
+            // Longer than the 60 s of most load balancers, so that they close first.
+            idle_timeout: Timeout::secs(75),
+            max_connections: const { NonZeroU32::new(100_000).unwrap() },
+            max_connections_per_address: const { NonZeroU32::new(10_000).unwrap() },
+        }
+    }
+}

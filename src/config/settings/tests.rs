@@ -1,0 +1,107 @@
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::*;
+
+fn variable(name: &str) -> Option<String> {
+    let known = [("PORT", "9001"), ("EMPTY", ""), ("TRICKY", "a\"${PORT}")];
+    known.iter().find(|(known, _)| *known == name).map(|(_, value)| value.to_string())
+}
+
+fn parse(text: &str) -> Result<Settings, String> {
+    let document = Document { name: "weir.toml".into(), text: text.into() };
+    Settings::parse(&document, Path::new("/site"), &variable).map_err(|fault| fault.to_string())
+}
+
+#[test]
+fn paths_are_relative_to_the_file() {
+    let settings = parse(
+        "events.file = '/var/log/events'
+         [[listeners]]
+         address = ':443'
+         tls = { cert = 'tls/cert.pem', key = 'tls/key.pem' }",
+    )
+    .unwrap();
+    assert_eq!(settings.rules.file, Path::new("/site/rules.toml"));
+    assert_eq!(settings.events.file.unwrap(), Path::new("/var/log/events"));
+    assert_eq!(settings.listeners[0].tls[0].key, Path::new("/site/tls/key.pem"));
+    assert_eq!(settings.listeners[0].address.0.to_string(), "0.0.0.0:443");
+}
+
+#[test]
+fn variables_are_expanded_once_and_stay_text() {
+    let expand = |text| environment::expand(text, &variable).unwrap();
+    assert_eq!(expand("a:${PORT}/${PORT}"), "a:9001/9001");
+    assert_eq!(expand("${EMPTY}|${EMPTY:-x}|${UNSET:-y}|${PORT:-z}"), "|x|y|9001");
+    assert_eq!(expand("pa$$word $${PORT}"), "pa$$word ${PORT}");
+    let settings = parse("pid_file = '${TRICKY}' # ${UNSET}").unwrap();
+    assert_eq!(settings.pid_file.unwrap(), Path::new("/site/a\"${PORT}"));
+}
+
+#[test]
+fn servers_are_addresses_urls_or_tables() {
+    let settings = parse(
+        "[upstreams.api]
+         servers = ['a:${PORT}', 'HTTPS://b/', 'http://[::1]', { address = 'c:1', weight = 3 }]
+         max_in_flight = 500",
+    )
+    .unwrap();
+    let servers = settings.upstreams["api"].servers.iter();
+    let servers = servers.map(|ServerSettings { address, weight }| {
+        (address.host(), address.port, address.is_tls, *weight)
+    });
+    assert_eq!(
+        servers.collect::<Vec<_>>(),
+        [("a", 9001, false, 1), ("b", 443, true, 1), ("::1", 80, false, 1), ("c", 1, false, 3)]
+    );
+}
+
+#[test]
+fn sizes_are_read_in_any_usual_spelling() {
+    for (text, bytes) in [("512", 512), ("32 KiB", 32_768), ("10mb", 10_000_000), ("1M", 1 << 20)] {
+        assert_eq!(text.parse(), Ok(Size(bytes)));
+    }
+}
+
+#[test]
+fn each_fault_is_told_with_its_line_and_a_fix() {
+    let upstream = "[upstreams.api]\nservers = ['a:1']\n";
+    for (text, expected) in [
+        ("\nthread = 2", "2:1: unknown setting `thread`; did you mean `threads`?"),
+        ("\npid_file = '${NOPE}'", "2:12: the environment variable NOPE is not set"),
+        ("pid_file = 'x${y'", "1:12: this `${` does not start a variable"),
+        ("http.idle_timeout = 30", "1:21: expected a duration with its unit"),
+        ("http.idle_timeout = '0s'", "1:21: must be above zero"),
+        ("http.max_body_size = 'big'", "1:22: expected a whole size"),
+        ("[[listeners]]\naddress = '8080'", "2:11: expected an address and a port"),
+        ("[[listeners]]\naddress = ':1'\nproxy_protocol = true", "3:18: no peer is trusted"),
+        ("[[listeners]]\naddress = ':1'\ntls = { cert = 'a' }", "3:7: `key` is missing"),
+        ("[upstreams.api]", "the upstream `api` has no servers"),
+        ("[upstreams.api]\nservers = ['localhost']", "expected \"host:port\""),
+        ("[upstreams.api]\nservers = ['http://a:99999']", "expected \"host:port\""),
+        ("[upstreams.api]\nservers = ['http://a/v1']", "a server's address has no path"),
+        ("[upstreams.api]\nservers = [{ address = 'a:1', weight = 0 }]", "from 1 to 1000"),
+        (&format!("{upstream}max_in_flight = 0"), "3:17: expected a number above 0"),
+        (&format!("{upstream}strip_prefix = 'api'"), "3:16: expected a path"),
+    ] {
+        let message = parse(text).unwrap_err();
+        assert!(message.contains(expected), "{text}\n{message}");
+    }
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), ..Config::default() })]
+
+    #[test]
+    fn no_text_panics_a_parser(text in r"[$\{\}:/\[\]@.0-9a-zé -]{0,16}") {
+        let _ = (text.parse::<Size>(), text.parse::<Span>(), text.parse::<Network>());
+        let _ = (text.parse::<ServerAddress>(), text.parse::<HashOn>());
+        let _ = environment::expand(&text, &variable);
+    }
+
+    #[test]
+    fn escaped_text_comes_back_unchanged(text in r"[$\{\}a]{0,12}") {
+        prop_assume!(!text.contains("$${"));
+        prop_assert_eq!(environment::expand(&text.replace("${", "$${"), &variable), Ok(text));
+    }
+}

@@ -1,0 +1,263 @@
+//! `[upstreams.NAME]`: the servers behind the gateway.
+
+use std::fmt;
+use std::num::{NonZeroU8, NonZeroU32};
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use http::uri::{Authority, PathAndQuery};
+use http::{HeaderName, Uri};
+use schemars::JsonSchema;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+
+use super::units::Timeout;
+
+/// A group of servers that do the same job. Reloaded live.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct UpstreamSettings {
+    /// Each is `"host:port"`, `"https://host"`, or `{ address = "host:port", weight = 3 }`.
+    #[schemars(with = "Vec<ServerEntry>")]
+    pub servers: Vec<ServerSettings>,
+    /// Consistent hashing on `"client"`, `"ip"`, `"path"` or `"header:NAME"`. Default: round robin.
+    pub hash_on: Option<HashOn>,
+    /// Speak HTTP/2 for every request. gRPC calls always use it, and WebSockets never do.
+    pub http2: bool,
+    /// Speak TLS to every server, as `https://` in its address does for one.
+    pub tls: Option<UpstreamTls>,
+    /// The `Host` header to send. Default: the client's.
+    #[serde(deserialize_with = "host")]
+    #[schemars(with = "Option<String>")]
+    pub host: Option<Authority>,
+    /// Whole path segments to remove from the start of each request, such as `"/api"`.
+    #[serde(deserialize_with = "path")]
+    #[schemars(with = "Option<String>")]
+    pub strip_prefix: Option<PathAndQuery>,
+    /// The time to connect to one server, TLS included.
+    pub connect_timeout: Timeout,
+    /// The longest that a server may be silent during a request. Beyond it: 504.
+    pub timeout: Timeout,
+    /// The longest that a WebSocket, event stream or gRPC call may be silent in both directions.
+    pub stream_timeout: Timeout,
+    /// How long an unused connection is kept.
+    pub idle_timeout: Timeout,
+    /// Further attempts after one fails, where that is safe.
+    pub retries: u8,
+    /// Failures in a row that take a server out of use. 0 never does.
+    pub eject_after: u32,
+    /// How long an ejected server rests.
+    pub eject_for: Timeout,
+    /// How often host names are looked up again.
+    pub resolve_interval: Timeout,
+    pub health_check: Option<HealthCheck>,
+    /// Requests in flight from this gateway: a number or `"adaptive"`. Beyond it, load is shed.
+    pub max_in_flight: Option<MaxInFlight>,
+}
+
+impl Default for UpstreamSettings {
+    fn default() -> Self {
+        Self {
+            servers: Vec::new(),
+            hash_on: None,
+            http2: false,
+            tls: None,
+            host: None,
+            strip_prefix: None,
+            connect_timeout: Timeout::secs(3),
+            timeout: Timeout::secs(60),
+            stream_timeout: Timeout::secs(3600),
+            // Under the 5 s after which Node, uvicorn and Apache close an idle connection: a POST
+            // that crossed such a close could not be sent again.
+            idle_timeout: Timeout::secs(4),
+            retries: 2,
+            eject_after: 3,
+            eject_for: Timeout::secs(10),
+            resolve_interval: Timeout::secs(10),
+            health_check: None,
+            max_in_flight: None,
+        }
+    }
+}
+
+impl UpstreamSettings {
+    /// The name to verify, if `server` is spoken to over TLS.
+    pub fn tls_name<'a>(&'a self, server: &'a ServerSettings) -> Option<&'a str> {
+        let chosen = self.tls.as_ref().and_then(|tls| tls.server_name.as_deref());
+        let is_tls = self.tls.is_some() || server.address.is_tls;
+        is_tls.then(|| chosen.unwrap_or(server.address.host()))
+    }
+}
+
+/// A server's certificate is always verified.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct UpstreamTls {
+    /// The name that the certificate must hold. Default: the server's host.
+    pub server_name: Option<String>,
+    /// A PEM file of the authorities to trust. Default: the system's.
+    pub ca: Option<PathBuf>,
+}
+
+/// A GET to each server. A status from 200 to 399 passes.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct HealthCheck {
+    /// Without it, the check only connects.
+    #[serde(deserialize_with = "path")]
+    #[schemars(with = "Option<String>")]
+    pub path: Option<PathAndQuery>,
+    pub interval: Timeout,
+    pub timeout: Timeout,
+    /// Failed checks in a row that take a server out of use.
+    pub unhealthy_after: NonZeroU8,
+    /// Passed checks in a row that bring it back.
+    pub healthy_after: NonZeroU8,
+}
+
+impl Default for HealthCheck {
+    fn default() -> Self {
+        Self {
+            path: None,
+            interval: Timeout::secs(2),
+            timeout: Timeout::secs(2),
+            unhealthy_after: const { NonZeroU8::new(3).unwrap() },
+            healthy_after: const { NonZeroU8::new(2).unwrap() },
+        }
+    }
+}
+
+fn path<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<PathAndQuery>, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    let path = text.parse().ok().filter(|_| text.starts_with('/'));
+    path.map(Some).ok_or(D::Error::custom(r#"expected a path that starts with "/""#))
+}
+
+fn host<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Authority>, D::Error> {
+    let host = String::deserialize(deserializer)?.parse();
+    host.map(Some).or(Err(D::Error::custom(r#"expected a host, such as "api.example.com""#)))
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ServerSettings {
+    pub address: ServerAddress,
+    pub weight: u32,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct WeightedServer {
+    address: ServerAddress,
+    /// Its share of the requests, from 1 to 1,000.
+    weight: Option<i64>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(untagged)]
+#[expect(dead_code, reason = "it only describes `servers` in the schema")]
+enum ServerEntry {
+    Address(ServerAddress),
+    Weighted(WeightedServer),
+}
+
+impl<'de> Deserialize<'de> for ServerSettings {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let server = match toml::Value::deserialize(deserializer)? {
+            table @ toml::Value::Table(_) => table.try_into(),
+            text => text.try_into().map(|address| WeightedServer { address, weight: None }),
+        };
+        let WeightedServer { address, weight } =
+            server.map_err(|error| D::Error::custom(error.message()))?;
+        match weight.unwrap_or(1) {
+            weight @ 1..=1000 => Ok(Self { address, weight: weight as u32 }),
+            _ => Err(D::Error::custom("a weight is from 1 to 1000")),
+        }
+    }
+}
+
+/// `host:port`, or a URL with no path.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ServerAddress {
+    /// As written: with the port if one was given.
+    pub authority: Authority,
+    pub port: u16,
+    pub is_tls: bool,
+}
+
+impl ServerAddress {
+    /// The name or the IP address, without brackets.
+    pub fn host(&self) -> &str {
+        self.authority.host().trim_matches(['[', ']'])
+    }
+}
+
+impl fmt::Display for ServerAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.authority.host(), self.port)
+    }
+}
+
+impl FromStr for ServerAddress {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const EXPECTED: &str = r#"expected "host:port", "http://host" or "https://host""#;
+        let uri = text.trim().trim_end_matches('/').parse::<Uri>().or(Err(EXPECTED))?.into_parts();
+        if uri.path_and_query.is_some_and(|path| path != "/") {
+            return Err("a server's address has no path; requests keep their own".into());
+        }
+        let authority = uri.authority.ok_or(EXPECTED)?;
+        let (usual_port, is_tls) = match uri.scheme.as_ref().map(|scheme| scheme.as_str()) {
+            None => (None, false),
+            Some("http") => (Some(80), false),
+            Some("https") => (Some(443), true),
+            Some(_) => return Err(EXPECTED.into()),
+        };
+        let is_bare = authority.host() == authority.as_str();
+        let port = if is_bare { usual_port } else { authority.port_u16() };
+        let is_host = !authority.host().is_empty() && !authority.as_str().contains('@');
+        let port = port.filter(|port| is_host && *port > 0).ok_or(EXPECTED)?;
+        Ok(Self { authority, port, is_tls })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum HashOn {
+    Client,
+    Ip,
+    Path,
+    Header(HeaderName),
+}
+
+impl FromStr for HashOn {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "client" => Ok(Self::Client),
+            "ip" => Ok(Self::Ip),
+            "path" => Ok(Self::Path),
+            other => other
+                .strip_prefix("header:")
+                .and_then(|name| name.trim().parse().map(Self::Header).ok())
+                .ok_or(r#"expected "client", "ip", "path" or "header:NAME""#.into()),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum MaxInFlight {
+    Fixed(NonZeroU32),
+    Adaptive,
+}
+
+impl FromStr for MaxInFlight {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.eq_ignore_ascii_case("adaptive") {
+            return Ok(Self::Adaptive);
+        }
+        text.parse().map(Self::Fixed).or(Err(r#"expected a number above 0, or "adaptive""#.into()))
+    }
+}
