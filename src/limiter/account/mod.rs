@@ -256,7 +256,8 @@ impl Account {
         affairs.refusals.forget_up_to(reading.remaining);
         // The rate may have changed while the call was out.
         if is_dry && affairs.limit.quota == limit.quota {
-            let hold = if is_hot { refusals::hot_hold(&limit.quota) } else { Duration::ZERO };
+            let hold =
+                if is_hot { refusals::hot_hold(&limit.quota, reading) } else { Duration::ZERO };
             affairs.refusals.remember(cost, reading, hold, now);
         }
     }

@@ -70,8 +70,13 @@ impl Refusals {
 }
 
 /// How long a hot key's refusal lasts at least: to the next sync, or less where the client would
-/// lose by the wait, because its bucket would overflow or its window is short.
-pub fn hot_hold(quota: &Quota) -> Duration {
+/// lose by the wait, because its window is short or its bucket fills fast.
+pub fn hot_hold(quota: &Quota, reading: &Reading) -> Duration {
     let fill = |burst| Duration::from_nanos(burst * quota.interval_nanos() as u64);
-    INTERVAL.min(quota.burst().map_or(quota.period().duration() / 200, |burst| fill(burst) / 2))
+    INTERVAL.min(match quota.burst() {
+        None => quota.period().duration() / 200,
+        // Another gateway got there first, and is keeping the bucket from overflowing.
+        Some(burst) if reading.over => fill(burst) / 2,
+        Some(burst) => fill(burst) / 50,
+    })
 }

@@ -1,0 +1,136 @@
+//! Random histories get the same replies from Rust and from Lua.
+
+use std::num::NonZeroU32;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+use super::*;
+
+#[derive(Clone, Debug)]
+struct Step {
+    /// The time since the last step, as a part of the first limit's period.
+    pause: f64,
+    /// Calls that share a command. Each has at most one op for each of the two limits.
+    calls: Vec<[Option<Move>; 2]>,
+    /// Whether the limits have their second rate, as after a reload.
+    is_reloaded: bool,
+}
+
+/// Amounts are parts of the limit's capacity, so that they matter whatever its size.
+#[derive(Clone, Copy, Debug)]
+enum Move {
+    Take {
+        need: f64,
+        more: f64,
+        mode: Mode,
+    },
+    /// As of so many steps ago.
+    Adjust {
+        amount: f64,
+        steps_ago: usize,
+    },
+    Read,
+    Reset,
+}
+
+/// One limit, before and after a reload.
+fn limits() -> impl Strategy<Value = [Quota; 2]> {
+    let seconds = prop::sample::select(vec![1, 7, 60, 900, 86_400, 604_800]);
+    let period = prop_oneof![5 => seconds.prop_map(|n| Period::Seconds(NonZeroU32::new(n).unwrap())), 1 => Just(Period::Month)];
+    let amount = || prop_oneof![0..12u64, 90..110u64, 1000..1_000_000u64, Just(1_000_000_000)];
+    let burst = || prop::option::of(0.01..2.0f64);
+    (prop::sample::select(RATES.to_vec()), period, [(amount(), burst()), (amount(), burst())])
+        .prop_map(|(algorithm, period, rates)| {
+            rates.map(|(amount, burst)| {
+                let burst = burst
+                    .filter(|_| algorithm.is_bucket())
+                    .map(|part| (part * amount as f64) as u64 + 1);
+                let quota = |burst| Quota::new(algorithm, amount, period, burst);
+                quota(burst).or(quota(None)).unwrap()
+            })
+        })
+}
+
+fn steps() -> impl Strategy<Value = Vec<Step>> {
+    let mode = prop::sample::select(vec![
+        Mode::Enforced,
+        Mode::Enforced,
+        Mode::CountRefused,
+        Mode::Shadow,
+    ]);
+    let more = prop_oneof![Just(0.0), 0.0..1.0];
+    let any_move = prop_oneof![
+        12 => (prop_oneof![Just(0.0), 0.0..0.6], more, mode).prop_map(|(need, more, mode)| Move::Take { need, more, mode }),
+        5 => (-0.5..0.8, 0..6usize).prop_map(|(amount, steps_ago)| Move::Adjust { amount, steps_ago }),
+        2 => Just(Move::Read),
+        1 => Just(Move::Reset),
+    ];
+    let call =
+        [prop::option::weighted(0.9, any_move.clone()), prop::option::weighted(0.4, any_move)];
+    let pause = prop_oneof![2 => Just(0.0), 3 => 0.0..0.02, 3 => 0.0..0.4, 1 => 0.9..2.1];
+    let step = (pause, prop::collection::vec(call, 1..4), prop::bool::weighted(0.15));
+    prop::collection::vec(
+        step.prop_map(|(pause, calls, is_reloaded)| Step { pause, calls, is_reloaded }),
+        1..40,
+    )
+}
+
+fn action(step: Move, quota: &Quota, times: &[Time]) -> Action {
+    let part = |part: f64| part * quota.capacity() as f64;
+    match step {
+        Move::Take { need, more, mode } => {
+            let need = part(need) as u64 + 1;
+            Action::Take { need, want: need + part(more) as u64, mode }
+        }
+        Move::Adjust { amount, steps_ago } => Action::Adjust {
+            amount: part(amount) as i64,
+            at: times[(times.len() - 1).saturating_sub(steps_ago)],
+        },
+        Move::Read => Action::Read,
+        Move::Reset => Action::Reset,
+    }
+}
+
+#[test]
+fn rust_and_lua_agree() {
+    let (memory, redis) = (Store::memory(), Store::redis());
+    let cases = std::env::var("PROPTEST_CASES").map_or(250, |cases| cases.parse().unwrap());
+    let config = Config {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    };
+    let histories = ([limits(), limits()], steps());
+    let outcome = TestRunner::new(config).run(&histories, |(quotas, steps)| {
+        let subject = Subject::of(&[&fastrand::u64(..).to_be_bytes()]);
+        let mut times = vec![START];
+        for Step { pause, calls, is_reloaded } in steps {
+            let now = times[times.len() - 1] + quotas[0][0].period().duration().mul_f64(pause);
+            times.push(now);
+            let to_op = |(index, step): (usize, Option<Move>)| {
+                let limit = Limit::new(
+                    "plans",
+                    &index.to_string(),
+                    quotas[index][usize::from(is_reloaded)],
+                );
+                Some(op(&limit, action(step?, &limit.quota, &times)))
+            };
+            let calls = calls
+                .into_iter()
+                .map(|moves| call(subject, moves.into_iter().enumerate().filter_map(to_op)));
+            let calls: Vec<_> = calls.filter(|call| !call.ops.is_empty()).collect();
+            if !calls.is_empty() {
+                prop_assert_eq!(memory.run(&calls, now), redis.run(&calls, now), "{:?}", calls);
+            }
+        }
+        Ok(())
+    });
+    outcome.unwrap();
+
+    let keyspace = redis.server().info("keyspace");
+    let count =
+        |name: &str| keyspace.split([':', ',']).find_map(|field| field.strip_prefix(name)).unwrap();
+    assert_eq!(count("keys="), count("expires="), "every key has a TTL");
+}
