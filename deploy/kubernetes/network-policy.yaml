@@ -1,0 +1,56 @@
+# Every pod in this namespace takes connections from the gateways alone, so a new backend is
+# covered without a label. The two policies after this one are the only exceptions.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: only-through-the-gateway
+spec:
+  podSelector: {}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: weir
+          podSelector:
+            matchLabels:
+              app.kubernetes.io/name: weir
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: weir
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: weir
+  policyTypes: [Ingress]
+  ingress:
+    - ports:
+        - port: http
+    - ports:
+        - port: admin
+      from:
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: monitoring
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: redis
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: weir-redis
+  policyTypes: [Ingress]
+  ingress:
+    - ports:
+        - port: redis
+        - port: bus
+      from:
+        - podSelector:
+            matchExpressions:
+              - key: app.kubernetes.io/name
+                operator: In
+                values: [weir-redis, weir-redis-form]
