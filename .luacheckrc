@@ -5,6 +5,20 @@ files["lua"] = {
   std = "lua51",
   read_globals = { "ARGV", "KEYS", "bit", "cjson", "cmsgpack", "redis", "struct" },
 }
+
+-- The limiter's script is joined from the files directly in lua/. Each sees the prelude's locals,
+-- and the last sees the algorithms.
+local shared = {}
+for line in io.lines("lua/prelude.lua") do
+  local names = line:match("^local function ([%w_]+)") or line:match("^local ([%w_, ]+)") or ""
+  for name in names:gmatch("[%w_]+") do
+    shared[#shared + 1] = name
+  end
+end
+files["lua/*.lua"] = { read_globals = shared }
+files["lua/prelude.lua"] = { unused = false }
+files["lua/calls.lua"] = { read_globals = { "bucket", "log", "rolling", "slots", "window" } }
+
 files["loadtest/conf/nginx-limit.lua"] = { std = "ngx_lua" }
 files["loadtest/conf/wrk.lua"] = {
   std = "luajit",

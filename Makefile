@@ -47,7 +47,7 @@ fleet-test: binary ## Hold 50 gateways on five shards to their promises; ARGS na
 	@scripts/need redis-server nginx wrk
 	@cargo bench --locked --quiet --profile dev --bench fleet -- $(ARGS)
 
-check-deploy: ## Validate each file in deploy/ with its own tool
+check-deploy: binary ## Validate each file in deploy/ with its own tool
 	@scripts/check-deploy
 
 lint: lint-rust lint-shell lint-lua lint-python lint-js ## Check format, lints and types in every language
@@ -62,7 +62,7 @@ lint-shell:
 
 lint-lua:
 	@scripts/need luacheck
-	git ls-files -co --exclude-standard '*.lua' | xargs luacheck --quiet
+	git ls-files -co --exclude-standard '*.lua' | xargs luacheck --quiet --no-color
 
 lint-python:
 	"$$(scripts/tool ruff)" format --check --quiet

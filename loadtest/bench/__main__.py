@@ -11,7 +11,7 @@ from pathlib import Path
 
 from loadtest.bench import latency, memory, race, trial, variants, wrk
 from loadtest.bench.contestants import GATEWAY_CORE, LOAD_CORE, Weir
-from loadtest.bench.rules import Rules
+from loadtest.bench.rules import ON_TRUST, Rules
 from loadtest.bench.turns import Schedule
 from loadtest.rig.process import RigError, output_of, run_main
 
@@ -60,7 +60,7 @@ def _parser() -> argparse.ArgumentParser:
     for flags, names in (("-w --workloads", wrk.STANDARD), ("-c --contestants", race.NAMES)):
         add(*flags.split(), type=_some_of(names), default=list(names), help=",".join(names))
     add("--against", type=Path, metavar="BINARY", help="another build of Weir to race")
-    add("--listed", action="store_true", help="list the million keys in Weir's key file")
+    add("--trust", action="store_true", help="take ordinary keys on trust, not from the key file")
     add("--perf", type=Path, metavar="FOLDER", help="record Weir with perf, a file per workload")
     return parser
 
@@ -88,7 +88,7 @@ def main() -> int:
     if sys.platform != "linux" or not os.sched_getaffinity(0) >= {*GATEWAY_CORE, *LOAD_CORE}:
         raise RigError("the benchmark needs Linux, with cores 0 and 1")
     schedule = Schedule(options.rounds, options.seconds, options.perf)
-    weir = Weir(rules=Rules(listed_keys=1_000_000 if options.listed else 0))
+    weir = Weir(rules=ON_TRUST if options.trust else Rules())
 
     def peers(schedule: Schedule, weir: Weir) -> None:
         field = race.lineup(weir, options.contestants)

@@ -35,10 +35,12 @@ class Weir:
     cores: Cores = GATEWAY_CORE
     shards: int | None = None
     """The size of a Redis Cluster to count in, in place of one plain server."""
+    behind_proxy: bool = False
 
     def __call__(self, rig: Rig, backend: Server) -> Running:
         store = self._start_store(rig)
-        site = weir.Site(self.binary, self.rules.write(rig), backend, store, self.threads)
+        rules = self.rules.write(rig)
+        site = weir.Site(self.binary, rules, backend, store, self.threads, self.behind_proxy)
         gateway = site.start(rig, self.cores)
         return Running(gateway.server, store, gateway, limits=not self.rules.free)
 

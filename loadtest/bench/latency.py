@@ -10,7 +10,7 @@ from functools import partial
 
 from loadtest.bench import report
 from loadtest.bench.contestants import LOAD_CORE, Weir
-from loadtest.bench.rules import Rules
+from loadtest.bench.rules import NO_LIMITS
 from loadtest.bench.trial import WARM_UP_SECONDS, VoidRunError, checked_fallback
 from loadtest.bench.turns import Schedule
 from loadtest.rig import nginx
@@ -32,7 +32,7 @@ class Latency:
 
 def run(schedule: Schedule, weir: Weir) -> None:
     """The latency that the check adds at a steady 1,000 requests a second."""
-    entries = {"no limits": replace(weir, rules=Rules(free=True)), "checked in Redis": weir}
+    entries = {"no limits": replace(weir, rules=NO_LIMITS), "checked in Redis": weir}
     results = schedule.run(
         {name: partial(_trial, entry, schedule.seconds) for name, entry in entries.items()}
     )

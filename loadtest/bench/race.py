@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from loadtest.bench import contestants, report, wrk
 from loadtest.bench.contestants import Contestant, Weir
-from loadtest.bench.rules import Rules
+from loadtest.bench.rules import NO_LIMITS
 from loadtest.bench.turns import Costs, Schedule
 
 PEERS: Mapping[str, Contestant] = {
@@ -24,7 +24,7 @@ TARGETS = {
 
 
 def lineup(weir: Weir, names: Sequence[str]) -> dict[str, Contestant]:
-    unlimited = replace(weir, rules=Rules(free=True))
+    unlimited = replace(weir, rules=NO_LIMITS)
     everyone: dict[str, Contestant] = {"weir": weir, **PEERS, "weir-no-limits": unlimited}
     return {name: everyone[name] for name in names}
 

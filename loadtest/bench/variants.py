@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from loadtest.bench import report, wrk
 from loadtest.bench.contestants import GATEWAY_CORE, LOAD_CORE, Weir
+from loadtest.bench.rules import Rules
 from loadtest.bench.turns import Schedule
 
 ALGORITHMS = (
@@ -82,10 +83,14 @@ def limited_by(weir: Weir, algorithm: str, rate: str) -> Weir:
 
 def scale(schedule: Schedule, weir: Weir) -> None:
     """10,000 routes and 100,000 customers, beside the example's four routes."""
-    large = replace(weir.rules, extra_routes=10_000, listed_keys=100_000)
+    # Each request has a key and an address. Rules that lack the key count the address, so both
+    # entries have 100,000 clients and give Redis the same work.
+    small = Rules(ordinary_keys=0, big_keys=2)
+    large = replace(small, extra_routes=10_000, ordinary_keys=100_000)
+    weir = replace(weir, behind_proxy=True)
     results = schedule.costs(
         {
-            "the example's routes": (weir, wrk.ROUTES),
+            "the example's routes": (replace(weir, rules=small), wrk.ROUTES),
             "10,000 routes, 100,000 customers": (replace(weir, rules=large), wrk.ROUTES),
         }
     )

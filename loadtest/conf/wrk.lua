@@ -48,7 +48,10 @@ local workloads = {
     return get(random() < 0.1 and "/search" or "/items", plan .. rank)
   end,
   routes = function()
-    return get("/service" .. random(10000) .. "/items/42", "key-" .. random(100000))
+    local client = random(100000)
+    local address = ("10.%d.%d.%d"):format(client / 65536, client / 256 % 256, client % 256)
+    local path = "/service" .. random(10000) .. "/items/42"
+    return get(path, "key-" .. client .. "\r\nX-Forwarded-For: " .. address)
   end,
   walk = function()
     walked = walked % 250000 + 1

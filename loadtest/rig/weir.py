@@ -43,6 +43,8 @@ class Site:
     backend: Server
     redis: Redis | None
     threads: int = 1
+    behind_proxy: bool = False
+    """Whether X-Forwarded-For is believed."""
     fleet_size: int = 1
 
     def start(
@@ -55,9 +57,10 @@ class Site:
         return Gateway(server, admin_port, config)
 
     def _settings(self, port: int, admin_port: int) -> str:
+        trusted = ["127.0.0.1"] if self.behind_proxy else []
         lines = [
             f"threads = {self.threads}",
-            f'listeners = [{{ address = "127.0.0.1:{port}" }}]',
+            f'listeners = [{{ address = "127.0.0.1:{port}", trusted_proxies = {trusted} }}]',
             f'upstreams.api.servers = ["127.0.0.1:{self.backend.port}"]',
             f"rules.file = {json.dumps(str(self.rules))}",
             f'admin.address = "127.0.0.1:{admin_port}"',
