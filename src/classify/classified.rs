@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName, StatusCode};
 
+use super::trust::{Trial, is_turned_away};
 use super::{Charges, Client, Context};
 use crate::algorithm::Quota;
 use crate::rules::{Counts, Priority, Statuses};
@@ -29,7 +30,7 @@ pub struct Classified {
     pub charges: Charges,
     /// The charges from this index on guard against made-up keys.
     pub(super) guards_from: usize,
-    pub(super) is_on_trust: bool,
+    pub(super) trial: Option<Trial>,
     pub(super) cost_header: Option<HeaderName>,
     pub(super) refund: Option<Statuses>,
 }
@@ -57,17 +58,10 @@ impl Classified {
 
     /// Notes what the upstream's `status` says of a key taken on trust. Call it for each response.
     pub fn learn(&self, context: &Context, status: StatusCode) {
-        if self.is_on_trust && is_turned_away(status) {
-            // A key that once passed on a path that checks none is found out here.
-            context.proven.remove(self.client.subject);
-        } else if self.guards_from < self.charges.len() && status.as_u16() < 400 {
-            context.proven.insert(self.client.subject);
+        if let Some(trial) = self.trial {
+            context.trust.conclude(trial, status);
         }
     }
-}
-
-fn is_turned_away(status: StatusCode) -> bool {
-    matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
 }
 
 /// A fraction is rounded up.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName};
-use ipnet::Ipv6Net;
 
+use super::address::counted_address;
 use super::token::Claims;
 use super::{Context, Rejection, Request};
 use crate::rules::{Account, KeyDigest, MAX_KEY, Plan, Rules, Subject, Unknown};
@@ -35,10 +35,7 @@ pub enum ClientKind {
 
 impl Client {
     pub fn address(address: IpAddr) -> Self {
-        let address = match address.to_canonical() {
-            IpAddr::V6(address) => Ipv6Net::new_assert(address, 64).network().into(),
-            address => address,
-        };
+        let address = counted_address(address);
         Self { subject: Subject::address(address), kind: ClientKind::Address(address) }
     }
 

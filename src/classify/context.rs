@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::proven::Proven;
 use super::token::{Fetched, Tokens};
+use super::trust::Trust;
 use crate::rules::{SigningKeys, Subject};
 
 #[derive(Default)]
 pub struct Context {
     pub(super) tokens: Tokens,
-    pub(super) proven: Proven,
+    pub(super) trust: Trust,
 }
 
 impl Context {

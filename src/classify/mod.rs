@@ -8,13 +8,14 @@ mod context;
 mod ledger;
 mod lookup;
 mod path;
-mod proven;
 mod routing;
+#[cfg(test)]
+mod tests;
 mod token;
+mod trust;
 
 use std::borrow::Cow;
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use http::header::{ACCESS_CONTROL_REQUEST_METHOD, ORIGIN};
 use http::{HeaderMap, Method};
@@ -29,10 +30,9 @@ pub use lookup::{lookup, lookup_key};
 use path::Path;
 use routing::Routing;
 
-use crate::algorithm::Algorithm;
 use crate::clock::Time;
 pub use crate::rules::Subject;
-use crate::rules::{Limit, Per, Rules};
+use crate::rules::{Per, Rules};
 
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
@@ -62,6 +62,29 @@ pub fn classify(
     request: &Request,
     context: &Context,
 ) -> Result<Classified, Rejection> {
+    classify_with(rules, request, context, |routing| {
+        Caller::identify(rules, request, context, || routing.is_public())
+    })
+}
+
+/// For a request read from a log, which holds no key: `caller` is who the log says sent it.
+pub fn classify_logged(
+    rules: &Rules,
+    request: &Request,
+    context: &Context,
+    caller: Option<Caller>,
+) -> Result<Classified, Rejection> {
+    classify_with(rules, request, context, |_| {
+        Ok(caller.unwrap_or_else(|| Caller::anonymous(rules, request.address)))
+    })
+}
+
+fn classify_with<'a>(
+    rules: &'a Rules,
+    request: &Request,
+    context: &Context,
+    identify: impl FnOnce(&Routing) -> Result<Caller<'a>, Rejection>,
+) -> Result<Classified, Rejection> {
     let path = Path::parse(request.path)?;
     // A preflight goes where the request that it asks about would.
     let preflight = request.preflight_for();
@@ -70,9 +93,7 @@ pub fn classify(
     let route = routing.nearest()?;
     let (caller, cost) = match preflight {
         Some(_) => (Caller::anonymous(rules, request.address), 1),
-        None => {
-            (Caller::identify(rules, request, context, || routing.is_public())?, routing.cost())
-        }
+        None => (identify(&routing)?, routing.cost()),
     };
 
     let ledger = Ledger {
@@ -93,9 +114,12 @@ pub fn classify(
         ledger.charge(&mut charges, routing.routes().flat_map(|route| &route.limits));
     }
     let guards_from = charges.len();
-    if caller.is_on_trust && cost > 0 && !context.proven.contains(caller.client.subject) {
+    // A free route is likely one that checks no key, so its answer proves nothing.
+    let is_on_trial = caller.is_on_trust && cost > 0;
+    let trial = is_on_trial.then(|| context.trust.trial(caller.client.subject, request.address));
+    if trial.is_some_and(|trial| trial.needs_deposit) {
         let address = Caller::anonymous(rules, request.address);
-        let guards = address.plan.limits.iter().filter(can_guard);
+        let guards = address.plan.limits.iter().filter(|limit| limit.can_guard());
         Ledger { caller: &address, ..ledger }.charge(&mut charges, guards);
     }
 
@@ -116,14 +140,9 @@ pub fn classify(
         is_preflight: preflight.is_some(),
         charges,
         guards_from,
-        is_on_trust: caller.is_on_trust,
+        trial,
         cost_header: routing.inherited(|route| route.cost_header.as_ref()).cloned(),
         refund: routing.inherited(|route| route.refund.as_ref()).cloned(),
         client: caller.client,
     })
-}
-
-/// Whether a limit of the anonymous plan is a budget that an address can spend on made-up keys.
-fn can_guard(limit: &&Arc<Limit>) -> bool {
-    !limit.shadow && !limit.per.is_shared() && limit.quota.algorithm() != Algorithm::Concurrency
 }

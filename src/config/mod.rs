@@ -6,10 +6,12 @@ mod diagnostic;
 mod document;
 mod excerpt;
 mod schema;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 pub use diagnostic::Diagnostic;
 pub use document::{Document, open_text, read_text, unreadable};
 pub use schema::schema;
 pub use settings::Settings;
-pub use watch::{Watcher, watch};
+pub use watch::{Snapshot, Watcher, watch, watch_since};

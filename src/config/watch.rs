@@ -23,6 +23,28 @@ const OPEN_WRITER: Duration = Duration::from_secs(30);
 /// Keeps a watch going. Dropping it ends the watch.
 pub struct Watcher(Sender<Message>);
 
+/// Files as they stood at one moment. Take it before reading them.
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    files: Vec<PathBuf>,
+    stamps: Vec<Option<Stamp>>,
+}
+
+impl Snapshot {
+    pub fn of(files: Vec<PathBuf>) -> Self {
+        Self { stamps: stamps(&files), files }
+    }
+
+    pub fn extend(&mut self, more: Vec<PathBuf>) {
+        self.stamps.extend(stamps(&more));
+        self.files.extend(more);
+    }
+
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
+    }
+}
+
 enum Message {
     Event(Event),
     Reread,
@@ -33,6 +55,14 @@ enum Message {
 /// missing. The callback may edit the list, as when the rules come to name another key file.
 pub fn watch(
     files: Vec<PathBuf>,
+    on_change: impl FnMut(&mut Vec<PathBuf>) + Send + 'static,
+) -> io::Result<Watcher> {
+    watch_since(Snapshot::of(files), on_change)
+}
+
+/// Like [`watch`], and also catches a change made since `files` was taken.
+pub fn watch_since(
+    files: Snapshot,
     on_change: impl FnMut(&mut Vec<PathBuf>) + Send + 'static,
 ) -> io::Result<Watcher> {
     let (sender, messages) = mpsc::channel();
@@ -81,7 +111,7 @@ fn run(
             // A file new to the list may have changed between its reading and its first stamp.
             is_due = files != watched.files;
             if is_due {
-                watched = Watched::new(files, events);
+                watched = Watched::new(Snapshot::of(files), events);
             }
         }
     }
@@ -97,10 +127,10 @@ struct Watched {
 }
 
 impl Watched {
-    fn new(files: Vec<PathBuf>, sender: &Sender<Message>) -> Self {
+    fn new(Snapshot { files, stamps }: Snapshot, sender: &Sender<Message>) -> Self {
         let events = subscribe(&files, sender.clone())
             .inspect_err(|error| tracing::debug!(%error, "no file events; polling instead"));
-        Self { stamps: stamps(&files), files, writers: HashMap::new(), _events: events.ok() }
+        Self { files, stamps, writers: HashMap::new(), _events: events.ok() }
     }
 
     fn note_writers(&mut self, event: &Event) {
@@ -148,7 +178,7 @@ fn subscribe(files: &[PathBuf], sender: Sender<Message>) -> notify::Result<Recom
 }
 
 /// Differs after any write to a file, and when its path comes to name another.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 struct Stamp {
     inode: (u64, u64),
     length: u64,

@@ -7,6 +7,7 @@ use jsonwebtoken::DecodingKey;
 use jsonwebtoken::jwk::{AlgorithmParameters, Jwk, PublicKeyUse};
 use serde::Deserialize;
 use serde_json::Value;
+use ureq::tls::{Certificate, TlsConfig};
 
 pub struct Jwt {
     pub header: HeaderName,
@@ -76,4 +77,21 @@ impl SigningKeys {
         let fits = move |id: &Option<String>| id.as_deref().zip(kid).is_none_or(|(a, b)| a == b);
         self.keys.iter().filter(move |(id, _)| fits(id)).map(|(_, key)| key)
     }
+}
+
+/// Fetches the text of a key set. It blocks, for five seconds at most.
+pub fn fetch_jwks(url: &str) -> Result<String, String> {
+    const MAX_BYTES: u64 = 1 << 20;
+    // The system's roots, so that an issuer under a company's own authority is trusted.
+    let roots = rustls_native_certs::load_native_certs().certs;
+    let roots = roots.iter().map(|root| Certificate::from_der(root).to_owned());
+    let agent = ureq::Agent::config_builder()
+        .tls_config(TlsConfig::builder().root_certs(roots.into()).build())
+        .https_only(url.starts_with("https:"))
+        .timeout_global(Some(Duration::from_secs(5)))
+        .build()
+        .new_agent();
+    let body = agent.get(url).call().map(ureq::http::Response::into_body);
+    body.and_then(|body| body.into_with_config().limit(MAX_BYTES).read_to_string())
+        .map_err(|error| error.to_string())
 }

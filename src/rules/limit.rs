@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-use super::{Per, Statuses};
-use crate::algorithm::{Period, Quota};
+use super::{Part, Per, Statuses};
+use crate::algorithm::{Algorithm, Period, Quota};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Limit {
@@ -45,6 +45,16 @@ impl Limit {
             counts: Counts::Cost,
             refund: None,
         }
+    }
+
+    /// Whether, on the anonymous plan, it is a budget that an address can spend on made-up keys.
+    pub fn can_guard(&self) -> bool {
+        let is_per_address =
+            self.per.parts().iter().all(|part| matches!(part, Part::Client | Part::Ip));
+        is_per_address
+            && self.per != Per::All
+            && !self.shadow
+            && self.quota.algorithm() != Algorithm::Concurrency
     }
 
     /// Its key in the rules, such as `plans.default.limits.minute`, which no other limit has.

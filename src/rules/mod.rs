@@ -1,6 +1,7 @@
 //! The rules file: text in; checked, compiled, immutable values out.
 
 mod accounts;
+mod advice;
 mod changes;
 mod compile;
 mod file;
@@ -17,10 +18,12 @@ mod sources;
 mod statuses;
 mod subject;
 mod syntax;
+#[cfg(test)]
+mod tests;
 pub mod words;
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io};
 
@@ -29,8 +32,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use accounts::{Account, Accounts, is_customer_name};
+pub use advice::{Advice, Deployment, Weight};
 pub use changes::changes;
-pub use jwt::{Jwt, Signer, SigningKeys};
+pub use jwt::{Jwt, Signer, SigningKeys, fetch_jwks};
 pub use limit::{Counts, Limit, LimitId, OnStoreFailure};
 pub use per::{Part, Per};
 pub use plan::{Plan, Plans};
@@ -42,7 +46,7 @@ pub use sources::Sources;
 pub use statuses::Statuses;
 pub use subject::{KeyDigest, MAX_KEY, Subject};
 
-use crate::config::{self, Diagnostic, Document, Watcher};
+use crate::config::{self, Diagnostic, Document, Snapshot, Watcher};
 
 /// One version of the rules. Gateways share it as `Arc<ArcSwap<Rules>>`.
 pub struct Rules {
@@ -60,7 +64,8 @@ pub struct Rules {
     pub customer_header: HeaderName,
     pub cors: Cors,
     digest: String,
-    files: Vec<PathBuf>,
+    /// The files that they were loaded from, if any.
+    snapshot: Snapshot,
     document: Document,
 }
 
@@ -141,8 +146,11 @@ impl Rules {
         mut on_load: impl FnMut(Result<Self, Diagnostic>) + Send + 'static,
     ) -> io::Result<Watcher> {
         let path = path.to_owned();
-        let files = if self.files.is_empty() { vec![path.clone()] } else { self.files.clone() };
-        config::watch(files, move |files| on_load(Self::load_noting(&path, files)))
+        let since = match self.snapshot.files() {
+            [] => Snapshot::of(vec![path.clone()]),
+            _ => self.snapshot.clone(),
+        };
+        config::watch_since(since, move |files| on_load(Self::load_noting(&path, files)))
     }
 
     /// The JSON Schema of the rules file.

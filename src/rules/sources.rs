@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::file::RulesFile;
 use super::{Rate, Rules, compile, key_file};
-use crate::config::{self, Diagnostic, Document};
+use crate::config::{self, Diagnostic, Document, Snapshot};
 
 /// Everything that [`Rules::compile`] needs. It holds API keys, so it has no `Debug`.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -91,17 +91,19 @@ impl Rules {
 
     /// Sets `files` to those that the rules are made from, as soon as that is known.
     pub(super) fn load_noting(path: &Path, files: &mut Vec<PathBuf>) -> Result<Self, Diagnostic> {
+        let mut snapshot = Snapshot::of(vec![path.into()]);
         let document = Document::read(path)?;
         let file = document.parse()?;
         let [keys, jwks] = named_files(path, &file);
-        *files = [Some(path.into()), keys.clone(), jwks.clone()].into_iter().flatten().collect();
+        snapshot.extend(keys.iter().chain(&jwks).cloned().collect());
+        *files = snapshot.files().into();
         let keys = keys.map(|path| {
             let length = path.metadata().map_or(0, |file| file.len());
             KeyStream::new(path.display().to_string(), length, config::open_text(&path)?)
         });
         let jwks = jwks.map(|path| Ok((path.display().to_string(), config::read_text(&path)?)));
         let attached = Attached { keys: keys.transpose()?, jwks: jwks.transpose()? };
-        Ok(Self { files: files.clone(), ..compile::rules(document, file, attached)? })
+        Ok(Self { snapshot, ..compile::rules(document, file, attached)? })
     }
 
     pub fn compile(sources: &Sources) -> Result<Self, Diagnostic> {

@@ -15,7 +15,7 @@ use super::sources::Attached;
 use super::syntax::Header;
 use super::{Cors, Counts, HeaderStyles, Keys, Limit, Part, Per, Rate, Rules};
 use crate::algorithm::{Algorithm, Period, Quota};
-use crate::config::{Diagnostic, Document};
+use crate::config::{Diagnostic, Document, Snapshot};
 
 /// A table or value of the file, for pointing at.
 #[derive(Clone)]
@@ -75,7 +75,7 @@ pub(super) fn rules(
         customer_header: header(&file.headers.customer, "x-weir-customer"),
         cors: cors(&root.child("cors"), &file.cors)?,
         digest: attached.digest(&document.text),
-        files: Vec::new(),
+        snapshot: Snapshot::default(),
         document,
     })
 }

@@ -1,0 +1,130 @@
+//! What is valid in the rules but may not be what their writer wants.
+
+use serde::Serialize;
+
+use super::words::{self, grouped};
+use super::{Limit, OnStoreFailure, Part, Rules, Signer, Unknown};
+use crate::algorithm::{Algorithm, Period};
+
+/// From this many a period, all at once is more than most upstreams are sized for.
+const LARGE_RATE: u64 = 1000;
+/// From this many entries, a client's log takes megabytes of Redis.
+const LARGE_LOG: u64 = 100_000;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Advice {
+    pub weight: Weight,
+    /// The key in the rules that it is about.
+    pub about: String,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Weight {
+    /// A client can get more than the rules seem to say.
+    Warning,
+    Note,
+}
+
+/// What the settings say of where the rules will run.
+#[derive(Clone, Copy, Default)]
+pub struct Deployment {
+    /// `None` without Redis, or when the settings are not at hand.
+    pub fleet_size: Option<u32>,
+}
+
+impl Rules {
+    /// Warnings first.
+    pub fn advice(&self, deployment: Deployment) -> Vec<Advice> {
+        let advise =
+            |about: &str, (weight, message)| Advice { weight, about: about.into(), message };
+        let mut advice = Vec::new();
+        for limit in self.limits().filter(|limit| !limit.shadow && limit.quota.limit() > 0) {
+            let found = [chosen_subject(limit), shape(limit), outage(limit, deployment)];
+            advice.extend(found.into_iter().flatten().map(|one| advise(&limit.full_name(), one)));
+        }
+        let gaps = self.gaps().into_iter().filter(|(_, is_open, _)| *is_open);
+        advice.extend(gaps.map(|(about, _, text)| advise(about, (Weight::Warning, text.into()))));
+        advice.sort_by_key(|advice| advice.weight);
+        advice
+    }
+
+    /// Ways round the limits as a whole: the key, whether it is open, and what to say.
+    fn gaps(&self) -> [(&'static str, bool, &'static str); 3] {
+        let is_unguarded = self.plans.anonymous().limits.iter().all(|limit| !limit.can_guard());
+        let has_open_issuer = self.jwt.as_ref().is_some_and(|jwt| {
+            matches!(jwt.signer, Signer::Remote { .. }) && jwt.audiences.is_empty()
+        });
+        let has_only_customers =
+            self.plans.iter().next().is_some_and(|plan| plan.customer.is_some());
+        [
+            (
+                "keys.unknown",
+                self.keys.unknown == Unknown::Trust && is_unguarded,
+                "each made-up key gets a fresh budget, since the anonymous plan has no limit per \
+                 address to charge them to; add [plans.anonymous.limits]",
+            ),
+            (
+                "jwt",
+                has_open_issuer,
+                "tokens that this issuer made for other services are accepted; set `audience`",
+            ),
+            (
+                "customers",
+                has_only_customers && !self.keys.required,
+                "a customer who leaves its key out is under no plan; add [plans.default.limits]",
+            ),
+        ]
+    }
+}
+
+fn chosen_subject(limit: &Limit) -> Option<(Weight, String)> {
+    let header = limit.per.parts().iter().find(|part| matches!(part, Part::Header(_)))?;
+    let harm = match limit.per.is_shared() {
+        true => "a fresh budget, or spend another's",
+        false => "a fresh budget",
+    };
+    let weight = if limit.per.is_shared() { Weight::Warning } else { Weight::Note };
+    let message = format!(
+        "by changing `{header}` a client can get {harm}; have a proxy of yours set that header, \
+         or keep a limit per client beside this one"
+    );
+    Some((weight, message))
+}
+
+fn shape(limit: &Limit) -> Option<(Weight, String)> {
+    let (amount, period) = (limit.quota.limit(), limit.quota.period());
+    // Over a longer period a limit is a quota, which is meant to be spent at any pace.
+    let is_pace = (2..=3600).contains(&period.duration().as_secs());
+    let message = match limit.quota.algorithm() {
+        Algorithm::RollingWindow if amount >= LARGE_RATE && is_pace => format!(
+            "all {} may arrive at once; to spread them, add burst = {}",
+            grouped(amount),
+            amount.div_ceil(10)
+        ),
+        Algorithm::FixedWindow | Algorithm::SlidingWindow if period != Period::Month => format!(
+            "a client that times a window's edge gets up to {} in one {}; rolling_window has no edge",
+            grouped(limit.quota.worst_case()),
+            words::period(period)
+        ),
+        Algorithm::SlidingLog if amount >= LARGE_LOG => format!(
+            "Redis stores up to {} entries for each client; rolling_window stores 60",
+            grouped(amount)
+        ),
+        _ => return None,
+    };
+    Some((Weight::Note, message))
+}
+
+fn outage(limit: &Limit, deployment: Deployment) -> Option<(Weight, String)> {
+    let fleet = u64::from(deployment.fleet_size?);
+    let gives_way = limit.on_store_failure == OnStoreFailure::Local && limit.quota.limit() < fleet;
+    gives_way.then(|| {
+        let message = format!(
+            "while Redis is down, each of {fleet} gateways lets at least one request through, \
+             which is more than this limit; on_store_failure = \"deny\" answers 503 instead"
+        );
+        (Weight::Warning, message)
+    })
+}
