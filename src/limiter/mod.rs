@@ -10,6 +10,7 @@
 mod account;
 mod calls;
 mod offline;
+mod report;
 mod shared;
 mod verdict;
 
@@ -19,6 +20,7 @@ use std::time::Duration;
 use tokio::time::{self, Instant, MissedTickBehavior};
 
 pub use self::offline::Offline;
+pub use self::report::{Asker, Reporter};
 pub use self::shared::{HotKey, Remote, Shared};
 pub use self::verdict::{Outcome, Source, Standing, Verdict};
 use crate::classify::Charge;
