@@ -1,5 +1,11 @@
 //! The command line: one file per command.
 
+mod check;
+mod explain;
+mod replay;
+mod rules_file;
+mod schema;
+
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -17,11 +23,25 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Validate the settings and rules, and say each limit in plain words
+    Check(check::Check),
+    /// Show the route, client, cost and limits that a request would get
+    Explain(explain::Explain),
+    /// Show who would have been refused in an access log
+    Replay(replay::Replay),
+    /// Print the JSON Schema of the rules or the settings, for editors
+    Schema(schema::Schema),
+}
 
 impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
-        match self {}
+        match self {
+            Self::Check(command) => command.run(),
+            Self::Explain(command) => command.run(),
+            Self::Replay(command) => command.run(),
+            Self::Schema(command) => command.run(),
+        }
     }
 }
 

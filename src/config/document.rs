@@ -12,10 +12,14 @@ use toml::de::{DeTable, DeValue};
 use super::Diagnostic;
 use super::excerpt::excerpt;
 
-/// Opens a text file as UTF-8, whichever byte order mark it was saved with.
+/// Reads text as UTF-8, whichever byte order mark it was saved with.
+pub fn decode_text(input: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
+}
+
 pub fn open_text(path: &Path) -> Result<impl Read + use<>, Diagnostic> {
     let file = fs::File::open(path).map_err(|error| unreadable(path.display(), &error))?;
-    Ok(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file))
+    Ok(decode_text(file))
 }
 
 pub fn read_text(path: &Path) -> Result<String, Diagnostic> {

@@ -11,7 +11,7 @@ mod tests;
 mod watch;
 
 pub use diagnostic::Diagnostic;
-pub use document::{Document, open_text, read_text, unreadable};
+pub use document::{Document, decode_text, open_text, read_text, unreadable};
 pub use schema::schema;
 pub use settings::Settings;
 pub use watch::{Snapshot, Watcher, watch, watch_since};

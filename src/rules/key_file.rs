@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use csv::{ByteRecord, ReaderBuilder};
+use csv::{ByteRecord, ReaderBuilder, Terminator};
 
 use super::accounts::{Accounts, CUSTOMER_NAME, PlanId};
 use super::plan::Plans;
@@ -13,6 +13,13 @@ use crate::config::{self, Diagnostic};
 pub(super) const MAX_BYTES: u64 = 2 << 30;
 /// A title and notes may stand above the header.
 const MAX_LINES_ABOVE: usize = 20;
+
+struct Header {
+    line: usize,
+    /// The last byte of its line ending.
+    ending: u8,
+    columns: Columns,
+}
 
 struct Columns {
     delimiter: u8,
@@ -31,18 +38,21 @@ pub(super) fn read(
 ) -> Result<(), Diagnostic> {
     let unreadable = |error: io::Error| config::unreadable(name, &error);
     let mut input = BufReader::with_capacity(1 << 16, input);
-    let (above, columns) = find_header(&mut input).map_err(unreadable)?.ok_or_else(|| {
+    let header = find_header(&mut input).map_err(unreadable)?.ok_or_else(|| {
         Diagnostic::new("no header row names the column `key` and one of `customer` and `plan`")
             .help("start the file with the line key,customer,plan")
             .in_file(name)
     })?;
-    let mut rows = reader(columns.delimiter).from_reader(input);
+    // With one byte to end every row, the last too, the reader's position tells the row's line.
+    let ending = [header.ending];
+    let mut rows = reader(header.columns.delimiter)
+        .terminator(Terminator::Any(header.ending))
+        .from_reader(input.chain(&ending[..]));
     let mut row = ByteRecord::new();
     while rows.read_byte_record(&mut row).map_err(|error| unreadable(error.into()))? {
-        // A row's own position lies before any blank lines above it, so count from its end.
-        let after = rows.position().line() as usize;
-        let line = above + (after - 1).max(row.position().map_or(1, |at| at.line() as usize));
-        add_row(&row, line, &columns, plans, accounts)
+        let after = rows.position();
+        let line = header.line + (after.line() - 1).max(after.record()) as usize;
+        add_row(&row, line, &header.columns, plans, accounts)
             .map_err(|fault| fault.in_file(name).at_line(line))?;
     }
     Ok(())
@@ -54,17 +64,20 @@ fn reader(delimiter: u8) -> ReaderBuilder {
     builder
 }
 
-/// Reads through the header. Returns how many lines that took, and where the columns are.
-fn find_header(input: &mut impl BufRead) -> io::Result<Option<(usize, Columns)>> {
-    for number in 1..=MAX_LINES_ABOVE {
+/// Reads through the header.
+fn find_header(input: &mut impl BufRead) -> io::Result<Option<Header>> {
+    for line in 1..=MAX_LINES_ABOVE {
         let buffer = input.fill_buf()?;
         let end = memchr::memchr2(b'\r', b'\n', buffer).unwrap_or(buffer.len());
         let columns = b",;\t|".iter().find_map(|&delimiter| columns(&buffer[..end], delimiter));
-        let ending = if buffer[end..].starts_with(b"\r\n") { 2 } else { 1 };
-        let length = buffer.len().min(end + ending);
+        let (ending, length) = match buffer[end..] {
+            [b'\r', b'\n', ..] => (b'\n', end + 2),
+            [ending, ..] => (ending, end + 1),
+            [] => (b'\n', end),
+        };
         input.consume(length);
         if let Some(columns) = columns {
-            return Ok(Some((number, columns)));
+            return Ok(Some(Header { line, ending, columns }));
         }
     }
     Ok(None)
@@ -101,7 +114,7 @@ fn add_row(
     accounts: &mut Accounts,
 ) -> Result<(), Diagnostic> {
     let is_blank = |cell: &[u8]| cell.trim_ascii().is_empty();
-    if row.iter().all(is_blank) || row[0].starts_with(b"#") && row.len() != columns.count {
+    if row.iter().all(is_blank) || row[0].starts_with(b"#") {
         return Ok(());
     }
     let needed = [Some(columns.key), columns.customer, columns.plan].into_iter().flatten().max();

@@ -24,7 +24,7 @@ pub(super) fn period(period: Period) -> String {
     let fits = units.into_iter().find(|(length, _)| seconds.is_multiple_of(*length));
     match fits.unwrap_or((1, "second")) {
         (length, unit) if seconds == length => unit.into(),
-        (length, unit) => counted(seconds / length, unit),
+        (length, unit) => format!("{} {unit}s", seconds / length),
     }
 }
 

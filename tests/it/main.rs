@@ -2,5 +2,6 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod redis;
+mod rules;
 mod stores;
 mod support;

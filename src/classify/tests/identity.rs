@@ -1,0 +1,152 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+const KEY: &str = "x-api-key";
+const CLIENTS: &str = "
+    plans.anonymous.limits.minute = '60/minute'
+    plans.office = { networks = ['10.0.0.0/8', 'fd00::/8'], limits.minute = '5/s' }
+    plans.internal = { networks = '10.1.0.0/16', unlimited = true }
+    customers.acme.keys = ['one', 'sha256:3FC4CCFE745870E2C0D99F71F30FF0656C8DEDD41CC1D7D3D376B0DBE685E2F3']
+";
+
+fn gate(keys: &str) -> Gate {
+    Gate::new(&format!("{CLIENTS}keys = {{ {keys} }}"))
+}
+
+#[test]
+fn a_customers_keys_share_one_budget_and_a_digest_is_no_key() {
+    let gate = gate("");
+    assert_eq!(gate.who(&[(KEY, "one")]), "customer:acme on default");
+    assert_eq!(gate.with(&[(KEY, "one")]).client, gate.with(&[(KEY, "two")]).client);
+    let digest = CLIENTS.split('\'').find(|word| word.starts_with("sha256")).unwrap();
+    assert_eq!(gate.who(&[(KEY, digest)]), "ip:192.0.2.1 on anonymous");
+}
+
+#[test]
+fn no_key_an_empty_key_and_a_made_up_key_all_count_as_the_address() {
+    let gate = gate("");
+    for headers in [&[][..], &[(KEY, "")], &[(KEY, "made-up")], &[("from", "::ffff:192.0.2.1")]] {
+        assert_eq!(gate.who(headers), "ip:192.0.2.1 on anonymous");
+    }
+    let from = |address| subject(&gate.with(&[("from", address)]), "minute");
+    assert_ne!(from("192.0.2.1"), from("192.0.2.2"));
+    assert_eq!(from("2001:db8::1"), from("2001:db8::ffff:1:2:3"));
+    assert_ne!(from("2001:db8::1"), from("2001:db8:0:1::1"));
+}
+
+#[test]
+fn the_narrowest_network_gives_the_plan_unless_a_key_is_listed() {
+    let gate = gate("unknown = 'reject', required = true");
+    assert_eq!(gate.who(&[("from", "10.2.0.1")]), "ip:10.2.0.1 on office");
+    assert_eq!(gate.who(&[("from", "fd00::9")]), "ip:fd00::/64 on office");
+    assert!(gate.with(&[("from", "10.1.0.1")]).charges.is_empty());
+    assert_eq!(gate.who(&[("from", "10.1.0.1"), (KEY, "one")]), "customer:acme on default");
+}
+
+#[test]
+fn reject_turns_away_unlisted_keys_and_required_turns_away_none_at_all() {
+    let rejecting = gate("unknown = 'reject'");
+    assert_eq!(rejecting.ask("GET /", &[(KEY, "x")]).unwrap_err(), Rejection::UnknownKey);
+    assert_eq!(rejecting.who(&[]), "ip:192.0.2.1 on anonymous");
+    let closed = Gate::new(
+        "keys.required = true\nroutes.all = {}\nroutes.docs = { path = '/docs', public = true }",
+    );
+    assert_eq!(closed.ask("GET /", &[(KEY, "x")]).unwrap_err(), Rejection::UnknownKey);
+    assert_eq!(closed.ask("GET /DOCS", &[]).unwrap_err(), Rejection::MissingKey);
+    assert!(closed.ask("GET /docs/a", &[]).is_ok());
+}
+
+#[test]
+fn a_bearer_key_is_one_client_however_the_scheme_is_spelled() {
+    let gate = gate("header = 'AUTHORIZATION', unknown = 'trust'");
+    for value in ["Bearer one", "bearer   one", "token one", "one"] {
+        assert_eq!(gate.who(&[("authorization", value)]), "customer:acme on default");
+    }
+    assert_eq!(gate.who(&[("authorization", "Bearer ")]), "ip:192.0.2.1 on anonymous");
+}
+
+#[test]
+fn a_repeated_or_oversized_key_is_rejected() {
+    let gate = gate("");
+    assert_eq!(gate.ask("GET /", &[(KEY, "x"), (KEY, "one")]).unwrap_err(), Rejection::RepeatedKey);
+    assert_eq!(
+        gate.ask("GET /", &[(KEY, &"k".repeat(1025))]).unwrap_err(),
+        Rejection::OversizedKey
+    );
+}
+
+#[test]
+fn a_trusted_key_puts_down_a_deposit_until_it_is_seen_to_work() {
+    let gate = gate("unknown = 'trust'");
+    let answer = |status| {
+        let found = gate.with(&[(KEY, "new")]);
+        found.learn(&gate.context, StatusCode::from_u16(status).unwrap());
+        found
+    };
+    let first = answer(404);
+    assert_eq!(first.charges[1].subject, gate.with(&[]).client.subject);
+    assert_eq!((first.is_hidden(0), first.is_hidden(1)), (false, true));
+    assert_eq!((settled(&first, 200, &[]), settled(&first, 401, &[])), (vec![1, 0], vec![1, 1]));
+    assert_eq!([200, 200, 403, 200].map(|status| answer(status).charges.len()), [2, 1, 1, 2]);
+}
+
+#[test]
+fn an_address_with_a_run_of_good_keys_is_excused_until_one_fails() {
+    let gate = gate("unknown = 'trust'");
+    let deposits = |key: usize, status| {
+        let found = gate.with(&[(KEY, &key.to_string())]);
+        found.learn(&gate.context, status);
+        found.charges.len() > 1
+    };
+    assert_eq!((0..100).filter(|&key| deposits(key, StatusCode::OK)).count(), 32);
+    assert_eq!(gate.with(&[(KEY, "other"), ("from", "192.0.2.9")]).charges.len(), 2);
+    assert_eq!((100..200).filter(|&key| deposits(key, StatusCode::UNAUTHORIZED)).count(), 99);
+    assert!(!deposits(99, StatusCode::OK));
+}
+
+#[test]
+fn a_label_finds_its_client_again_and_holds_no_key() {
+    let gate = gate("unknown = 'trust'");
+    for (headers, name) in [
+        ([(KEY, "one")], "acme"),
+        ([(KEY, "one")], "two"),
+        ([(KEY, "unlisted")], "unlisted"),
+        ([("from", "2001:db8::5")], "2001:db8::6"),
+    ] {
+        let found = gate.with(&headers);
+        let label = found.client.to_string();
+        assert!(!label.contains("unlisted"));
+        for name in [&label, name] {
+            let counts = lookup(&gate.rules, name).unwrap().own_counts(&gate.rules);
+            assert_eq!(counts[0].subject, found.charges[0].subject, "{name}");
+        }
+    }
+    assert!(lookup(&self::gate("").rules, "nobody").is_none());
+}
+
+fn forwarded(peer: &str, lines: &[&str]) -> String {
+    let headers: Vec<_> = lines.iter().map(|line| ("x-forwarded-for", *line)).collect();
+    let trusted = ["10.0.0.0/8".parse().unwrap()];
+    client_address(peer.parse().unwrap(), &header_map(&headers), &trusted).to_string()
+}
+
+#[test]
+fn the_address_is_the_rightmost_hop_that_is_not_a_trusted_proxy() {
+    assert_eq!(forwarded("192.0.2.1", &["198.51.100.1"]), "192.0.2.1");
+    assert_eq!(forwarded("::ffff:10.0.0.1", &["1.1.1.1, 192.0.2.1:555", "10.0.0.2,"]), "192.0.2.1");
+    assert_eq!(forwarded("10.0.0.1", &["[2001:db8::1]:443"]), "2001:db8::1");
+    assert_eq!(forwarded("10.0.0.1", &["1.1.1.1, unknown, 10.0.0.2"]), "10.0.0.2");
+    assert_eq!(forwarded("10.0.0.1", &[]), "10.0.0.1");
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn nothing_that_a_client_forwards_changes_its_address(forged in "(10\\.0\\.0\\.3|[ -~]){0,20}") {
+        prop_assert_eq!(forwarded("10.0.0.1", &[&format!("{forged}, 192.0.2.1")]), "192.0.2.1");
+        prop_assert_eq!(forwarded("10.0.0.1", &[&forged, "192.0.2.1"]), "192.0.2.1");
+    }
+}

@@ -1,0 +1,97 @@
+//! `weir check`: whether the files load, and what they mean.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Args;
+use serde_json::{Value, json};
+
+use super::rules_file::RulesFile;
+use crate::config::Settings;
+use crate::rules::words::counted;
+use crate::rules::{Advice, Deployment, Limit, Rules, Weight};
+
+#[derive(Args)]
+pub struct Check {
+    #[command(flatten)]
+    file: RulesFile,
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Check {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let mut out = io::stdout().lock();
+        let (rules, settings) = match self.file.load() {
+            Err(fault) if self.json => {
+                writeln!(out, "{:#}", json!({ "valid": false, "error": fault }))?;
+                return Ok(ExitCode::FAILURE);
+            }
+            loaded => loaded?,
+        };
+        let advice = rules.advice(settings.as_ref().map(deployment).unwrap_or_default());
+        if self.json {
+            writeln!(out, "{:#}", report(&rules, &advice))?;
+        } else {
+            write_words(&mut out, &rules, &advice)?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn deployment(settings: &Settings) -> Deployment {
+    Deployment { fleet_size: settings.redis.as_ref().map(|_| settings.fleet.size.get()) }
+}
+
+fn customers(rules: &Rules) -> u64 {
+    rules.accounts.iter().filter(|account| account.customer.is_some()).count() as u64
+}
+
+fn report(rules: &Rules, advice: &[Advice]) -> Value {
+    json!({
+        "valid": true,
+        "digest": rules.digest(),
+        "customers": customers(rules),
+        "keys": rules.accounts.keys().len(),
+        "limits": rules.limits().map(|limit| limit_json(limit)).collect::<Value>(),
+        "words": rules.in_words(),
+        "advice": advice,
+    })
+}
+
+pub(super) fn limit_json(limit: &Limit) -> Value {
+    json!({
+        "name": limit.full_name(),
+        "algorithm": limit.quota.algorithm().name(),
+        "limit": limit.quota.limit(),
+        "period_seconds": limit.quota.period().duration().as_secs(),
+        "at_once": limit.quota.capacity(),
+        "worst_case": limit.quota.worst_case(),
+        "shadow": limit.shadow,
+        "words": limit.to_string(),
+    })
+}
+
+fn write_words(out: &mut impl Write, rules: &Rules, advice: &[Advice]) -> io::Result<()> {
+    let words = rules.in_words();
+    let sections = ["keys", "jwt", "plans", "customers", "routes", "limits", "headers", "cors"];
+    for section in sections {
+        let mut said = words.iter().filter(|(key, _)| key.starts_with(section)).peekable();
+        if said.peek().is_some() {
+            said.try_for_each(|(key, words)| writeln!(out, "{key}\n    {words}"))?;
+            writeln!(out)?;
+        }
+    }
+    for Advice { weight, about, message } in advice {
+        let label = if *weight == Weight::Warning { "warning" } else { "note" };
+        writeln!(out, "{label}: {about}: {message}\n")?;
+    }
+    writeln!(
+        out,
+        "The rules are valid: {}, {} and {}.",
+        counted(rules.limits().count() as u64, "limit"),
+        counted(customers(rules), "customer"),
+        counted(rules.accounts.keys().len() as u64, "key"),
+    )
+}

@@ -1,0 +1,174 @@
+//! `weir explain`: the route, client, cost and limits that a request would get.
+
+use std::io::{self, Write};
+use std::net::IpAddr;
+use std::process::ExitCode;
+
+use anyhow::{Context as _, anyhow};
+use clap::Args;
+use http::header::HOST;
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use serde_json::{Value, json};
+
+use super::check::limit_json;
+use super::rules_file::RulesFile;
+use crate::classify::{self, Classified, Context, Request};
+use crate::clock;
+use crate::config::Settings;
+use crate::rules::words::grouped;
+use crate::rules::{Rules, Signer, fetch_jwks};
+
+#[derive(Args)]
+pub struct Explain {
+    /// Such as GET
+    method: String,
+    /// A URL, or a path alone
+    url: String,
+    /// An API key to send, in the header that the rules name
+    #[arg(short, long)]
+    key: Option<String>,
+    /// A header to send, as "Name: value"
+    #[arg(short = 'H', long = "header", value_name = "HEADER")]
+    headers: Vec<String>,
+    /// The address that connects
+    #[arg(long, visible_alias = "ip", default_value = "203.0.113.1")]
+    address: IpAddr,
+    #[command(flatten)]
+    file: RulesFile,
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Explain {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let (rules, settings) = self.file.load()?;
+        let method: Method =
+            self.method.to_uppercase().parse().context("cannot read the method")?;
+        let headers = self.header_map(&rules)?;
+        let (host, path) = split_url(&self.url);
+        let listener = settings.iter().flat_map(|settings| settings.listeners.first());
+        let trusted: Vec<_> = listener.flat_map(|l| &l.trusted_proxies).map(|net| net.0).collect();
+        let request = Request {
+            method: &method,
+            host: headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or(host),
+            path,
+            headers: &headers,
+            address: classify::client_address(self.address, &headers, &trusted),
+            now: clock::now(),
+        };
+        let mut out = io::stdout().lock();
+        match classify::classify(&rules, &request, &context(&rules, &headers)?) {
+            Ok(found) => {
+                let upstream = upstream(&found, settings.as_ref());
+                match self.json {
+                    true => writeln!(out, "{:#}", report(&found, upstream))?,
+                    false => write_words(&mut out, &found, upstream)?,
+                }
+            }
+            Err(rejection) if self.json => {
+                let (status, reason) = (rejection.status().as_u16(), rejection.to_string());
+                writeln!(
+                    out,
+                    "{:#}",
+                    json!({ "rejected": { "status": status, "reason": reason } })
+                )?;
+            }
+            Err(rejection) => writeln!(out, "{}: {rejection}", rejection.status())?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    /// No error here quotes a header, which may hold a key.
+    fn header_map(&self, rules: &Rules) -> anyhow::Result<HeaderMap> {
+        let parse = |line: &str| {
+            let (name, value) = line.split_once(':')?;
+            Some((
+                name.trim().parse::<HeaderName>().ok()?,
+                value.trim().parse::<HeaderValue>().ok()?,
+            ))
+        };
+        let mut headers = HeaderMap::new();
+        for line in &self.headers {
+            let (name, value) = parse(line).context("write each header as \"Name: value\"")?;
+            headers.append(name, value);
+        }
+        if let Some(key) = &self.key {
+            headers.append(&rules.keys.header, key.parse().context("cannot send this key")?);
+        }
+        Ok(headers)
+    }
+}
+
+/// The host and the path. The path is left as typed, since its spelling may be the question.
+fn split_url(url: &str) -> (&str, &str) {
+    if url.starts_with('/') {
+        return ("", url);
+    }
+    let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
+    let (host, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    (host, if path.starts_with('/') { path } else { "/" })
+}
+
+/// Fetches the signing keys if there is a token to check with them.
+fn context(rules: &Rules, headers: &HeaderMap) -> anyhow::Result<Context> {
+    let context = Context::default();
+    if let Some(jwt) = rules.jwt.as_ref().filter(|jwt| headers.contains_key(&jwt.header))
+        && let Signer::Remote { url, .. } = &jwt.signer
+    {
+        (fetch_jwks(url).and_then(|jwks| context.set_signing_keys(url, &jwks)))
+            .map_err(|error| anyhow!("cannot get the signing keys from `jwks_url`: {error}"))?;
+    }
+    Ok(context)
+}
+
+fn upstream<'a>(found: &'a Classified, settings: Option<&'a Settings>) -> Option<&'a str> {
+    found.upstream.as_deref().or_else(|| Some(settings?.upstreams.keys().next()?))
+}
+
+fn report(found: &Classified, upstream: Option<&str>) -> Value {
+    let limits = found.charges.iter().enumerate().map(|(index, charge)| {
+        let mut limit = limit_json(&charge.limit);
+        limit["cost"] = charge.cost.into();
+        limit["deposit"] = found.is_hidden(index).into();
+        limit
+    });
+    json!({
+        "route": found.route,
+        "upstream": upstream,
+        "priority": found.priority,
+        "resolved_path": found.path,
+        "client": found.client.to_string(),
+        "plan": found.plan,
+        "cost": found.cost,
+        "preflight": found.is_preflight,
+        "limits": limits.collect::<Value>(),
+    })
+}
+
+fn write_words(out: &mut impl Write, found: &Classified, upstream: Option<&str>) -> io::Result<()> {
+    let rows = [
+        ("route", Some(found.route.to_string())),
+        ("path", found.path.clone()),
+        ("upstream", upstream.map(String::from)),
+        ("priority", Some(found.priority.name().into())),
+        ("client", Some(found.client.to_string())),
+        ("plan", Some(found.plan.to_string())),
+        ("cost", Some(grouped(found.cost))),
+    ];
+    for (label, value) in rows {
+        value.iter().try_for_each(|value| writeln!(out, "{label:<9} {value}"))?;
+    }
+    if found.charges.is_empty() {
+        writeln!(out, "\nNo limit applies.")?;
+    }
+    for (index, charge) in found.charges.iter().enumerate() {
+        let deposit = match found.is_hidden(index) {
+            true => " from the address, kept only if the upstream turns the key away",
+            false => "",
+        };
+        let (name, cost) = (charge.limit.full_name(), grouped(charge.cost));
+        writeln!(out, "\n{name} takes {cost}{deposit}\n    {}", charge.limit)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,142 @@
+//! One line of an access log: common, combined, or Weir's own JSON.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+
+use http::{Method, StatusCode};
+use memchr::memchr;
+use serde::Deserialize;
+
+use crate::clock::Time;
+
+#[derive(Debug, PartialEq)]
+pub struct Entry<'a> {
+    pub time: Time,
+    pub address: IpAddr,
+    /// Weir's label for the client, or a web server's authenticated user.
+    pub client: Option<Cow<'a, str>>,
+    pub method: Method,
+    pub host: Cow<'a, str>,
+    pub path: Cow<'a, str>,
+    pub status: StatusCode,
+}
+
+/// Why a line cannot be read. It never quotes the line, whose query may hold a key.
+pub type Fault = &'static str;
+
+/// Remembers the last line's minute, which the next nearly always shares.
+#[derive(Default)]
+pub struct Parser {
+    minute: Vec<u8>,
+    zone: Vec<u8>,
+    minute_start: i64,
+}
+
+#[derive(Deserialize)]
+struct JsonLine<'a> {
+    time: jiff::Timestamp,
+    address: IpAddr,
+    #[serde(borrow, default)]
+    client: Option<Cow<'a, str>>,
+    method: &'a str,
+    #[serde(borrow, default)]
+    host: Cow<'a, str>,
+    #[serde(borrow)]
+    path: Cow<'a, str>,
+    status: u16,
+}
+
+const NOT_A_LOG: Fault = "not in common, combined or Weir's JSON format";
+const NO_REQUEST: Fault = "its request is not a method and a path";
+const NO_STATUS: Fault = "it has no status";
+
+impl Parser {
+    pub fn parse<'a>(&mut self, line: &'a [u8]) -> Result<Entry<'a>, Fault> {
+        if line.starts_with(b"{") { json(line) } else { self.common(line) }
+    }
+
+    /// `[host:port] address ident user [12/May/2024:00:00:17 +0000] "GET /path HTTP/1.1" 200 ...`
+    fn common<'a>(&mut self, line: &'a [u8]) -> Result<Entry<'a>, Fault> {
+        let (who, rest) = split(line, b'[').ok_or(NOT_A_LOG)?;
+        let (time, rest) = split(rest, b']').ok_or(NOT_A_LOG)?;
+        let (request, rest) = quoted(rest.trim_ascii_start()).ok_or(NOT_A_LOG)?;
+        let (host, address, user) = sender(who).ok_or("it does not start with an IP address")?;
+        let (method, target) = split(request, b' ').ok_or(NO_REQUEST)?;
+        let target = &target[..memchr::memchr2(b' ', b'?', target).unwrap_or(target.len())];
+        let target = str::from_utf8(target).map_err(|_| NO_REQUEST)?;
+        let (host, path) = if target.starts_with(['/', '*']) {
+            (host, target)
+        } else {
+            let (_, url) = target.split_once("://").ok_or(NO_REQUEST)?;
+            url.find('/').map_or((url, "/"), |slash| url.split_at(slash))
+        };
+        let status = rest.trim_ascii_start().get(..3).ok_or(NO_STATUS)?;
+        Ok(Entry {
+            time: self.time(time).ok_or("its time is not like 12/May/2024:00:00:17 +0000")?,
+            address,
+            client: user.map(Cow::Borrowed),
+            method: Method::from_bytes(method).map_err(|_| NO_REQUEST)?,
+            host: host.into(),
+            path: path.into(),
+            status: StatusCode::from_bytes(status).map_err(|_| NO_STATUS)?,
+        })
+    }
+
+    fn time(&mut self, text: &[u8]) -> Option<Time> {
+        let (minute, [b':', tens @ b'0'..=b'6', ones @ b'0'..=b'9', zone @ ..]) =
+            text.split_at_checked(17)?
+        else {
+            return None;
+        };
+        if minute != self.minute || zone != self.zone {
+            let start = jiff::Timestamp::strptime("%d/%b/%Y:%H:%M %z", [minute, zone].concat());
+            *self = Self {
+                minute: minute.into(),
+                zone: zone.into(),
+                minute_start: start.ok()?.as_second(),
+            };
+        }
+        Some(Time::from_secs(self.minute_start + i64::from((tens - b'0') * 10 + (ones - b'0'))))
+    }
+}
+
+fn json(line: &[u8]) -> Result<Entry<'_>, Fault> {
+    let line: JsonLine = serde_json::from_slice(line).map_err(|_| NOT_A_LOG)?;
+    Ok(Entry {
+        time: Time::from_micros(line.time.as_microsecond()),
+        address: line.address,
+        client: line.client,
+        method: line.method.parse().map_err(|_| NO_REQUEST)?,
+        host: line.host,
+        path: line.path,
+        status: StatusCode::from_u16(line.status).map_err(|_| NO_STATUS)?,
+    })
+}
+
+/// The virtual host if the line starts with one, the address, and the authenticated user.
+fn sender(text: &[u8]) -> Option<(&str, IpAddr, Option<&str>)> {
+    let mut words = str::from_utf8(text).ok()?.split_ascii_whitespace();
+    let first = words.next()?;
+    let (host, address) = match first.parse() {
+        Ok(address) => ("", address),
+        Err(_) => (first, words.next()?.parse().ok()?),
+    };
+    Some((host, address, words.nth(1).filter(|user| !matches!(*user, "-" | "\"\""))))
+}
+
+fn split(text: &[u8], at: u8) -> Option<(&[u8], &[u8])> {
+    memchr(at, text).map(|index| (&text[..index], &text[index + 1..]))
+}
+
+/// What stands between double quotes, and what follows. Apache escapes a quote with a backslash.
+fn quoted(text: &[u8]) -> Option<(&[u8], &[u8])> {
+    let text = text.strip_prefix(b"\"")?;
+    let mut end = 0;
+    loop {
+        end += memchr::memchr2(b'"', b'\\', text.get(end..)?)?;
+        if text[end] == b'"' {
+            return Some((&text[..end], &text[end + 1..]));
+        }
+        end += 2;
+    }
+}

@@ -1,0 +1,58 @@
+//! A log's lines, from a file or standard input, plain or gzip, in constant memory.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+use flate2::bufread::MultiGzDecoder;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::config::decode_text;
+
+const BUFFER: usize = 1 << 16;
+/// The rest of a longer line is passed over. What a replay needs stands near the start.
+const MAX_LINE: u64 = 1 << 16;
+const GZIP: [u8; 2] = [0x1f, 0x8b];
+
+pub struct Lines {
+    input: BufReader<Box<dyn Read>>,
+    line: Vec<u8>,
+}
+
+impl Lines {
+    /// Shows a progress bar while it is read, if standard error is a terminal.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let (input, length): (Box<dyn Read>, _) = if path == "-" {
+            (Box::new(io::stdin()), None)
+        } else {
+            let file = File::open(path)?;
+            let length = Some(file.metadata()?.len()).filter(|&length| length > 0);
+            (Box::new(file), length)
+        };
+        let mut input = BufReader::with_capacity(BUFFER, progress(length).wrap_read(input));
+        let input: Box<dyn Read> = match input.fill_buf()?.starts_with(&GZIP) {
+            true => Box::new(decode_text(MultiGzDecoder::new(input))),
+            false => Box::new(decode_text(input)),
+        };
+        Ok(Self { input: BufReader::with_capacity(BUFFER, input), line: Vec::new() })
+    }
+
+    /// The next line, trimmed.
+    pub fn next(&mut self) -> io::Result<Option<&[u8]>> {
+        self.line.clear();
+        let length = (&mut self.input).take(MAX_LINE).read_until(b'\n', &mut self.line)?;
+        if length as u64 == MAX_LINE && !self.line.ends_with(b"\n") {
+            self.input.skip_until(b'\n')?;
+        }
+        Ok((length > 0).then(|| self.line.trim_ascii()))
+    }
+}
+
+fn progress(length: Option<u64>) -> ProgressBar {
+    let (bar, template) = match length {
+        Some(length) => (ProgressBar::new(length), "{wide_bar} {bytes}/{total_bytes}, {eta} left"),
+        None => (ProgressBar::no_length(), "{spinner} {bytes} read"),
+    };
+    let style = ProgressStyle::with_template(template).expect("the templates above are valid");
+    bar.with_style(style).with_finish(ProgressFinish::AndClear)
+}

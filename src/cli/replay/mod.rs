@@ -1,0 +1,144 @@
+//! `weir replay`: who would have been refused in an access log.
+
+mod entry;
+mod lines;
+mod report;
+#[cfg(test)]
+mod tests;
+mod trial;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use clap::Args;
+use entry::{Entry, Fault, Parser};
+use lines::Lines;
+use report::{Comparison, Outcome, Report, Skipped};
+use trial::Trial;
+
+use super::rules_file::RulesFile;
+use crate::clock::Time;
+use crate::rules::Rules;
+
+/// Servers log a request when it ends, so lines run a little out of order. One this late or less
+/// is replayed at the newest time seen.
+const MOST_LATE: Duration = Duration::from_secs(300);
+const SKIPS_SHOWN: usize = 5;
+
+#[derive(Args)]
+pub struct Replay {
+    /// An access log in common, combined or Weir's JSON format, plain or gzip; - for standard input
+    log: PathBuf,
+    #[command(flatten)]
+    file: RulesFile,
+    /// Other rules to run the same log through
+    #[arg(long, value_name = "FILE")]
+    compare: Option<PathBuf>,
+    /// How many of the most refused clients to list
+    #[arg(long, value_name = "COUNT", default_value_t = 10)]
+    top: usize,
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// How far the reading of a log has come.
+#[derive(Default)]
+struct Progress {
+    requests: u64,
+    skipped: u64,
+    skipped_lines: Vec<Skipped>,
+    /// The first time and the newest.
+    span: Option<(Time, Time)>,
+}
+
+impl Replay {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let report = self.report()?;
+        let mut out = io::stdout().lock();
+        match self.json {
+            true => writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?,
+            false => write!(out, "{report}")?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn report(&self) -> anyhow::Result<Report> {
+        let mut trial = Trial::new(self.file.load()?.0);
+        let mut other = self.compare.as_deref().map(Rules::load).transpose()?.map(Trial::new);
+        let (mut newly_refused, mut newly_allowed) = (0, 0);
+        let replay = |entry: &Entry, now| {
+            let passes = trial.run(entry, now);
+            if let Some(other) = &mut other {
+                let passes_there = other.run(entry, now);
+                newly_refused += u64::from(passes && !passes_there);
+                newly_allowed += u64::from(!passes && passes_there);
+            }
+        };
+        let log = self.log.display();
+        let Progress { requests, skipped, skipped_lines, span } = (Lines::open(&self.log))
+            .and_then(|lines| read(lines, replay))
+            .with_context(|| format!("cannot read {log}"))?;
+        let Some((from, to)) = span else {
+            match skipped_lines.first() {
+                Some(Skipped { line, reason }) => {
+                    bail!("{log} holds no request; line {line}: {reason}")
+                }
+                None => bail!("{log} is empty"),
+            }
+        };
+        Ok(Report {
+            requests,
+            skipped,
+            skipped_lines,
+            from: from.timestamp(),
+            to: to.timestamp(),
+            outcome: Outcome::of(&trial, self.top),
+            compared: self.compare.as_ref().zip(other).map(|(file, other)| Comparison {
+                file: file.display().to_string(),
+                newly_refused,
+                newly_allowed,
+                outcome: Outcome::of(&other, self.top),
+            }),
+        })
+    }
+}
+
+/// Hands each request to `replay`, with a clock that never runs backwards.
+fn read(mut lines: Lines, mut replay: impl FnMut(&Entry, Time)) -> io::Result<Progress> {
+    let (mut progress, mut parser) = (Progress::default(), Parser::default());
+    let mut number = 0;
+    while let Some(line) = lines.next()? {
+        number += 1;
+        if line.is_empty() {
+            continue;
+        }
+        match parser.parse(line).and_then(|entry| Ok((progress.advance(entry.time)?, entry))) {
+            Ok((now, entry)) => replay(&entry, now),
+            Err(reason) => progress.skip(Skipped { line: number, reason }),
+        }
+    }
+    Ok(progress)
+}
+
+impl Progress {
+    fn advance(&mut self, time: Time) -> Result<Time, Fault> {
+        let (_, newest) = self.span.get_or_insert((time, time));
+        if newest.since(time) > MOST_LATE {
+            return Err("over five minutes older than a line above it; sort the log by time");
+        }
+        *newest = time.max(*newest);
+        self.requests += 1;
+        Ok(*newest)
+    }
+
+    fn skip(&mut self, line: Skipped) {
+        self.skipped += 1;
+        if self.skipped_lines.len() < SKIPS_SHOWN {
+            self.skipped_lines.push(line);
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! What a replay found, as JSON or for people.
+
+use std::cmp::Reverse;
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::entry::Fault;
+use super::trial::{Counts, Trial};
+use crate::algorithm::Algorithm;
+use crate::rules::words::{counted, grouped};
+use crate::rules::{Limit, Part, Rules};
+
+#[derive(Serialize)]
+pub struct Report {
+    pub requests: u64,
+    pub skipped: u64,
+    /// The first few.
+    pub skipped_lines: Vec<Skipped>,
+    pub from: Timestamp,
+    pub to: Timestamp,
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compared: Option<Comparison>,
+}
+
+#[derive(Serialize)]
+pub struct Skipped {
+    pub line: u64,
+    pub reason: Fault,
+}
+
+#[derive(Serialize)]
+pub struct Outcome {
+    allowed: u64,
+    refused: u64,
+    rejected: u64,
+    limits: Vec<LimitCount>,
+    clients_refused: u64,
+    /// The most refused.
+    clients: Vec<ClientCount>,
+    /// Where the log holds too little to replay the rules exactly.
+    notes: Vec<String>,
+}
+
+/// The same log under other rules.
+#[derive(Serialize)]
+pub struct Comparison {
+    pub file: String,
+    /// Requests that pass under the first rules and not under these.
+    pub newly_refused: u64,
+    pub newly_allowed: u64,
+    #[serde(flatten)]
+    pub outcome: Outcome,
+}
+
+#[derive(Serialize)]
+struct LimitCount {
+    limit: String,
+    refused: u64,
+    /// It would have refused that many, and let them pass.
+    shadow: bool,
+}
+
+#[derive(Serialize)]
+struct ClientCount {
+    client: String,
+    refused: u64,
+    first: Timestamp,
+    last: Timestamp,
+    limits: Vec<LimitCount>,
+}
+
+impl Outcome {
+    pub fn of(trial: &Trial, most_clients: usize) -> Self {
+        let mut clients: Vec<_> = trial.clients.iter().collect();
+        clients
+            .sort_unstable_by_key(|(client, refusals)| (Reverse(refusals.count), client.subject));
+        let clients = clients.iter().take(most_clients).map(|(client, refusals)| ClientCount {
+            client: client.to_string(),
+            refused: refusals.count,
+            first: refusals.first.timestamp(),
+            last: refusals.last.timestamp(),
+            limits: by_limit(&refusals.limits),
+        });
+        Self {
+            allowed: trial.allowed,
+            refused: trial.refused,
+            rejected: trial.rejected,
+            limits: by_limit(&trial.limits),
+            clients_refused: trial.clients.len() as u64,
+            clients: clients.collect(),
+            notes: notes(&trial.rules),
+        }
+    }
+}
+
+fn by_limit(counts: &Counts) -> Vec<LimitCount> {
+    let mut limits: Vec<_> = (counts.0.iter())
+        .map(|(limit, count)| LimitCount {
+            limit: limit.full_name(),
+            refused: *count,
+            shadow: limit.shadow,
+        })
+        .collect();
+    limits.sort_by(|a, b| (b.refused, &a.limit).cmp(&(a.refused, &b.limit)));
+    limits
+}
+
+fn notes(rules: &Rules) -> Vec<String> {
+    let note = |limit: &Limit| {
+        let is_unlogged = |part: &&Part| matches!(part, Part::Header(_) | Part::Claim(_));
+        if limit.quota.algorithm() == Algorithm::Concurrency {
+            return Some(format!("{} never fills: each request ends at once", limit.full_name()));
+        }
+        let part = limit.per.parts().iter().find(is_unlogged)?;
+        Some(format!("{} counts by address: a log holds no `{part}`", limit.full_name()))
+    };
+    let unsettled = rules.router.routes().iter().filter(|route| route.cost_header.is_some());
+    let unsettled = unsettled.map(|route| {
+        format!("routes.{} is charged its `cost`: a log holds no `cost_header`", route.name)
+    });
+    rules.limits().filter_map(|limit| note(limit)).chain(unsettled).collect()
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { from, to, .. } = self;
+        writeln!(f, "{} from {from:.0} to {to:.0}", counted(self.requests, "request"))?;
+        if self.skipped > 0 {
+            writeln!(f, "{} skipped:", counted(self.skipped, "line"))?;
+            for Skipped { line, reason } in &self.skipped_lines {
+                writeln!(f, "  line {line}: {reason}")?;
+            }
+        }
+        write!(f, "\n{}", self.outcome)?;
+        if let Some(Comparison { file, newly_refused, newly_allowed, outcome }) = &self.compared {
+            let (refused, allowed) = (grouped(*newly_refused), grouped(*newly_allowed));
+            write!(
+                f,
+                "\nUnder {file}: {refused} newly refused, {allowed} newly allowed\n\n{outcome}"
+            )?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let total = (self.allowed + self.refused + self.rejected) as f64;
+        let share =
+            |count: u64| format!("{:>12} {:>6.2}%", grouped(count), count as f64 * 100.0 / total);
+        writeln!(f, "{}  allowed\n{}  refused", share(self.allowed), share(self.refused))?;
+        if self.rejected > 0 {
+            writeln!(
+                f,
+                "{}  answered 400 or 404: a malformed path, or no route",
+                share(self.rejected)
+            )?;
+        }
+        if !self.limits.is_empty() {
+            writeln!(f, "\nBy limit")?;
+        }
+        for LimitCount { limit, refused, shadow } in &self.limits {
+            writeln!(f, "{}  {limit}{}", share(*refused), if *shadow { " (shadow)" } else { "" })?;
+        }
+        if !self.clients.is_empty() {
+            writeln!(f, "\nThe most refused of {}", counted(self.clients_refused, "client"))?;
+        }
+        let width = self.clients.iter().map(|row| row.client.len()).max().unwrap_or(0);
+        for ClientCount { client, refused, limits, .. } in &self.clients {
+            let limits: Vec<&str> = limits.iter().map(|row| &*row.limit).collect();
+            writeln!(f, "{}  {client:<width$}  {}", share(*refused), limits.join(", "))?;
+        }
+        self.notes.iter().try_for_each(|note| writeln!(f, "\nnote: {note}"))
+    }
+}

@@ -1,0 +1,100 @@
+//! One set of rules, run against a log by the gateway's own classifier and limiter.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use http::HeaderMap;
+
+use super::entry::Entry;
+use crate::classify::{self, Client, Context, Request};
+use crate::clock::Time;
+use crate::limiter::Offline;
+use crate::rules::{Limit, Rules};
+
+pub struct Trial {
+    pub rules: Rules,
+    context: Context,
+    limiter: Offline,
+    /// A log holds none.
+    headers: HeaderMap,
+    pub allowed: u64,
+    pub refused: u64,
+    /// Answered 400 or 404 before any limit was asked.
+    pub rejected: u64,
+    pub limits: Counts,
+    /// Only those that were refused.
+    pub clients: HashMap<Client, Refusals>,
+}
+
+pub struct Refusals {
+    pub count: u64,
+    pub first: Time,
+    pub last: Time,
+    pub limits: Counts,
+}
+
+/// How often each limit had no room.
+#[derive(Default)]
+pub struct Counts(pub Vec<(Arc<Limit>, u64)>);
+
+impl Counts {
+    fn add(&mut self, limit: &Arc<Limit>) {
+        match self.0.iter().position(|(known, _)| Arc::ptr_eq(known, limit)) {
+            Some(index) => {
+                self.0[index].1 += 1;
+                // The busiest limits drift to the front, where they are found at once.
+                self.0.swap(index, index / 2);
+            }
+            None => self.0.push((limit.clone(), 1)),
+        }
+    }
+}
+
+impl Trial {
+    pub fn new(rules: Rules) -> Self {
+        Self {
+            rules,
+            context: Context::default(),
+            limiter: Offline::new(),
+            headers: HeaderMap::new(),
+            allowed: 0,
+            refused: 0,
+            rejected: 0,
+            limits: Counts::default(),
+            clients: HashMap::default(),
+        }
+    }
+
+    /// Whether the request would have reached the upstream.
+    pub fn run(&mut self, entry: &Entry, now: Time) -> bool {
+        let Entry { method, host, path, address, status, .. } = entry;
+        let request =
+            Request { method, host, path, headers: &self.headers, address: *address, now };
+        let name = entry.client.as_deref().filter(|name| !name.starts_with("ip:"));
+        let caller = name.and_then(|name| classify::lookup(&self.rules, name));
+        let Ok(found) = classify::classify_logged(&self.rules, &request, &self.context, caller)
+        else {
+            self.rejected += 1;
+            return false;
+        };
+        let verdict = self.limiter.allow(&found.charges, now);
+        let over = (found.charges.iter().zip(&verdict.standings))
+            .filter(|(_, standing)| standing.is_some_and(|standing| standing.over))
+            .map(|(charge, _)| &charge.limit);
+        over.clone().for_each(|limit| self.limits.add(limit));
+        if verdict.is_allowed() {
+            self.allowed += 1;
+            let final_cost = |index| found.final_cost(index, *status, &self.headers);
+            self.limiter.finish(&found.charges, &verdict, now, final_cost);
+            found.learn(&self.context, *status);
+        } else {
+            self.refused += 1;
+            let new = || Refusals { count: 0, first: now, last: now, limits: Counts::default() };
+            let refusals = self.clients.entry(found.client.clone()).or_insert_with(new);
+            refusals.count += 1;
+            refusals.last = now;
+            over.filter(|limit| !limit.shadow).for_each(|limit| refusals.limits.add(limit));
+        }
+        verdict.is_allowed()
+    }
+}

@@ -1,0 +1,35 @@
+//! `weir schema`: the JSON Schema of either file, for editors.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Args, ValueEnum};
+
+use crate::config::{self, Settings};
+use crate::rules::Rules;
+
+#[derive(Args)]
+pub struct Schema {
+    /// Which file to describe
+    file: File,
+}
+
+#[derive(Clone, ValueEnum)]
+enum File {
+    /// rules.toml
+    Rules,
+    /// weir.toml
+    #[value(alias = "weir")]
+    Settings,
+}
+
+impl Schema {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let schema = match self.file {
+            File::Rules => Rules::schema(),
+            File::Settings => config::schema::<Settings>(),
+        };
+        writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&schema)?)?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

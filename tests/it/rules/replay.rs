@@ -1,0 +1,128 @@
+use std::collections::HashMap;
+use std::fmt::Write as _;
+use std::io::Write as _;
+use std::process::Command;
+use std::{env, fs};
+
+use flate2::write::GzEncoder;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::{printed, reported};
+use crate::support::weir;
+
+const START: i64 = 1_715_472_000;
+
+fn line(address: &str, second: i64, path: &str, status: u16) -> String {
+    let time = Timestamp::from_second(START + second).unwrap().strftime("%d/%b/%Y:%T %z");
+    format!("{address} - - [{time}] \"GET {path} HTTP/1.1\" {status} 51 \"-\" \"curl/8\"\n")
+}
+
+/// `weir replay`, to be given the log: `access.log` in the folder.
+fn replay(rules: &str, log: impl AsRef<[u8]>) -> (Command, TempDir) {
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("rules.toml"), rules).unwrap();
+    fs::write(folder.path().join("access.log"), log).unwrap();
+    let mut command = weir();
+    command.args(["replay", "--rules", "rules.toml"]).current_dir(&folder);
+    (command, folder)
+}
+
+fn totals(report: &Value) -> [u64; 4] {
+    ["requests", "allowed", "refused", "skipped"].map(|key| report[key].as_u64().unwrap())
+}
+
+/// Bursts and lulls from a few dozen addresses.
+fn generated_log() -> String {
+    let mut random = fastrand::Rng::with_seed(1);
+    let (mut log, mut second) = (String::new(), 0);
+    for _ in 0..1000 {
+        let address = format!("192.0.2.{}", random.u8(..6) * random.u8(..6));
+        for _ in 0..random.u8(..20) {
+            second += i64::from(random.u8(..4) == 0);
+            let status = random.choice([200, 200, 200, 404, 500]).unwrap();
+            log += &line(&address, second, "/data?page=2", status);
+        }
+        second += random.i64(0..8);
+    }
+    log
+}
+
+/// Each address's refusals under the rules of the test below, by keeping every request.
+fn naive_refusals(log: &str) -> HashMap<String, u64> {
+    let (mut passed, mut refused) = (HashMap::<&str, Vec<i64>>::new(), HashMap::new());
+    for line in log.lines() {
+        let address = line.split(' ').next().unwrap();
+        let time = line.split(['[', ']']).nth(1).unwrap();
+        let now = Timestamp::strptime("%d/%b/%Y:%T %z", time).unwrap().as_second();
+        let is_our_fault = line.split("\" ").nth(1).unwrap().starts_with('5');
+        let times = passed.entry(address).or_default();
+        let in_minute = times.iter().filter(|&&time| time > now - 60).count();
+        let in_hour = times.iter().filter(|&&time| time / 3600 == now / 3600).count();
+        if in_minute >= 20 || in_hour >= 100 {
+            *refused.entry(format!("ip:{address}")).or_default() += 1;
+        } else if !is_our_fault {
+            times.push(now);
+        }
+    }
+    refused
+}
+
+/// `WEIR_REPLAY_LOG` names a combined log of IPv4 clients, in order of time, to use instead.
+#[test]
+fn replay_agrees_with_a_naive_reference() {
+    let given = env::var_os("WEIR_REPLAY_LOG").map(|path| fs::read_to_string(path).unwrap());
+    let log = given.unwrap_or_else(generated_log);
+    let rules = "plans.default.limits.minute = '20/minute'
+                 plans.default.limits.hour = { rate = '100/hour', algorithm = 'fixed_window' }
+                 routes.all.refund = ['5xx']";
+    let (mut command, _folder) = replay(rules, &log);
+    let report = reported(command.args(["access.log", "--top", "1000000"]));
+    let clients = report["clients"].as_array().unwrap().iter();
+    let found = clients
+        .map(|row| (row["client"].as_str().unwrap().into(), row["refused"].as_u64().unwrap()));
+    let expected = naive_refusals(&log);
+    assert_eq!(found.collect::<HashMap<_, _>>(), expected);
+    let (requests, refused) = (log.lines().count() as u64, expected.values().sum());
+    assert_eq!(totals(&report), [requests, requests - refused, refused, 0]);
+    assert_eq!(report["limits"].as_array().unwrap().len(), 2, "both limits should have refused");
+}
+
+#[test]
+fn a_gzipped_log_on_standard_input_reads_the_same_and_bad_lines_are_counted() {
+    let mut log = line("192.0.2.1", 1000, "/", 200).repeat(3);
+    write!(log, "\nnot a log line ?key=secret\n{}\n", "x".repeat(200_000)).unwrap();
+    log += &(line("192.0.2.1", 990, "/", 200) + &line("192.0.2.1", 0, "/", 200));
+    let mut zipped = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    zipped.write_all(log.replace('\n', "\r\n").as_bytes()).unwrap();
+    let (mut command, folder) =
+        replay("plans.default.limits.a = '2/minute'", zipped.finish().unwrap());
+    command.arg("-").stdin(fs::File::open(folder.path().join("access.log")).unwrap());
+    let report = reported(&mut command);
+    assert_eq!(totals(&report), [4, 2, 2, 3]);
+    let skipped = report["skipped_lines"].as_array().unwrap().iter().map(|skip| &skip["line"]);
+    assert!(skipped.eq(&[json!(5), json!(6), json!(8)]));
+    assert!(!report.to_string().contains("secret"));
+}
+
+#[test]
+fn two_rule_files_are_compared_request_by_request() {
+    let log =
+        ["/a", "/a", "/a", "/b", "/b", "/b", "/b"].map(|path| line("192.0.2.1", 0, path, 200));
+    let rules =
+        |path| format!("routes.all = {{}}\nroutes.one = {{ path = '{path}', limits.x = '1/s' }}");
+    let (mut command, folder) = replay(&rules("/a"), log.concat());
+    fs::write(folder.path().join("new.toml"), rules("/b")).unwrap();
+    let said = printed(command.args(["access.log", "--compare", "new.toml"]));
+    assert!(said.contains("Under new.toml: 3 newly refused, 2 newly allowed"), "{said}");
+    assert!(said.contains("ip:192.0.2.1  routes.one.limits.x"), "{said}");
+}
+
+#[test]
+fn a_file_that_is_no_log_is_an_error() {
+    let (mut command, _folder) = replay("plans.default.limits.a = '2/minute'", "time,address\n");
+    let output = command.arg("access.log").output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("holds no request; line 1: "));
+}
