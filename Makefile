@@ -76,3 +76,7 @@ lint-js:
 # Pingora's zlib is built with cmake.
 compilers:
 	@scripts/need cc c++ cmake
+
+.PHONY: bless
+bless: compilers ## Rewrite config/schema/ and the expected error messages from the code
+	WEIR_BLESS=1 cargo test --locked --test it rules::commands

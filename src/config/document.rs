@@ -131,6 +131,13 @@ fn reword(message: &str) -> Diagnostic {
     if let Some(name) = message.strip_prefix("missing field ") {
         return Diagnostic::new(format!("{name} is missing"));
     }
+    if message.starts_with("invalid float") || message.starts_with("string values must be") {
+        return Diagnostic::new("this is neither a number nor text").help("put text in \"quotes\"");
+    }
+    if message.starts_with("invalid basic string") || message.starts_with("invalid literal string")
+    {
+        return Diagnostic::new("this text has no closing quote");
+    }
     match message.split_once("; ") {
         Some((message, help)) => Diagnostic::new(message).help(help),
         None => Diagnostic::new(message),

@@ -4,18 +4,24 @@ use std::ops::Range;
 
 use super::diagnostic::Excerpt;
 
-/// Shows `line`'s punctuation, the names on it, and the word at `fault` if `message` quotes it.
+/// Settings whose values are never secret.
+const PLAIN: &str = "rate burst algorithm concurrent lease per counts cost refund count_only path \
+    methods priority upstream plan networks refresh threads size timeout";
+
+/// Shows `line`'s punctuation, the names on it, the values that cannot be secret, and the word at
+/// `fault` if `message` quotes it.
 pub(super) fn excerpt(line: &str, fault: Range<usize>, message: &str) -> Excerpt {
     let is_header = line.trim_start().starts_with('[') && !line.contains([',', '=']);
     let mut text = String::new();
     let mut underline: Option<Range<usize>> = None;
-    let mut start = 0;
+    let (mut start, mut setting) = (0, "");
     while let Some(token) = first_token(&line[start..]) {
         let end = start + token.len();
         let is_at_fault = start < fault.end.max(fault.start + 1) && fault.start < end;
         let is_name = is_header || line[end..].trim_start().starts_with('=');
         let bare = token.trim_matches(['"', '\'']);
         let is_safe = !token.contains(char::is_alphanumeric)
+            || !is_name && is_plain(setting, bare)
             || is_name && !(is_at_fault && message == "unknown setting")
             || is_at_fault && message.contains(bare);
         let from = text.len();
@@ -23,9 +29,22 @@ pub(super) fn excerpt(line: &str, fault: Range<usize>, message: &str) -> Excerpt
         if is_at_fault {
             underline.get_or_insert(from..from).end = text.len();
         }
+        if is_name && bare.contains(char::is_alphanumeric) {
+            setting = bare.rsplit('.').next().unwrap_or(bare);
+        }
         start = end;
     }
-    Excerpt { fault: underline.unwrap_or(text.len()..text.len()), text }
+    let fault = underline.unwrap_or(text.len()..text.len());
+    text.truncate(text.trim_end().len().max(fault.end));
+    Excerpt { text, fault }
+}
+
+fn is_plain(setting: &str, value: &str) -> bool {
+    let is_like_a_rate = value.len() <= 16
+        && value.split_once('/').is_some_and(|(count, _)| count.trim().parse::<u64>().is_ok());
+    is_like_a_rate
+        || matches!(value, "true" | "false")
+        || PLAIN.split(' ').any(|name| name == setting)
 }
 
 /// A quoted string, a bare word or one mark. `None` at a comment or the end of the line.

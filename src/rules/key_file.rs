@@ -39,8 +39,8 @@ pub(super) fn read(
     let unreadable = |error: io::Error| config::unreadable(name, &error);
     let mut input = BufReader::with_capacity(1 << 16, input);
     let header = find_header(&mut input).map_err(unreadable)?.ok_or_else(|| {
-        Diagnostic::new("no header row names the column `key` and one of `customer` and `plan`")
-            .help("start the file with the line key,customer,plan")
+        Diagnostic::new("no header row is found")
+            .help("name the columns key,customer,plan; other columns may stand beside all three")
             .in_file(name)
     })?;
     // With one byte to end every row, the last too, the reader's position tells the row's line.
