@@ -1,1 +1,225 @@
 //! Builds the parts of a gateway and runs their life cycle.
+//!
+//! The main thread has the signals, the admin listener and every background job. Worker threads
+//! have the clients' connections, and the first of them also has the listeners and Redis's links.
+
+mod admin;
+mod counts;
+mod live;
+mod signals;
+mod sockets;
+mod supervisor;
+mod workers;
+
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::ensure;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+
+use self::counts::Counts;
+use self::live::Live;
+use self::signals::{Order, Signals};
+use self::sockets::Sockets;
+use crate::admin::Admin;
+use crate::config::{Settings, Watcher};
+use crate::limiter::Reporter;
+use crate::proxy::{Census, Drain, Listener, Proxy, ProxyMetrics, Warnings};
+use crate::rules::Rules;
+use crate::telemetry::{self, Destination, Events, LineWriter, Metrics};
+
+/// What a gateway starts from.
+pub struct Launch {
+    pub settings: Settings,
+    pub rules: Rules,
+    /// The file that the settings came from. With one, it and the rules file are followed.
+    pub file: Option<PathBuf>,
+}
+
+/// Where a gateway turned out to listen, which for port 0 is news.
+pub struct Addresses {
+    pub listeners: Vec<SocketAddr>,
+    pub admin: SocketAddr,
+}
+
+/// Serves until told to stop. Whatever can fail does so before `on_ready` is called.
+pub fn run(launch: Launch, on_ready: impl FnOnce(&Addresses)) -> anyhow::Result<()> {
+    let log = telemetry::logs::init()?;
+    let runtime = workers::runtime()?;
+    let served = runtime.block_on(async {
+        let mut signals = Signals::listen()?;
+        let gateway = Gateway::start(launch, &log).await?;
+        on_ready(&gateway.sockets.addresses()?);
+        gateway.serve(&mut signals).await;
+        Ok(())
+    });
+    log.flush();
+    // A name lookup that hangs must not hold the process.
+    runtime.shutdown_background();
+    served
+}
+
+struct Gateway {
+    settings: Settings,
+    proxy: Arc<Proxy>,
+    counts: Counts,
+    events: Events,
+    sockets: Sockets,
+    watchers: Vec<Watcher>,
+    is_ready: Arc<AtomicBool>,
+    /// Dropping it stops the acceptors.
+    accepting: watch::Sender<()>,
+    acceptors: Vec<JoinHandle<()>>,
+    admin: JoinHandle<()>,
+}
+
+impl Gateway {
+    async fn start(launch: Launch, log: &LineWriter) -> anyhow::Result<Self> {
+        let Launch { mut settings, rules, file } = launch;
+        ensure!(!settings.listeners.is_empty(), "the settings have no [[listeners]]");
+        ensure!(!settings.upstreams.is_empty(), "the settings have no [upstreams.NAME]");
+        let listeners =
+            settings.listeners.iter().map(|listener| Listener::new(listener).map(Arc::new));
+        let listeners = listeners.collect::<anyhow::Result<Vec<_>>>()?;
+        let sockets = Sockets::open(&settings)?;
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let threads = settings.threads.map_or(cores, |threads| threads.get().into());
+
+        let metrics = Metrics::new();
+        metrics.watch_log("log", log);
+        let proxy_metrics = ProxyMetrics::new(&metrics);
+        let certificates = listeners.iter().map(|listener| listener.certificates.clone()).collect();
+        let live =
+            Live::new(&settings, rules, certificates, threads, proxy_metrics.clone()).await?;
+        let watchers = file.map(|file| live.follow(file)).transpose()?.unwrap_or_default();
+        let counts = Counts::new(&settings, &metrics)?;
+        let events = Events::start(settings.events.options(), &counts.gateway_id(), &metrics)?;
+        let access_log = settings.access_log.as_ref().map(|log| log.file.clone());
+        let access_log = access_log
+            .map(|file| LineWriter::spawn(file.map_or(Destination::Stdout, Destination::File)));
+        let access_log = access_log.transpose()?.inspect(|log| metrics.watch_log("access", log));
+        settings.http.max_connections = sockets::make_room_for(settings.http.max_connections);
+
+        let proxy = Arc::new(Proxy {
+            routing: live.routing.clone(),
+            context: Arc::default(),
+            limiter: counts.limiter.clone(),
+            reporter: Reporter::new(&metrics, events.clone()),
+            http: settings.http.clone(),
+            access_log,
+            metrics: proxy_metrics,
+            census: Census::new(workers::spawn(threads)?),
+            drain: Drain::default(),
+            warnings: Warnings::default(),
+        });
+        proxy.report_to(&metrics);
+        let first_worker = &proxy.census.workers()[0].runtime;
+        counts.start(first_worker, &live).await;
+
+        let is_ready = Arc::new(AtomicBool::new(true));
+        let admin = Admin { settings: settings.admin.clone(), metrics, is_ready: is_ready.clone() };
+        let admin_socket = sockets.admin.for_runtime(&tokio::runtime::Handle::current())?;
+        let doors = sockets.listeners.iter().map(|socket| socket.for_runtime(first_worker));
+        let doors = doors.collect::<Result<Vec<_>, _>>()?;
+        supervisor::write_pid_file(settings.pid_file.as_deref())?;
+
+        let (accepting, stop) = watch::channel(());
+        let mut acceptors = Vec::new();
+        for (listener, socket) in listeners.into_iter().zip(doors) {
+            tracing::info!("listening on {}://{}", listener.scheme(), socket.local_addr()?);
+            let mut stop = stop.clone();
+            let stop = async move { stop.changed().await };
+            acceptors.push(first_worker.spawn(listener.accept(proxy.clone(), socket, stop)));
+        }
+        tracing::info!("admin API on http://{}", admin_socket.local_addr()?);
+        let admin = tokio::spawn(admin::serve(Arc::new(admin), admin_socket));
+        let (version, pid) = (env!("CARGO_PKG_VERSION"), std::process::id());
+        tracing::info!(pid, threads, "Weir {version} is serving");
+        supervisor::announce_ready();
+        Ok(Self {
+            settings,
+            proxy,
+            counts,
+            events,
+            sockets,
+            watchers,
+            is_ready,
+            accepting,
+            acceptors,
+            admin,
+        })
+    }
+
+    async fn serve(self, signals: &mut Signals) {
+        let is_replaced = loop {
+            match signals.next().await {
+                Order::Reload => self.watchers.iter().for_each(Watcher::reread),
+                Order::Stop => break false,
+                Order::Upgrade => match supervisor::start_successor(&self.sockets).await {
+                    Ok(pid) => {
+                        tracing::info!("process {pid} has taken over the sockets");
+                        break true;
+                    }
+                    Err(error) => {
+                        tracing::error!("the upgrade failed, so this process goes on: {error:#}")
+                    }
+                },
+            }
+        };
+        self.stop(is_replaced, signals).await;
+    }
+
+    /// A second order to stop skips the waiting, but not the handing back.
+    async fn stop(self, is_replaced: bool, signals: &mut Signals) {
+        let Self { settings, proxy, counts, events, sockets, accepting, acceptors, .. } = self;
+        drop(self.watchers);
+        if is_replaced {
+            // Probes belong to the successor now.
+            self.admin.abort();
+        } else {
+            tracing::info!("stopping");
+            self.is_ready.store(false, Ordering::Relaxed);
+            supervisor::announce_stopping();
+        }
+        let drain = async {
+            if !is_replaced {
+                sleep(settings.shutdown.delay.0).await;
+            }
+            drop((accepting, sockets));
+            proxy.drain.begin();
+            futures_util::future::join_all(acceptors).await;
+            timeout(settings.shutdown.timeout.0, all_closed(&proxy)).await.is_ok()
+        };
+        let is_drained = tokio::select! {
+            is_drained = drain => is_drained,
+            () = signals.stop() => false,
+        };
+        if !is_drained {
+            tracing::warn!(
+                "closing {} connections that are still in use",
+                proxy.census.connections()
+            );
+            proxy.drain.cut_short();
+            all_closed(&proxy).await;
+        }
+        counts.stop().await;
+        events.flush();
+        proxy.access_log.iter().for_each(LineWriter::flush);
+        if !is_replaced {
+            supervisor::remove_pid_file(settings.pid_file.as_deref());
+        }
+        tracing::info!("stopped");
+    }
+}
+
+async fn all_closed(proxy: &Proxy) {
+    while proxy.census.connections() > 0 {
+        sleep(Duration::from_millis(5)).await;
+    }
+}

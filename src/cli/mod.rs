@@ -1,9 +1,11 @@
 //! The command line: one file per command.
 
 mod check;
+mod demo;
 mod explain;
 mod replay;
 mod rules_file;
+mod run;
 mod schema;
 
 use std::io::{self, IsTerminal};
@@ -24,6 +26,10 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Serve, from a settings file or from --upstream and --limit
+    Run(run::Run),
+    /// Serve the example rules before a built-in upstream, and print what to try
+    Demo(demo::Demo),
     /// Validate the settings and rules, and say each limit in plain words
     Check(check::Check),
     /// Show the route, client, cost and limits that a request would get
@@ -37,6 +43,8 @@ enum Command {
 impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Run(command) => command.run(),
+            Self::Demo(command) => command.run(),
             Self::Check(command) => command.run(),
             Self::Explain(command) => command.run(),
             Self::Replay(command) => command.run(),

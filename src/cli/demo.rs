@@ -1,0 +1,100 @@
+//! `weir demo`: the example rules, counted in memory, before a built-in upstream.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::process::ExitCode;
+use std::{io, thread};
+
+use bytes::Bytes;
+use clap::Args;
+use pingora::http::ResponseHeader;
+use pingora::protocols::Stream;
+use pingora::protocols::http::v1::server::HttpSession;
+use pingora::protocols::l4::stream::Stream as L4Stream;
+use tokio::net::{TcpListener, TcpStream};
+
+use super::run::Ports;
+use crate::rules::{Rules, Sources};
+use crate::server::{self, Addresses, Launch};
+
+const RULES: &str = include_str!("../../config/rules.toml");
+
+#[derive(Args)]
+pub struct Demo {
+    #[command(flatten)]
+    ports: Ports,
+}
+
+impl Demo {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let upstream = start_upstream()?.to_string().parse().map_err(anyhow::Error::msg)?;
+        let settings = self.ports.settings(vec![upstream])?;
+        let rules = Rules::compile(&Sources::from_text(RULES))?;
+        server::run(Launch { settings, rules, file: None }, print_what_to_try)?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn print_what_to_try(Addresses { listeners, admin }: &Addresses) {
+    let gateway = listeners[0];
+    println!(
+        "
+Weir is serving the example rules, counted in memory. Try these in another terminal.
+
+  Without a key, an address has 60 a minute. See the RateLimit headers:
+    curl -i http://{gateway}/orders
+
+  A search costs 10, so the budget is soon spent and the answer is 429:
+    curl -s -o /dev/null -w '%{{http_code}}\\n' 'http://{gateway}/search?q=[1-8]'
+    curl -i http://{gateway}/search
+
+  A customer's key has a budget of its own, and the upstream is told whose it is:
+    curl -i -H 'X-Api-Key: ak_demo_acme' http://{gateway}/search
+
+  Watch it live at http://{admin}/ and http://{admin}/metrics
+
+Refusals appear below as they happen. Ctrl-C stops the demo.
+"
+    );
+}
+
+fn start_upstream() -> io::Result<SocketAddr> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let socket = runtime.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;
+    let address = socket.local_addr()?;
+    thread::Builder::new().name("demo-upstream".into()).spawn(move || {
+        runtime.block_on(async {
+            loop {
+                if let Ok((stream, _)) = socket.accept().await {
+                    tokio::spawn(echo(stream));
+                }
+            }
+        })
+    })?;
+    Ok(address)
+}
+
+/// Answers each request with what the gateway said of it.
+async fn echo(stream: TcpStream) -> Option<()> {
+    stream.set_nodelay(true).ok()?;
+    let mut stream: Stream = Box::new(L4Stream::from(stream));
+    loop {
+        let mut session = HttpSession::new(stream);
+        session.read_request().await.ok()??;
+        session.drain_request_body().await.ok()?;
+        let header = |name| session.get_header(name).and_then(|value| value.to_str().ok());
+        let body = serde_json::json!({
+            "message": "Hello from the upstream",
+            "path": session.req_header().uri.path(),
+            "address": header("x-real-ip"),
+            "customer": header("x-weir-customer"),
+        });
+        let body = Bytes::from(format!("{body}\n"));
+        let mut head = ResponseHeader::build(200, None).ok()?;
+        head.insert_header("Content-Type", "application/json").ok()?;
+        head.insert_header("Content-Length", body.len()).ok()?;
+        session.write_response_header(head.into()).await.ok()?;
+        session.write_body(&body).await.ok()?;
+        session.finish_body().await.ok()?;
+        stream = session.reuse().await.ok()??.into_parts().0;
+    }
+}

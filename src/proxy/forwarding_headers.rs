@@ -1,0 +1,133 @@
+//! What the upstream is told about a request, in headers that its client cannot forge.
+
+use std::net::IpAddr;
+
+use http::{HeaderMap, HeaderName, Version, header};
+
+use super::exchange::Exchange;
+use super::inbound::Connection;
+use super::request::Request;
+use super::wire::{Fields, HopByHop, spelled};
+use crate::classify::Classified;
+
+pub static X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+static X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+static X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+
+pub enum RequestId<'a> {
+    Given(&'a str),
+    Made([u8; 32]),
+}
+
+impl<'a> RequestId<'a> {
+    /// The request's own, if it has one that is safe in any log.
+    pub fn of(headers: &'a HeaderMap) -> Self {
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:=+/".contains(&byte);
+        let given = headers.get(&X_REQUEST_ID).and_then(|id| id.to_str().ok());
+        if let Some(id) =
+            given.filter(|id| (1..=128).contains(&id.len()) && id.bytes().all(is_plain))
+        {
+            return Self::Given(id);
+        }
+        let mut digits = [0; 32];
+        // The lengths agree, and nothing else can fail.
+        let _ = hex::encode_to_slice(fastrand::u128(..).to_le_bytes(), &mut digits);
+        Self::Made(digits)
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        match self {
+            Self::Given(id) => id.as_bytes(),
+            Self::Made(digits) => digits,
+        }
+    }
+}
+
+/// The client's headers, less those that are the gateway's to set, and then those.
+pub fn add_request_fields(
+    fields: &mut Fields,
+    connection: &Connection,
+    request: &Request,
+    classified: &Classified,
+    id: &RequestId,
+    address: IpAddr,
+) {
+    let (head, routing) = (request.head, connection.proxy.routing.load());
+    let customer_header = &routing.rules.customer_header;
+    let hop_by_hop = HopByHop::of(&head.headers);
+    let splits_cookies = head.version == Version::HTTP_2;
+    let spellings = head.case_header_iter().map(|(name, _)| name.as_slice());
+    for (name, spelling, value) in spelled(&head.headers, spellings) {
+        let name = name.as_str();
+        let is_replaced = matches!(name, "host" | "expect")
+            || splits_cookies && name == "cookie"
+            || ["x-request-id", "x-real-ip", "x-forwarded-for", customer_header.as_str()]
+                .iter()
+                .any(|ours| reads_as(name, ours));
+        let is_hearsay =
+            name == "forwarded" || name.get(..12).is_some_and(|it| reads_as(it, "x-forwarded-"));
+        // A proxy in front cleans only the spelling with hyphens.
+        let is_believed = || connection.is_trusted && !name.contains('_');
+        if !(is_replaced || hop_by_hop.contains(name) || is_hearsay && !is_believed()) {
+            fields.add(spelling, value);
+        }
+    }
+    if splits_cookies && head.headers.contains_key(header::COOKIE) {
+        fields.add("Cookie", joined(&head.headers, &header::COOKIE, None, b"; "));
+    }
+
+    let is_given = |name: &HeaderName| {
+        connection.is_trusted
+            && head.headers.contains_key(name)
+            && !hop_by_hop.contains(name.as_str())
+    };
+    if connection.is_trusted && head.headers.contains_key(&X_FORWARDED_FOR) {
+        let peer = Some(connection.peer_text.as_bytes());
+        fields.add("X-Forwarded-For", joined(&head.headers, &X_FORWARDED_FOR, peer, b", "));
+        fields.add("X-Real-IP", address.to_string());
+    } else {
+        fields.add("X-Forwarded-For", &connection.peer_text);
+        fields.add("X-Real-IP", &connection.peer_text);
+    }
+    if !is_given(&X_FORWARDED_PROTO) {
+        fields.add("X-Forwarded-Proto", connection.listener.scheme());
+    }
+    if let Some(host) = request.host.filter(|_| !is_given(&X_FORWARDED_HOST)) {
+        fields.add("X-Forwarded-Host", host);
+    }
+    fields.add("X-Request-Id", id.as_bytes());
+    if let Some(customer) = classified.client.customer() {
+        fields.add(customer_header, &**customer);
+    }
+}
+
+/// CGI, WSGI and PHP give `X_Real_IP` and `X-Real-IP` one name.
+fn reads_as(name: &str, other: &str) -> bool {
+    let fold = |byte: u8| if byte == b'_' { b'-' } else { byte };
+    name.len() == other.len() && name.bytes().map(fold).eq(other.bytes().map(fold))
+}
+
+fn joined(headers: &HeaderMap, name: &HeaderName, last: Option<&[u8]>, between: &[u8]) -> Vec<u8> {
+    let values = headers.get_all(name).iter().map(|value| value.as_bytes());
+    values.chain(last).collect::<Vec<_>>().join(between)
+}
+
+impl<D> Exchange<'_, D> {
+    /// A load balancer that is not listed makes all its callers one client.
+    pub fn notice_untrusted_proxy(&self) {
+        let Connection { proxy, peer, is_trusted, .. } = self.connection;
+        let is_private = match peer {
+            IpAddr::V4(peer) => peer.is_private() || peer.is_loopback(),
+            IpAddr::V6(peer) => peer.is_unique_local() || peer.is_loopback(),
+        };
+        if is_private && !is_trusted && self.request.head.headers.contains_key(&X_FORWARDED_FOR) {
+            proxy.warnings.untrusted_proxy.call_once(|| {
+                tracing::warn!(
+                    "{peer} sends X-Forwarded-For but is not trusted, so all its callers without a \
+                     key share one budget; if it is your proxy, add it to `trusted_proxies`"
+                );
+            });
+        }
+    }
+}

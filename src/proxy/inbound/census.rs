@@ -1,0 +1,88 @@
+//! Counts open connections: by worker, to spread them, and by address, to bound them.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::net::{IpAddr, Ipv6Addr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+
+/// A thread with a runtime of its own. A connection stays on one for life, as do the upstream
+/// connections that serve it, so a request wakes no other thread.
+pub struct Worker {
+    pub index: usize,
+    pub runtime: Handle,
+    connections: AtomicUsize,
+}
+
+pub struct Census {
+    workers: Vec<Arc<Worker>>,
+    by_address: Mutex<HashMap<IpAddr, u32>>,
+}
+
+impl Census {
+    /// There must be a runtime.
+    pub fn new(runtimes: impl IntoIterator<Item = Handle>) -> Self {
+        let worker = |(index, runtime)| Arc::new(Worker { index, runtime, connections: 0.into() });
+        Self {
+            workers: runtimes.into_iter().enumerate().map(worker).collect(),
+            by_address: Mutex::default(),
+        }
+    }
+
+    pub fn workers(&self) -> &[Arc<Worker>] {
+        &self.workers
+    }
+
+    pub fn connections(&self) -> usize {
+        self.workers.iter().map(|worker| worker.connections.load(Ordering::Acquire)).sum()
+    }
+
+    /// Counts a new connection on the worker that has the fewest.
+    pub(super) fn seat(&self) -> Seat {
+        let least = self.workers.iter().min_by_key(|it| it.connections.load(Ordering::Relaxed));
+        let worker = least.unwrap_or(&self.workers[0]).clone();
+        worker.connections.fetch_add(1, Ordering::Relaxed);
+        Seat(worker)
+    }
+
+    /// Counts a connection from `address`, unless it has `most` already.
+    pub(super) fn visit(&self, address: IpAddr, most: u32) -> Option<Visit<'_>> {
+        let address = match address {
+            IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() >> 64 << 64).into(),
+            v4 => v4,
+        };
+        let mut by_address = self.by_address.lock();
+        let open = by_address.entry(address).or_default();
+        (*open < most).then(|| {
+            *open += 1;
+            Visit { census: self, address }
+        })
+    }
+}
+
+pub(super) struct Seat(pub Arc<Worker>);
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.0.connections.fetch_sub(1, Ordering::Release);
+    }
+}
+
+pub(super) struct Visit<'a> {
+    census: &'a Census,
+    address: IpAddr,
+}
+
+impl Drop for Visit<'_> {
+    fn drop(&mut self) {
+        if let Entry::Occupied(mut open) = self.census.by_address.lock().entry(self.address) {
+            *open.get_mut() -= 1;
+            if *open.get() == 0 {
+                open.remove();
+            }
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Accepts connections, and takes each as far as its protocol.
+
+use std::future::poll_fn;
+use std::io;
+use std::net::IpAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use ipnet::IpNet;
+use tokio::io::{AsyncWriteExt, ReadBuf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+
+use super::{Connection, http1, http2, proxy_protocol};
+use crate::clock;
+use crate::config::settings::ListenerSettings;
+use crate::proxy::problem::Problem;
+use crate::proxy::wire::{Alarm, Transport};
+use crate::proxy::{Certificates, Proxy};
+
+pub struct Listener {
+    pub trusted_proxies: Vec<IpNet>,
+    pub certificates: Option<Arc<Certificates>>,
+    tls: Option<TlsAcceptor>,
+    proxy_protocol: bool,
+}
+
+impl Listener {
+    pub fn new(settings: &ListenerSettings) -> anyhow::Result<Self> {
+        let files = Some(&*settings.tls).filter(|files| !files.is_empty());
+        let certificates = files.map(Certificates::load).transpose()?.map(Arc::new);
+        Ok(Self {
+            trusted_proxies: settings.trusted_proxies.iter().map(|network| network.0).collect(),
+            tls: certificates.clone().map(Certificates::acceptor).transpose()?,
+            certificates,
+            proxy_protocol: settings.proxy_protocol,
+        })
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
+    }
+
+    fn trusts(&self, address: IpAddr) -> bool {
+        self.trusted_proxies.iter().any(|network| network.contains(&address))
+    }
+
+    /// Hands out connections until `stop`. Runs on the first worker, which so gets its own share
+    /// without a change of thread.
+    pub async fn accept(
+        self: Arc<Self>,
+        proxy: Arc<Proxy>,
+        socket: TcpListener,
+        stop: impl Future,
+    ) {
+        let mut stop = pin!(stop);
+        loop {
+            let accepted = tokio::select! {
+                accepted = socket.accept() => accepted,
+                _ = &mut stop => break,
+            };
+            match accepted {
+                Ok((stream, peer)) => self.dispatch(&proxy, stream, peer.ip()),
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    proxy.warnings.accept.warn(format_args!("cannot accept a connection: {error}"));
+                    tokio::time::sleep(Duration::from_millis(20)).await;
+                }
+            }
+        }
+        // Closing the socket resets the connections that wait in its queue.
+        while let Some(Ok((stream, peer))) = socket.accept().now_or_never() {
+            self.dispatch(&proxy, stream, peer.ip());
+        }
+    }
+
+    fn dispatch(self: &Arc<Self>, proxy: &Arc<Proxy>, stream: TcpStream, peer: IpAddr) {
+        let (listener, proxy) = (self.clone(), proxy.clone());
+        let is_full = proxy.census.connections() >= proxy.http.max_connections.get() as usize;
+        let seat = proxy.census.seat();
+        let runtime = seat.0.runtime.clone();
+        let rehome = |stream: TcpStream| {
+            let stream = stream.into_std()?;
+            let _entered = runtime.enter();
+            TcpStream::from_std(stream)
+        };
+        let Ok(stream) = (if seat.0.index == 0 { Ok(stream) } else { rehome(stream) }) else {
+            return;
+        };
+        runtime.spawn(async move {
+            let seat = seat;
+            if is_full {
+                return listener.turn_away(&proxy, stream, "total").await;
+            }
+            let serve = listener.serve(&proxy, seat.0.index, stream, peer.to_canonical());
+            proxy.drain.supervise(pin!(serve.map(drop))).await;
+        });
+    }
+
+    async fn serve(
+        &self,
+        proxy: &Proxy,
+        worker: usize,
+        mut stream: TcpStream,
+        mut peer: IpAddr,
+    ) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        let handshake_timeout = *proxy.http.header_timeout;
+        if self.proxy_protocol && self.trusts(peer) {
+            match timeout(handshake_timeout, proxy_protocol::read_source(&mut stream)).await? {
+                Ok(source) => peer = source.map_or(peer, |source| source.to_canonical()),
+                Err(error) => {
+                    if error.kind() == io::ErrorKind::InvalidData {
+                        proxy.metrics.connection_refused("proxy_protocol");
+                        let fault = format_args!("{peer} sent no PROXY protocol header");
+                        proxy.warnings.proxy_protocol.warn(fault);
+                    }
+                    return Err(error);
+                }
+            }
+        }
+        let is_trusted = self.trusts(peer);
+        let most = if is_trusted { u32::MAX } else { proxy.http.max_connections_per_address.get() };
+        let Some(_visit) = proxy.census.visit(peer, most) else {
+            self.turn_away(proxy, stream, "address").await;
+            return Ok(());
+        };
+        let peer_text = peer.to_string();
+        let connection = Connection { proxy, listener: self, worker, peer, peer_text, is_trusted };
+
+        let opens_as_http2 = first_bytes(&connection, &stream).await? == *b"PRI";
+        let (transport, is_http2): (Transport, _) = match &self.tls {
+            None => (Box::pin(stream), opens_as_http2),
+            Some(tls) => {
+                let stream = Box::pin(timeout(handshake_timeout, tls.accept(stream))).await??;
+                let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+                (Box::pin(stream), is_http2)
+            }
+        };
+        if is_http2 {
+            Box::pin(http2::serve(&connection, transport)).await
+        } else {
+            Box::pin(http1::serve(&connection, transport)).await
+        }
+    }
+
+    /// Over TLS there is no explanation: a handshake is the cost that the bound is there to spare.
+    async fn turn_away(&self, proxy: &Proxy, mut stream: TcpStream, bound: &str) {
+        proxy.metrics.connection_refused(bound);
+        if self.tls.is_none() {
+            let _ = stream.write_all(&Problem::TOO_MANY_CONNECTIONS.as_last_words()).await;
+        }
+    }
+}
+
+/// Waits for the client to speak, and leaves what it says unread.
+async fn first_bytes(connection: &Connection<'_>, stream: &TcpStream) -> io::Result<[u8; 3]> {
+    let (since, mut alarm, mut bytes) = (clock::now(), Alarm::default(), [0; 3]);
+    poll_fn(|cx| match stream.poll_peek(cx, &mut ReadBuf::new(&mut bytes)) {
+        Poll::Pending => alarm
+            .poll(cx, connection.idle_deadline(since))
+            .map(|()| Err(io::ErrorKind::TimedOut.into())),
+        peeked => peeked,
+    })
+    .await?;
+    Ok(bytes)
+}

@@ -1,0 +1,145 @@
+//! Every reason for which the gateway answers a request itself.
+
+use std::borrow::Cow;
+use std::io::Write;
+use std::time::Duration;
+
+use http::StatusCode;
+
+use crate::classify::Rejection;
+
+const PROBLEM_TYPES: &str = "https://iana.org/assignments/http-problem-types#";
+const SECOND: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Problem {
+    pub status: StatusCode,
+    /// For programs, metrics and the access log. Never changes.
+    pub code: &'static str,
+    /// For people. Never holds anything that the client sent.
+    pub detail: Cow<'static, str>,
+    pub retry_after: Option<Duration>,
+}
+
+macro_rules! problems {
+    ($($name:ident: $status:ident, $code:literal, $detail:literal $(, retry after $wait:expr)?;)*) => {$(
+        pub const $name: Self = Self {
+            status: StatusCode::$status,
+            code: $code,
+            detail: Cow::Borrowed($detail),
+            retry_after: problems!(@wait $($wait)?),
+        };
+    )*};
+    (@wait) => { None };
+    (@wait $wait:expr) => { Some($wait) };
+}
+
+impl Problem {
+    problems! {
+        MALFORMED: BAD_REQUEST, "malformed_request", "the request is not valid HTTP";
+        AMBIGUOUS_LENGTH: BAD_REQUEST, "ambiguous_length",
+            "a body needs one Content-Length, or else Transfer-Encoding: chunked";
+        BAD_TARGET: BAD_REQUEST, "bad_target", "the target must be a path or an http URL";
+        BAD_HOST: BAD_REQUEST, "bad_host", "the request must name one valid host";
+        OUTSIDE_PREFIX: NOT_FOUND, "no_route", "the path is outside its upstream's prefix";
+        HEAD_TIMEOUT: REQUEST_TIMEOUT, "header_timeout", "the request's headers came too slowly";
+        BODY_TIMEOUT: REQUEST_TIMEOUT, "body_timeout", "the request's body stopped coming";
+        BODY_TOO_LARGE: PAYLOAD_TOO_LARGE, "body_too_large", "the request's body is too large";
+        RATE_LIMITED: TOO_MANY_REQUESTS, "rate_limited", "the request is over a rate limit";
+        HEAD_TOO_LARGE: REQUEST_HEADER_FIELDS_TOO_LARGE, "headers_too_large",
+            "the request's headers are too large";
+        CONNECT: NOT_IMPLEMENTED, "connect_not_supported", "this is not a forward proxy";
+        UPSTREAM_UNREACHABLE: BAD_GATEWAY, "upstream_unreachable",
+            "the gateway could not connect to the upstream";
+        UPSTREAM_FAILED: BAD_GATEWAY, "upstream_failed", "the upstream gave no valid response";
+        NO_SERVER: SERVICE_UNAVAILABLE, "no_healthy_upstream", "the upstream has no healthy server",
+            retry after SECOND;
+        OVERLOADED: SERVICE_UNAVAILABLE, "overloaded", "the upstream is at its capacity",
+            retry after SECOND;
+        STORE_UNAVAILABLE: SERVICE_UNAVAILABLE, "limiter_unavailable",
+            "a limit on this request cannot be checked at present", retry after SECOND;
+        TOO_MANY_CONNECTIONS: SERVICE_UNAVAILABLE, "too_many_connections",
+            "too many connections are open", retry after SECOND;
+        UPSTREAM_TIMEOUT: GATEWAY_TIMEOUT, "upstream_timeout", "the upstream did not answer in time";
+    }
+
+    pub fn retry_after_secs(&self) -> Option<u64> {
+        self.retry_after.map(|wait| whole_secs(wait).max(1))
+    }
+
+    /// The RFC 9457 body. The names of `limits` need no escaping: the rules see to that.
+    pub fn to_json(&self, limits: &[Cow<str>]) -> Vec<u8> {
+        let mut json = Vec::with_capacity(320);
+        let kind = match self.code {
+            "rate_limited" => [PROBLEM_TYPES, "quota-exceeded"],
+            "overloaded" => [PROBLEM_TYPES, "temporary-reduced-capacity"],
+            _ => ["about:blank", ""],
+        };
+        let (title, status) =
+            (self.status.canonical_reason().unwrap_or_default(), self.status.as_str());
+        push(&mut json, [r#"{"type":""#, kind[0], kind[1], r#"","title":""#, title]);
+        push(&mut json, [r#"","status":"#, status, r#","code":""#, self.code, r#"","detail":"#]);
+        // A `Vec` takes every write.
+        let _ = serde_json::to_writer(&mut json, &self.detail);
+        if let Some((first, others)) = limits.split_first() {
+            push(&mut json, [r#","limit":""#, first, r#"","violated-policies":[""#, first]);
+            others.iter().for_each(|other| push(&mut json, [r#"",""#, other]));
+            push(&mut json, [r#""]"#]);
+        }
+        if let Some(secs) = self.retry_after_secs() {
+            push(&mut json, [r#","retry_after":"#, itoa::Buffer::new().format(secs)]);
+        }
+        push(&mut json, ["}\n"]);
+        json
+    }
+
+    /// A whole HTTP/1.1 response, for a connection that closes before it has a request.
+    pub fn as_last_words(&self) -> Vec<u8> {
+        let (mut response, body) = (Vec::new(), self.to_json(&[]));
+        let retry_after = self.retry_after_secs().map(|secs| format!("Retry-After: {secs}\r\n"));
+        let _ = write!(
+            response,
+            "HTTP/1.1 {}\r\nContent-Type: application/problem+json\r\nContent-Length: {}\r\n\
+             {}Connection: close\r\n\r\n",
+            self.status,
+            body.len(),
+            retry_after.unwrap_or_default(),
+        );
+        [response, body].concat()
+    }
+
+    pub fn grpc_status(&self) -> u64 {
+        match self.status.as_u16() {
+            408 | 504 => 4,       // DEADLINE_EXCEEDED
+            413 | 429 | 431 => 8, // RESOURCE_EXHAUSTED
+            404 | 501 => 12,      // UNIMPLEMENTED
+            502 | 503 => 14,      // UNAVAILABLE
+            401 => 16,            // UNAUTHENTICATED
+            _ => 13,              // INTERNAL
+        }
+    }
+}
+
+impl From<Rejection> for Problem {
+    fn from(rejection: Rejection) -> Self {
+        let code = match rejection.status() {
+            StatusCode::UNAUTHORIZED => "unauthorized",
+            StatusCode::NOT_FOUND => "no_route",
+            _ => "bad_request",
+        };
+        let detail = rejection.to_string().into();
+        Self { status: rejection.status(), code, detail, retry_after: None }
+    }
+}
+
+/// Rounded up, so that waiting this long is always enough.
+pub fn whole_secs(span: Duration) -> u64 {
+    span.as_secs() + u64::from(span.subsec_nanos() > 0)
+}
+
+#[inline]
+pub fn push<const N: usize>(text: &mut Vec<u8>, parts: [&str; N]) {
+    for part in parts {
+        text.extend_from_slice(part.as_bytes());
+    }
+}

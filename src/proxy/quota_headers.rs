@@ -1,0 +1,186 @@
+//! Tells a client how its limits stand, in the styles that the rules ask for.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName};
+use smallvec::SmallVec;
+
+use super::exchange::Bill;
+use super::problem::{push, whole_secs};
+use super::wire::Fields;
+use crate::algorithm::Algorithm;
+use crate::classify::Charge;
+use crate::clock::Time;
+use crate::limiter::Outcome;
+
+static REMAINING: HeaderName = HeaderName::from_static("ratelimit-remaining");
+static GITHUB_REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
+
+/// The limits that a client is told of, the one nearest exhaustion first.
+#[derive(Default)]
+pub struct QuotaHeaders<'a> {
+    limits: SmallVec<[Shown<'a>; 2]>,
+    default: bool,
+    ietf: bool,
+    github: bool,
+}
+
+struct Shown<'a> {
+    charge: &'a Charge,
+    is_over: bool,
+    remaining: u64,
+    reset: Duration,
+}
+
+impl Shown<'_> {
+    fn is_concurrency(&self) -> bool {
+        self.charge.limit.quota.algorithm() == Algorithm::Concurrency
+    }
+
+    /// In a refusal it is `Retry-After`, and so at least 1.
+    fn reset_secs(&self) -> u64 {
+        whole_secs(self.reset).max(self.is_over.into())
+    }
+}
+
+impl<'a> QuotaHeaders<'a> {
+    pub fn of(bill: &Bill<'a>) -> Self {
+        let (classified, styles) = (&bill.passage.classified, bill.passage.styles);
+        let is_allowed = bill.verdict.is_allowed();
+        let mut limits = SmallVec::<[Shown; 2]>::new();
+        for (index, (charge, standing)) in
+            classified.charges.iter().zip(&bill.verdict.standings).enumerate()
+        {
+            let Some(standing) = standing else { continue };
+            let is_internal = classified.is_preflight || classified.is_hidden(index);
+            if charge.limit.shadow || is_internal && !standing.over {
+                continue;
+            }
+            let (is_over, remaining, reset) = (standing.over, standing.remaining, standing.reset);
+            let mut shown = Shown { charge, is_over, remaining, reset };
+            if is_allowed && !shown.is_concurrency() {
+                // As it will stand when this request has been settled.
+                let settled = (remaining + charge.cost).saturating_sub(bill.costs[index]);
+                shown.remaining = settled.min(charge.limit.quota.capacity());
+            }
+            limits.push(shown);
+        }
+        if limits.len() > 1 {
+            // Slots in flight are few, and would otherwise always hide the rate.
+            limits.sort_by_key(|it| {
+                let requests_left =
+                    if it.is_over { 0 } else { it.remaining / it.charge.cost.max(1) };
+                (!it.is_over, !it.is_over && it.is_concurrency(), requests_left, Reverse(it.reset))
+            });
+        }
+        if let Outcome::Unavailable { .. } = bill.verdict.outcome {
+            limits.clear();
+        }
+        let is_any = !limits.is_empty();
+        let [default, ietf, github] =
+            [styles.default, styles.ietf, styles.github].map(|on| on && is_any);
+        Self { limits, default, ietf, github }
+    }
+
+    /// An upstream's own headers stand where they promise less than the gateway's would.
+    pub fn give_way_to(&mut self, upstream: &HeaderMap) {
+        let ours = self.limits.first().map_or(0, |nearest| nearest.remaining);
+        let is_tighter = |name| {
+            let theirs = upstream.get(name).and_then(|value| value.to_str().ok()?.parse().ok());
+            theirs.is_some_and(|theirs: u64| theirs < ours)
+        };
+        self.default = self.default && !is_tighter(&REMAINING);
+        self.github = self.github && !is_tighter(&GITHUB_REMAINING);
+    }
+
+    /// Whether an upstream's header of this name must go. The IETF fields are lists, and add up.
+    pub fn replaces(&self, name: &str) -> bool {
+        self.default
+            && matches!(name, "ratelimit-limit" | "ratelimit-remaining" | "ratelimit-reset")
+            || self.github
+                && matches!(
+                    name.strip_prefix("x-ratelimit-"),
+                    Some("limit" | "remaining" | "used" | "reset" | "resource")
+                )
+    }
+
+    /// The limits that refused, the one with the longest wait first.
+    pub fn violated(&self) -> SmallVec<[Cow<'a, str>; 2]> {
+        self.limits.iter().filter(|it| it.is_over).map(|it| self.name(it)).collect()
+    }
+
+    /// A plan and a route may each have a limit of one name.
+    fn name(&self, shown: &Shown<'a>) -> Cow<'a, str> {
+        let limit = &shown.charge.limit;
+        let namesakes = self.limits.iter().filter(|other| other.charge.limit.name == limit.name);
+        if namesakes.count() > 1 && !limit.owner.starts_with("customers.") {
+            return limit.full_name().into();
+        }
+        Cow::Borrowed(&limit.name)
+    }
+
+    pub fn add_to(&self, fields: &mut Fields, now: impl FnOnce() -> Time) {
+        let Some(nearest) = self.limits.first() else { return };
+        let limit = nearest.charge.limit.quota.limit();
+        if self.default {
+            fields.add_number("RateLimit-Limit", limit);
+            fields.add_number("RateLimit-Remaining", nearest.remaining);
+            fields.add_number("RateLimit-Reset", nearest.reset_secs());
+        }
+        if self.github {
+            let reset_at = (now() + nearest.reset).since(Time::EPOCH);
+            fields.add_number("X-RateLimit-Limit", limit);
+            fields.add_number("X-RateLimit-Remaining", nearest.remaining);
+            fields.add_number("X-RateLimit-Used", limit.saturating_sub(nearest.remaining));
+            fields.add_number("X-RateLimit-Reset", whole_secs(reset_at));
+            fields.add("X-RateLimit-Resource", &*self.name(nearest));
+        }
+        if self.ietf {
+            self.add_ietf(fields);
+        }
+    }
+
+    fn add_ietf(&self, fields: &mut Fields) {
+        let (mut policies, mut standings) = (Vec::new(), Vec::new());
+        let [mut first, mut second] = [itoa::Buffer::new(); 2];
+        for shown in &self.limits {
+            let (quota, name) = (&shown.charge.limit.quota, self.name(shown));
+            let open = if policies.is_empty() { "\"" } else { ", \"" };
+            push(&mut policies, [open, &name, "\";q=", first.format(quota.limit())]);
+            push(&mut standings, [open, &name, "\";r=", first.format(shown.remaining)]);
+            if shown.is_concurrency() {
+                push(&mut policies, [";qu=\"concurrent-requests\""]);
+                continue;
+            }
+            // `r` in `t` seconds is read as a rate, which must not be above the bucket's own.
+            let is_paced = quota.algorithm().is_bucket() && !shown.is_over;
+            let paced = if is_paced {
+                shown.remaining.saturating_mul(quota.interval_nanos() as u64)
+            } else {
+                0
+            };
+            let secs = shown.reset_secs().max(whole_secs(Duration::from_nanos(paced)));
+            push(&mut policies, [";w=", first.format(quota.period().duration().as_secs())]);
+            push(&mut standings, [";t=", second.format(secs)]);
+        }
+        fields.add("RateLimit-Policy", policies);
+        fields.add("RateLimit", standings);
+    }
+
+    /// Lets a web page read what `add_to` adds.
+    pub fn expose(&self, fields: &mut Fields) {
+        const GITHUB: &str = "X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Used, \
+                              X-RateLimit-Reset, X-RateLimit-Resource";
+        let names = [
+            (true, "Retry-After, X-Request-Id"),
+            (self.default, "RateLimit-Limit, RateLimit-Remaining, RateLimit-Reset"),
+            (self.ietf, "RateLimit, RateLimit-Policy"),
+            (self.github, GITHUB),
+        ];
+        let names: Vec<_> =
+            names.into_iter().filter_map(|(is_sent, names)| is_sent.then_some(names)).collect();
+        fields.add("Access-Control-Expose-Headers", names.join(", "));
+    }
+}

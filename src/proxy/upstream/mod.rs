@@ -1,0 +1,106 @@
+//! The servers behind the gateway: which to choose, and how to reach it.
+
+mod balance;
+mod channel;
+mod origin;
+mod server;
+mod tend;
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::sync::Arc;
+
+use anyhow::Context;
+use arc_swap::ArcSwap;
+use balance::Members;
+use channel::Dialler;
+pub use channel::Protocol;
+pub use origin::{Origin, Outgoing};
+pub use server::Server;
+
+use super::metrics::{ProxyMetrics, UpstreamMetrics};
+use super::shed::Shedder;
+use super::warnings::Recurring;
+use crate::clock::Time;
+use crate::config::settings::UpstreamSettings;
+
+pub struct Upstream {
+    pub name: Arc<str>,
+    pub settings: UpstreamSettings,
+    pub members: ArcSwap<Members>,
+    pub shedder: Option<Shedder>,
+    pub metrics: UpstreamMetrics,
+    /// Its servers' failures.
+    warning: Recurring,
+    dialler: Dialler,
+    workers: usize,
+}
+
+impl Upstream {
+    pub fn note_failure(&self, server: &Server, why: &dyn Display, now: Time) {
+        let (name, address) = (&self.name, server.address);
+        self.metrics.failures.inc();
+        if server.note_failure(&self.settings, now) {
+            let rest = humantime::format_duration(*self.settings.eject_for);
+            tracing::warn!("upstream `{name}`: {address} is ejected for {rest}: {why}");
+        } else {
+            self.warning.warn(format_args!("upstream `{name}`: {address} failed: {why}"));
+        }
+    }
+}
+
+/// Every upstream, by name.
+#[derive(Default)]
+pub struct Upstreams(BTreeMap<Arc<str>, Arc<Upstream>>);
+
+impl Upstreams {
+    /// These upstreams as `settings` would have them. One that has not changed is carried over
+    /// with its connections and what is known of its health. Each of the others has its names
+    /// looked up, and is then tended on this runtime for as long as it is in use.
+    pub async fn revised(
+        &self,
+        settings: &BTreeMap<String, UpstreamSettings>,
+        workers: usize,
+        metrics: &ProxyMetrics,
+    ) -> anyhow::Result<Self> {
+        let revise = async |(name, settings): (&String, &UpstreamSettings)| {
+            let dialler = Dialler::new(settings).with_context(|| format!("upstream `{name}`"))?;
+            if let Some(old) = self.0.get(name.as_str())
+                && old.settings == *settings
+                && old.dialler.trusts_the_same(&dialler)
+            {
+                return anyhow::Ok((old.name.clone(), old.clone()));
+            }
+            let upstream = Arc::new(Upstream {
+                name: name.as_str().into(),
+                settings: settings.clone(),
+                members: ArcSwap::default(),
+                shedder: settings.max_in_flight.map(Shedder::new),
+                metrics: metrics.upstream(name),
+                warning: Recurring::default(),
+                dialler,
+                workers,
+            });
+            if let Some(old) = self.0.get(name.as_str()) {
+                upstream.inherit(old);
+            }
+            upstream.resolve().await;
+            tend::spawn(&upstream);
+            Ok((upstream.name.clone(), upstream))
+        };
+        let upstreams = futures_util::future::try_join_all(settings.iter().map(revise)).await?;
+        Ok(Self(upstreams.into_iter().collect()))
+    }
+
+    /// The upstream of this name; with no name, the only one.
+    pub fn get(&self, name: Option<&str>) -> Option<&Arc<Upstream>> {
+        match name {
+            Some(name) => self.0.get(name),
+            None => self.0.values().next().filter(|_| self.0.len() == 1),
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Upstream>> {
+        self.0.values()
+    }
+}

@@ -1,0 +1,130 @@
+//! One address of an upstream: its health, and its idle connections.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
+
+use parking_lot::Mutex;
+
+use super::channel::{Channel, Multiplex, Protocol};
+use crate::clock::Time;
+use crate::config::settings::{HealthCheck, ServerSettings, UpstreamSettings};
+use crate::proxy::wire::Link;
+
+pub struct Server {
+    pub address: SocketAddr,
+    pub settings: ServerSettings,
+    is_healthy: AtomicBool,
+    /// Checks in a row that have disagreed with `is_healthy`.
+    dissent: AtomicU32,
+    /// Requests in a row that have failed.
+    failures: AtomicU32,
+    /// In microseconds since the epoch.
+    ejected_until: AtomicI64,
+    /// One for each worker: a connection wakes only the thread that opened it.
+    pools: Box<[Pool]>,
+}
+
+/// Each connection has the time of its last use. Aligned so that workers share no cache line.
+#[derive(Default)]
+#[repr(align(128))]
+struct Pool {
+    http1: Mutex<Vec<(Link, Time)>>,
+    http2: Mutex<Vec<(Arc<Multiplex>, Time)>>,
+}
+
+impl Server {
+    pub(super) fn new(address: SocketAddr, settings: ServerSettings, workers: usize) -> Self {
+        Self {
+            address,
+            settings,
+            is_healthy: AtomicBool::new(true),
+            dissent: AtomicU32::new(0),
+            failures: AtomicU32::new(0),
+            ejected_until: AtomicI64::new(0),
+            pools: (0..workers).map(|_| Pool::default()).collect(),
+        }
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        self.is_healthy.load(Relaxed)
+    }
+
+    pub fn is_ejected(&self, now: Time) -> bool {
+        now.micros() < self.ejected_until.load(Relaxed)
+    }
+
+    pub fn note_success(&self) {
+        if self.failures.load(Relaxed) > 0 {
+            self.failures.store(0, Relaxed);
+        }
+    }
+
+    /// Whether this failure ejected the server. One that has rested is ejected by its next.
+    pub(super) fn note_failure(&self, settings: &UpstreamSettings, now: Time) -> bool {
+        let failures = self.failures.fetch_add(1, Relaxed).saturating_add(1);
+        let ejects = (1..=failures).contains(&settings.eject_after) && !self.is_ejected(now);
+        if ejects {
+            self.ejected_until.store((now + *settings.eject_for).micros(), Relaxed);
+        }
+        ejects
+    }
+
+    /// Whether this check changed the server's health.
+    pub(super) fn note_check(&self, passed: bool, check: &HealthCheck) -> bool {
+        let needed = if passed { check.healthy_after } else { check.unhealthy_after };
+        let dissent = if passed == self.is_healthy() { 0 } else { self.dissent.load(Relaxed) + 1 };
+        let changes = dissent >= needed.get().into();
+        self.dissent.store(if changes { 0 } else { dissent }, Relaxed);
+        if changes {
+            self.is_healthy.store(passed, Relaxed);
+        }
+        changes
+    }
+
+    pub(super) fn set_healthy(&self, is_healthy: bool) {
+        self.is_healthy.store(is_healthy, Relaxed);
+    }
+
+    /// An open connection with room for a request. The newest goes first, so that spares age out.
+    pub(super) fn reuse(&self, worker: usize, protocol: Protocol, cutoff: Time) -> Option<Channel> {
+        let pool = &self.pools[worker];
+        match protocol {
+            Protocol::Http1 => {
+                let mut idle = pool.http1.lock();
+                std::iter::from_fn(|| idle.pop())
+                    .find(|(link, used)| *used > cutoff && link.is_quiet())
+                    .map(|(link, _)| Channel::Http1(link))
+            }
+            Protocol::Http2 => (pool.http2.lock().iter())
+                .find(|(connection, _)| connection.has_room())
+                .map(|(connection, _)| Channel::Http2(connection.clone())),
+        }
+    }
+
+    /// Keeps a connection for this worker's later requests.
+    pub(super) fn keep(&self, worker: usize, channel: Channel, now: Time) {
+        let pool = &self.pools[worker];
+        match channel {
+            Channel::Http1(link) => pool.http1.lock().push((link, now)),
+            Channel::Http2(connection) => {
+                let mut open = pool.http2.lock();
+                match open.iter_mut().find(|(other, _)| Arc::ptr_eq(other, &connection)) {
+                    Some((_, used)) => *used = now,
+                    None => open.push((connection, now)),
+                }
+            }
+        }
+    }
+
+    /// Closes the connections that have not been used since `cutoff`.
+    pub(super) fn sweep(&self, cutoff: Time) {
+        for pool in &self.pools {
+            pool.http1.lock().retain(|(_, used)| *used > cutoff);
+            pool.http2
+                .lock()
+                .retain(|(connection, used)| *used > cutoff || connection.streams() > 0);
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! An upstream's background work: looking up names, checking health, closing idle connections.
+
+use std::future::poll_fn;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use http::Method;
+use tokio::time::{sleep, timeout};
+
+use super::{Members, Outgoing, Protocol, Server, Upstream};
+use crate::clock;
+use crate::config::settings::{HealthCheck, ServerSettings};
+use crate::proxy::wire::{End, Fields, Length};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// Each job ends when the upstream is no longer in use.
+pub(super) fn spawn(upstream: &Arc<Upstream>) {
+    repeat(upstream, Upstream::resolve_pause, async |upstream| upstream.resolve().await);
+    repeat(upstream, |_| SECOND, async |upstream| upstream.sweep());
+    if let Some(check) = &upstream.settings.health_check {
+        let interval = *check.interval;
+        repeat(upstream, move |_| interval, async |upstream| upstream.check_all().await);
+    }
+}
+
+fn repeat<F: Future<Output = ()> + Send>(
+    upstream: &Arc<Upstream>,
+    pause: impl Fn(&Upstream) -> Duration + Send + 'static,
+    job: impl Fn(Arc<Upstream>) -> F + Send + 'static,
+) {
+    let upstream = Arc::downgrade(upstream);
+    tokio::spawn(async move {
+        while let Some(pause) = upstream.upgrade().map(|upstream| pause(&upstream)) {
+            sleep(pause).await;
+            let Some(upstream) = upstream.upgrade() else { return };
+            job(upstream).await;
+        }
+    });
+}
+
+impl Upstream {
+    /// Starts from the addresses and health of the upstream that this one replaces.
+    pub(super) fn inherit(&self, old: &Self) {
+        let old = old.members.load();
+        let inherit = |server: &Arc<Server>| {
+            let same = |new: &&ServerSettings| new.address == server.settings.address;
+            let settings = self.settings.servers.iter().find(same)?;
+            let heir = Server::new(server.address, settings.clone(), self.workers);
+            heir.set_healthy(server.is_healthy() || self.settings.health_check.is_none());
+            Some(Arc::new(heir))
+        };
+        self.set_servers(old.servers.iter().filter_map(inherit).collect());
+    }
+
+    fn set_servers(&self, servers: Vec<Arc<Server>>) {
+        self.members.store(Arc::new(Members::new(servers, self.settings.hash_on.is_some())));
+    }
+
+    fn resolve_pause(&self) -> Duration {
+        let interval = *self.settings.resolve_interval;
+        if self.members.load().servers.is_empty() { interval.min(SECOND) } else { interval }
+    }
+
+    /// Each address of a name is a server. A name that fails keeps the addresses that it had.
+    pub(super) async fn resolve(&self) {
+        let known = self.members.load_full();
+        let found = join_all(self.settings.servers.iter().map(|server| self.look_up(server))).await;
+        let mut servers = Vec::new();
+        for (settings, found) in self.settings.servers.iter().zip(found) {
+            let known = known.servers.iter().filter(|server| server.settings == *settings);
+            match found {
+                Ok(addresses) => servers.extend(addresses.into_iter().map(|address| {
+                    let old = known.clone().find(|server| server.address == address).cloned();
+                    old.unwrap_or_else(|| {
+                        Server::new(address, settings.clone(), self.workers).into()
+                    })
+                })),
+                Err(error) => {
+                    let (upstream, name) = (&*self.name, settings.address.host());
+                    tracing::warn!(upstream, "cannot look up {name}: {error}");
+                    servers.extend(known.cloned());
+                }
+            }
+        }
+        if !servers.iter().map(Arc::as_ptr).eq(known.servers.iter().map(Arc::as_ptr)) {
+            self.set_servers(servers);
+        }
+    }
+
+    async fn look_up(&self, server: &ServerSettings) -> io::Result<Vec<SocketAddr>> {
+        let lookup = tokio::net::lookup_host((server.address.host(), server.address.port));
+        let mut found: Vec<_> = timeout(*self.settings.connect_timeout, lookup).await??.collect();
+        // A name's IPv4 and IPv6 addresses are mostly the same machines, and IPv6 is the one
+        // that is often not routed or not listened on.
+        if found.iter().any(SocketAddr::is_ipv4) {
+            found.retain(SocketAddr::is_ipv4);
+        }
+        found.sort();
+        found.dedup();
+        Ok(found)
+    }
+
+    fn sweep(&self) {
+        let cutoff = clock::now() - *self.settings.idle_timeout;
+        self.members.load().servers.iter().for_each(|server| server.sweep(cutoff));
+    }
+
+    async fn check_all(&self) {
+        let Some(check) = &self.settings.health_check else { return };
+        let members = self.members.load_full();
+        let checks =
+            members.servers.iter().map(|to| timeout(*check.timeout, self.check(to, check)));
+        for (server, outcome) in members.servers.iter().zip(join_all(checks).await) {
+            let outcome = outcome.unwrap_or_else(|elapsed| Err(elapsed.into()));
+            if server.note_check(outcome.is_ok(), check) {
+                let (upstream, address) = (&*self.name, server.address);
+                match outcome {
+                    Ok(()) => tracing::info!(upstream, "{address} is healthy again"),
+                    Err(error) => tracing::warn!(upstream, "{address} is unhealthy: {error}"),
+                }
+            }
+        }
+    }
+
+    async fn check(&self, server: &Server, check: &HealthCheck) -> io::Result<()> {
+        let protocol = if self.settings.http2 { Protocol::Http2 } else { Protocol::Http1 };
+        let Some(path) = &check.path else { return self.dial(server, protocol).await.map(drop) };
+        let request = Outgoing {
+            method: &Method::GET,
+            target: path.as_str(),
+            host: None,
+            length: Length::Absent,
+            protocol,
+            is_websocket: false,
+            add_fields: |fields: &mut Fields| fields.add("User-Agent", "weir-health-check"),
+        };
+        let mut origin = self.connect(server, &request).await?;
+        poll_fn(|cx| origin.poll_flush(cx)).await?;
+        poll_fn(|cx| origin.poll_head(cx)).await?;
+        match origin.response().map_or(0, |(head, _)| head.status.as_u16()) {
+            200..400 => Ok(()),
+            status => Err(io::Error::other(format!("it answered {status}"))),
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Header fields: writing them, and reading those that frame a message.
+
+use http::header::{self, AsHeaderName, HeaderMap, HeaderName, HeaderValue};
+use smallvec::SmallVec;
+
+/// The headers of a message that is being written.
+pub enum Fields<'a> {
+    Lines(&'a mut Vec<u8>),
+    Map(&'a mut HeaderMap),
+}
+
+impl Fields<'_> {
+    /// Both come from a parsed header, a `HeaderValue` or the source, so neither holds a newline.
+    #[inline]
+    pub fn add(&mut self, name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
+        let (name, value) = (name.as_ref(), value.as_ref());
+        debug_assert!(!name.contains(&b'\n') && !value.contains(&b'\n'));
+        match self {
+            Self::Lines(out) => {
+                out.reserve(name.len() + value.len() + 4);
+                out.extend_from_slice(name);
+                out.extend_from_slice(b": ");
+                out.extend_from_slice(value);
+                out.extend_from_slice(b"\r\n");
+            }
+            Self::Map(map) => append(map, name, value),
+        }
+    }
+
+    #[inline]
+    pub fn add_number(&mut self, name: &str, number: u64) {
+        self.add(name, itoa::Buffer::new().format(number));
+    }
+}
+
+fn append(map: &mut HeaderMap, name: &[u8], value: &[u8]) {
+    if let (Ok(name), Ok(value)) = (HeaderName::from_bytes(name), HeaderValue::from_bytes(value)) {
+        // A full map holds 24,576 names: more than any head that can be read.
+        let _ = map.try_append(name, value);
+    }
+}
+
+/// Each header with its name as the sender spelled it. `spellings` is Pingora's record of those,
+/// which is empty for HTTP/2.
+pub fn spelled<'a>(
+    headers: &'a HeaderMap,
+    mut spellings: impl Iterator<Item = &'a [u8]>,
+) -> impl Iterator<Item = (&'a HeaderName, &'a [u8], &'a HeaderValue)> {
+    headers
+        .iter()
+        .map(move |(name, value)| (name, spellings.next().unwrap_or(name.as_ref()), value))
+}
+
+/// The members of a comma-separated header, across all its lines.
+pub fn tokens(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterator<Item = &[u8]> {
+    let lines = headers.get_all(name).into_iter();
+    lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b',')).map(<[u8]>::trim_ascii)
+}
+
+/// The declared length, if any; `Err` if it is not a number, or is given twice and differs.
+pub fn content_length(headers: &HeaderMap) -> Result<Option<u64>, ()> {
+    tokens(headers, header::CONTENT_LENGTH).try_fold(None, |earlier, digits| {
+        let is_digits = digits.iter().all(u8::is_ascii_digit);
+        let length = str::from_utf8(digits).ok().filter(|_| is_digits).and_then(|n| n.parse().ok());
+        length.filter(|_| earlier.is_none() || earlier == length).map(Some).ok_or(())
+    })
+}
+
+/// Whether `chunked` is the only transfer coding. Any other would be lost in the re-framing.
+pub fn is_plainly_chunked(headers: &HeaderMap) -> bool {
+    let mut codings = tokens(headers, header::TRANSFER_ENCODING);
+    codings.next().is_some_and(|only| only.eq_ignore_ascii_case(b"chunked"))
+        && codings.next().is_none()
+}
+
+/// The headers of one message that concern only the connection that it came on.
+pub struct HopByHop<'a>(SmallVec<[&'a [u8]; 2]>);
+
+impl<'a> HopByHop<'a> {
+    pub fn of(headers: &'a HeaderMap) -> Self {
+        // Bounded, since each is compared with every header.
+        Self(tokens(headers, header::CONNECTION).take(32).collect())
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        matches!(
+            name,
+            "connection"
+                | "content-length"
+                | "keep-alive"
+                | "proxy-authenticate"
+                | "proxy-authorization"
+                | "proxy-connection"
+                | "te"
+                | "transfer-encoding"
+                | "upgrade"
+        ) || self.0.iter().any(|named| named.eq_ignore_ascii_case(name.as_bytes()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    fn length(lines: &[&str]) -> Result<Option<u64>, ()> {
+        let lines = lines.iter().map(|line| (header::CONTENT_LENGTH, line.parse().unwrap()));
+        content_length(&lines.collect())
+    }
+
+    #[test]
+    fn a_length_is_digits_and_agrees_with_itself() {
+        assert_eq!(length(&[]), Ok(None));
+        assert_eq!(length(&["5, 5", "05"]), Ok(Some(5)));
+        for wrong in [&["5", "6"][..], &["+5"], &["-1"], &[""], &["5,"], &["18446744073709551616"]]
+        {
+            assert_eq!(length(wrong), Err(()), "{wrong:?}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), ..Config::default() })]
+
+        #[test]
+        fn an_accepted_length_is_what_every_member_says(line in "[012, +x]{0,6}") {
+            if let Ok(length) = length(&[&line]) {
+                prop_assert!(line.split(',').all(|member| member.trim().parse().ok() == length));
+            }
+        }
+    }
+}

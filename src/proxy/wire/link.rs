@@ -1,0 +1,172 @@
+//! An HTTP/1 connection's way out.
+
+use std::future::poll_fn;
+use std::io::{self, IoSlice, Write};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+
+use parking_lot::Mutex;
+use tokio::io::ReadBuf;
+
+use super::socket::{Reader, Socket};
+use super::{Fields, Piece, Transport, malformed};
+
+/// Below this many bytes, pieces are gathered so that a small message takes one write.
+const GATHER: usize = 16 << 10;
+
+/// How the reader of a body will know where it ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    /// This many bytes are still to come.
+    Counted(u64),
+    Chunked,
+    UntilClose,
+}
+
+pub struct Link {
+    socket: Arc<Mutex<Socket>>,
+    out: Vec<u8>,
+    /// How much of `out` the socket has taken.
+    sent: usize,
+    /// Something was written since the last flush. TLS can hold bytes that `out` no longer does.
+    is_dirty: bool,
+    framing: Framing,
+}
+
+impl Link {
+    pub fn new(transport: Transport) -> Self {
+        let socket = Arc::new(Mutex::new(Socket { transport, received: 0 }));
+        Self { socket, out: Vec::new(), sent: 0, is_dirty: false, framing: Framing::Counted(0) }
+    }
+
+    /// The stream for a Pingora session to read the next message from.
+    pub fn reader(&self) -> pingora::protocols::Stream {
+        Box::new(Reader(self.socket.clone()))
+    }
+
+    /// Bytes read from this connection so far.
+    pub fn received(&self) -> u64 {
+        self.socket.lock().received
+    }
+
+    /// Queues a head whose start line is these three words.
+    pub fn write_head(
+        &mut self,
+        start: [&str; 3],
+        framing: Framing,
+        add: impl FnOnce(&mut Fields),
+    ) {
+        for part in [start[0], " ", start[1], " ", start[2], "\r\n"] {
+            self.out.extend_from_slice(part.as_bytes());
+        }
+        let mut fields = Fields::Lines(&mut self.out);
+        add(&mut fields);
+        if framing == Framing::Chunked {
+            fields.add("Transfer-Encoding", "chunked");
+        }
+        self.out.extend_from_slice(b"\r\n");
+        (self.framing, self.is_dirty) = (framing, true);
+    }
+
+    /// From here on, bytes pass as they are.
+    pub fn become_tunnel(&mut self) {
+        self.framing = Framing::UntilClose;
+    }
+
+    /// Fails rather than send a body that disagrees with its declared length.
+    pub fn write(&mut self, piece: &Piece) -> io::Result<()> {
+        let data = piece.data();
+        self.is_dirty = true;
+        match &mut self.framing {
+            Framing::Counted(left) => {
+                let after = left.checked_sub(data.len() as u64);
+                *left =
+                    after.filter(|left| *left == 0 || !piece.is_last()).ok_or_else(malformed)?;
+                self.queue(data)
+            }
+            Framing::UntilClose => self.queue(data),
+            Framing::Chunked => {
+                if !data.is_empty() {
+                    write!(self.out, "{:x}\r\n", data.len())?;
+                    self.queue(data)?;
+                    self.out.extend_from_slice(b"\r\n");
+                }
+                if piece.is_last() {
+                    self.out.extend_from_slice(b"0\r\n");
+                    if let Piece::Trailers(trailers) = piece {
+                        let mut fields = Fields::Lines(&mut self.out);
+                        trailers.iter().for_each(|(name, value)| fields.add(name, value));
+                    }
+                    self.out.extend_from_slice(b"\r\n");
+                }
+                Ok(())
+            }
+        }
+    }
+
+    /// A large piece is offered to the socket where it lies, and only the rest is copied.
+    fn queue(&mut self, mut data: &[u8]) -> io::Result<()> {
+        if data.len() >= GATHER {
+            // If the socket is full, the flush that follows asks to be woken.
+            let cx = &mut Context::from_waker(Waker::noop());
+            let waiting = &self.out[self.sent..];
+            let slices = [IoSlice::new(waiting), IoSlice::new(data)];
+            let write = self.socket.lock().transport.as_mut().poll_write_vectored(cx, &slices)?;
+            if let Poll::Ready(written) = write {
+                data = &data[written.saturating_sub(waiting.len())..];
+                self.sent += written.min(waiting.len());
+            }
+        }
+        if self.sent > 0 {
+            self.out.drain(..std::mem::take(&mut self.sent));
+        }
+        self.out.extend_from_slice(data);
+        Ok(())
+    }
+
+    pub fn poll_room(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+        if self.out.len() < GATHER { Poll::Ready(Ok(())) } else { self.poll_flush(cx) }
+    }
+
+    pub fn poll_flush(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+        if self.is_dirty {
+            let transport = &mut self.socket.lock().transport;
+            while self.sent < self.out.len() {
+                match ready!(transport.as_mut().poll_write(cx, &self.out[self.sent..]))? {
+                    0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                    written => self.sent += written,
+                }
+            }
+            self.out.clear();
+            self.sent = 0;
+            ready!(transport.as_mut().poll_flush(cx))?;
+            self.is_dirty = false;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Gives back the memory that a large message took.
+    pub fn rest(&mut self) {
+        self.out.shrink_to(GATHER);
+    }
+
+    /// Whether an idle connection has neither closed nor spoken. It takes no system call to say yes.
+    pub fn is_quiet(&self) -> bool {
+        self.poll_discard(&mut Context::from_waker(Waker::noop()), &mut [0]).is_pending()
+    }
+
+    /// Says goodbye and reads until the peer does. Closing with bytes unread would reset the
+    /// connection, and the peer could lose the response that explains why.
+    pub async fn close(&mut self) -> io::Result<()> {
+        poll_fn(|cx| self.poll_flush(cx)).await?;
+        poll_fn(|cx| self.socket.lock().transport.as_mut().poll_shutdown(cx)).await?;
+        while poll_fn(|cx| self.poll_discard(cx, &mut [0; 4096])).await? > 0 {}
+        Ok(())
+    }
+
+    fn poll_discard(&self, cx: &mut Context, scratch: &mut [u8]) -> Poll<io::Result<usize>> {
+        let mut scratch = ReadBuf::new(scratch);
+        ready!(self.socket.lock().transport.as_mut().poll_read(cx, &mut scratch))?;
+        Poll::Ready(Ok(scratch.filled().len()))
+    }
+}

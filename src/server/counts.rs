@@ -1,0 +1,69 @@
+//! The limiter, with Redis and the fleet if there are any.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tokio::time::{sleep, timeout};
+
+use super::live::Live;
+use crate::config::Settings;
+use crate::fleet::{Membership, RulesInUse};
+use crate::limiter::Limiter;
+use crate::store::redis::Redis;
+use crate::telemetry::Metrics;
+
+/// How long start-up waits for Redis, so that the first requests are counted there too.
+const FIRST_CONTACT: Duration = Duration::from_secs(1);
+
+pub struct Counts {
+    pub limiter: Limiter,
+    pub fleet: Option<(Redis, Membership)>,
+}
+
+impl Counts {
+    pub fn new(settings: &Settings, metrics: &Metrics) -> anyhow::Result<Self> {
+        let Some(redis) = settings.redis.as_ref().map(Redis::new).transpose()? else {
+            return Ok(Self { limiter: Limiter::in_memory(), fleet: None });
+        };
+        redis.report_to(metrics);
+        let membership = Membership::new(redis.clone(), &settings.fleet);
+        let limiter = Limiter::on_redis(redis.clone(), membership.size());
+        Ok(Self { limiter, fleet: Some((redis, membership)) })
+    }
+
+    pub fn gateway_id(&self) -> String {
+        match &self.fleet {
+            Some((_, membership)) => membership.id().into(),
+            None => nix::unistd::gethostname().unwrap_or_default().display().to_string(),
+        }
+    }
+
+    /// What requests wait for runs on `worker`, and the rest here.
+    pub async fn start(&self, worker: &Handle, live: &Arc<Live>) {
+        let limiter = self.limiter.clone();
+        worker.spawn(async move { limiter.run().await });
+        let Some((redis, membership)) = &self.fleet else { return };
+        worker.spawn(redis.clone().run());
+        let (limiter, live) = (self.limiter.clone(), live.clone());
+        tokio::spawn(membership.clone().run(
+            move || RulesInUse { version: None, digest: live.rules.load().digest().into() },
+            move |size| limiter.set_fleet_size(size),
+        ));
+        let contact = async {
+            let is_up = redis.ready(FIRST_CONTACT).await.is_ok();
+            while is_up && redis.shards().is_empty() {
+                sleep(Duration::from_millis(2)).await;
+            }
+        };
+        // The gateway serves without Redis, and the store logs why it cannot be reached.
+        let _ = timeout(FIRST_CONTACT, contact).await;
+    }
+
+    pub async fn stop(&self) {
+        self.limiter.hand_back().await;
+        if let Some((_, membership)) = &self.fleet {
+            membership.leave().await;
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! What changes while the gateway serves: rules, upstreams and certificates.
+//!
+//! Whatever is wrong with a change, the last good version stays in force.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+
+use crate::config::{self, Diagnostic, Settings, Watcher};
+use crate::proxy::{Certificates, ProxyMetrics, Routing, Upstreams};
+use crate::rules::{self, Rules};
+
+pub struct Live {
+    /// What the proxy reads.
+    pub routing: Arc<ArcSwap<Routing>>,
+    /// The same rules, for the parts that need no upstreams. Change them with `offer_rules`.
+    pub rules: Arc<ArcSwap<Rules>>,
+    /// The latest of each. Rules that name a new upstream wait here for the settings that add it,
+    /// and the other way round, so the two files may be saved in either order.
+    offered: Mutex<Routing>,
+    /// One for each listener.
+    certificates: Vec<Option<Arc<Certificates>>>,
+    at_start: Settings,
+    workers: usize,
+    metrics: ProxyMetrics,
+}
+
+impl Live {
+    pub async fn new(
+        settings: &Settings,
+        rules: Rules,
+        certificates: Vec<Option<Arc<Certificates>>>,
+        workers: usize,
+        metrics: ProxyMetrics,
+    ) -> anyhow::Result<Arc<Self>> {
+        rules.check_upstreams(settings.upstreams.keys().map(String::as_str))?;
+        let upstreams =
+            Upstreams::default().revised(&settings.upstreams, workers, &metrics).await?;
+        let routing = Routing { rules: rules.into(), upstreams: upstreams.into() };
+        Ok(Arc::new(Self {
+            routing: ArcSwap::from_pointee(routing.clone()).into(),
+            rules: ArcSwap::new(routing.rules.clone()).into(),
+            offered: routing.into(),
+            certificates,
+            at_start: settings.clone(),
+            workers,
+            metrics,
+        }))
+    }
+
+    /// Puts `rules` in force, unless they need an upstream that there is not.
+    pub fn offer_rules(&self, rules: Arc<Rules>) -> Result<(), Diagnostic> {
+        self.offer(|routing| routing.rules = rules.clone())
+    }
+
+    fn offer(&self, change: impl Fn(&mut Routing)) -> Result<(), Diagnostic> {
+        let agrees = |routing: &Routing| {
+            routing.rules.check_upstreams(routing.upstreams.iter().map(|upstream| &*upstream.name))
+        };
+        let mut offered = self.offered.lock();
+        let old = self.routing.load_full();
+        let mut alone = Routing::clone(&old);
+        change(&mut offered);
+        change(&mut alone);
+        let new = if agrees(&offered).is_ok() {
+            offered.clone()
+        } else {
+            agrees(&alone).map(|()| alone)?
+        };
+        self.routing.store(Arc::new(new.clone()));
+        self.rules.store(new.rules.clone());
+
+        if new.rules.digest() != old.rules.digest() {
+            tracing::info!(digest = new.rules.digest(), "the rules are reloaded");
+            rules::changes(&old.rules, &new.rules)
+                .iter()
+                .for_each(|change| tracing::info!("{change}"));
+        }
+        if !new.upstreams.iter().map(Arc::as_ptr).eq(old.upstreams.iter().map(Arc::as_ptr)) {
+            tracing::info!("the upstreams are reloaded");
+        }
+        Ok(())
+    }
+
+    /// Follows the settings in `file`, and every file that they name.
+    pub fn follow(self: &Arc<Self>, file: PathBuf) -> io::Result<Vec<Watcher>> {
+        let live = self.clone();
+        let rules = self.rules.load().watch(&self.at_start.rules.file, move |loaded| {
+            if let Err(fault) = loaded.and_then(|rules| live.offer_rules(rules.into())) {
+                tracing::error!("keeping the last good rules: {fault}");
+            }
+        })?;
+        let (live, runtime, mut latest) = (self.clone(), Handle::current(), self.at_start.clone());
+        let settings = config::watch(files(&file, &latest), move |watched| {
+            match Settings::load(&file) {
+                Ok(settings) => live.adopt(settings, &mut latest, &runtime),
+                Err(fault) => tracing::error!("keeping the last good settings: {fault}"),
+            }
+            // Certificates are renewed even while the settings are broken.
+            live.reload_certificates(&latest);
+            *watched = files(&file, &latest);
+        })?;
+        Ok(vec![rules, settings])
+    }
+
+    fn adopt(&self, settings: Settings, latest: &mut Settings, runtime: &Handle) {
+        if settings.upstreams.is_empty() {
+            return tracing::error!("keeping the last good settings: these have no upstreams");
+        }
+        let upstreams = self.offered.lock().upstreams.clone();
+        let revised = upstreams.revised(&settings.upstreams, self.workers, &self.metrics);
+        let offer =
+            |new: Arc<Upstreams>| Ok(self.offer(|routing| routing.upstreams = new.clone())?);
+        if let Err(fault) = runtime.block_on(revised).map(Arc::new).and_then(offer) {
+            tracing::error!("keeping the last good upstreams: {fault:#}");
+        }
+        latest.upstreams.clone_from(&settings.upstreams);
+        for (running, new) in latest.listeners.iter_mut().zip(&settings.listeners) {
+            if running.address == new.address && !running.tls.is_empty() && !new.tls.is_empty() {
+                running.tls.clone_from(&new.tls);
+            }
+        }
+        if settings != *latest {
+            tracing::warn!(
+                "only upstreams and certificates change live; for the other changed settings, \
+                 restart or send SIGUSR2"
+            );
+        }
+    }
+
+    fn reload_certificates(&self, settings: &Settings) {
+        for (certificates, listener) in self.certificates.iter().zip(&settings.listeners) {
+            match certificates.as_ref().map(|certificates| certificates.reload(&listener.tls)) {
+                None | Some(Ok(false)) => {}
+                Some(Ok(true)) => tracing::info!("the certificates are reloaded"),
+                Some(Err(fault)) => {
+                    tracing::error!("keeping the last good certificates: {fault:#}")
+                }
+            }
+        }
+    }
+}
+
+fn files(settings_file: &Path, settings: &Settings) -> Vec<PathBuf> {
+    let pairs = settings.listeners.iter().flat_map(|listener| &listener.tls);
+    let authorities = settings.upstreams.values().filter_map(|it| it.tls.as_ref()?.ca.as_ref());
+    let named = pairs.flat_map(|pair| [&pair.cert, &pair.key]).chain(authorities).cloned();
+    [settings_file.to_owned()].into_iter().chain(named).collect()
+}

@@ -1,0 +1,104 @@
+//! The listening sockets: opened before anything else starts, or inherited from a predecessor.
+
+use std::net::{SocketAddr, TcpListener};
+use std::num::NonZeroU32;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::{env, io};
+
+use anyhow::Context;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use socket2::{Domain, SockRef, Type};
+use tokio::runtime::Handle;
+
+use super::{Addresses, admin};
+use crate::config::Settings;
+
+/// Names a successor's sockets, as in `127.0.0.1:8080=7 127.0.0.1:9090=8`.
+pub const INHERITANCE: &str = "WEIR_INHERITED_SOCKETS";
+
+pub struct Sockets {
+    pub listeners: Vec<Socket>,
+    pub admin: Socket,
+}
+
+pub struct Socket {
+    /// As the settings give it, which is how a successor knows it.
+    address: SocketAddr,
+    listener: TcpListener,
+}
+
+impl Sockets {
+    pub fn open(settings: &Settings) -> anyhow::Result<Self> {
+        let mut inherited = inherit().context("cannot take over the sockets")?;
+        let mut open = |address, purpose| {
+            let kept = inherited.iter().position(|socket| socket.address == address);
+            let socket = kept.map_or_else(|| Socket::bind(address), |at| Ok(inherited.remove(at)));
+            socket.with_context(|| format!("cannot listen on {address}{purpose}"))
+        };
+        let listeners = settings.listeners.iter().map(|listener| open(listener.address.0, ""));
+        let listeners = listeners.collect::<Result<_, _>>()?;
+        Ok(Self { listeners, admin: open(settings.admin.address, " for the admin API")? })
+    }
+
+    pub fn addresses(&self) -> io::Result<Addresses> {
+        let listeners = self.listeners.iter().map(|socket| socket.listener.local_addr());
+        let listeners = listeners.collect::<Result<_, _>>()?;
+        Ok(Addresses { listeners, admin: self.admin.listener.local_addr()? })
+    }
+
+    /// Copies that stay open in a child, and the value of [`INHERITANCE`] that names them.
+    pub fn bequeath(&self) -> io::Result<(Vec<OwnedFd>, String)> {
+        let (mut copies, mut names) = (Vec::new(), Vec::new());
+        for socket in self.listeners.iter().chain([&self.admin]) {
+            let copy = nix::unistd::dup(&socket.listener)?;
+            names.push(format!("{}={}", socket.address, copy.as_raw_fd()));
+            copies.push(copy);
+        }
+        Ok((copies, names.join(" ")))
+    }
+}
+
+impl Socket {
+    fn bind(address: SocketAddr) -> io::Result<Self> {
+        let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        socket.set_reuse_address(true)?;
+        socket.set_nonblocking(true)?;
+        socket.bind(&address.into())?;
+        // The kernel lowers this to its own most, `somaxconn`.
+        socket.listen(i32::MAX)?;
+        Ok(Self { address, listener: socket.into() })
+    }
+
+    pub fn for_runtime(&self, runtime: &Handle) -> io::Result<tokio::net::TcpListener> {
+        let _entered = runtime.enter();
+        tokio::net::TcpListener::from_std(self.listener.try_clone()?)
+    }
+}
+
+#[expect(unsafe_code, reason = "an inherited descriptor is only a number")]
+fn inherit() -> anyhow::Result<Vec<Socket>> {
+    let adopt = |name: &str| {
+        let (address, descriptor) = name.split_once('=').context("a name has no descriptor")?;
+        let descriptor = RawFd::from(descriptor.parse::<u16>()?);
+        // SAFETY: the predecessor left this descriptor open for this process, and names it once.
+        // Nothing else here knows of it, and the variable is read only at start-up.
+        let listener = unsafe { TcpListener::from_raw_fd(descriptor) };
+        SockRef::from(&listener).set_cloexec(true)?;
+        Ok(Socket { address: address.parse()?, listener })
+    };
+    env::var(INHERITANCE).unwrap_or_default().split_whitespace().map(adopt).collect()
+}
+
+/// Raises the limit on open files as far as allowed, and returns how many of the `wanted` client
+/// connections fit under it. Each may need a second descriptor, for its upstream.
+pub fn make_room_for(wanted: NonZeroU32) -> NonZeroU32 {
+    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else { return wanted };
+    let files = setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard);
+    let reserved = (files / 8).min(2 * admin::MOST_CONNECTIONS as u64);
+    let room = u32::try_from((files - reserved) / 2).unwrap_or(u32::MAX);
+    let room = NonZeroU32::new(room).unwrap_or(NonZeroU32::MIN);
+    if room < wanted {
+        tracing::info!("the limit of {files} open files leaves room for {room} connections");
+    }
+    room.min(wanted)
+}
