@@ -1,0 +1,110 @@
+# Each alert is shown to stay quiet through what is normal, and to fire on what is not.
+rule_files: [alerts.yml]
+evaluation_interval: 30s
+
+tests:
+  - name: a failover is not reported, an outage is
+    interval: 30s
+    input_series:
+      - series: weir_decisions_total{instance="a", outcome="allowed", source="redis"}
+        values: 0+900x60
+      - series: weir_decisions_total{instance="a", outcome="allowed", source="fallback"}
+        values: 0x4 200x24 300+100x30
+      - series: weir_store_denials_total{instance="a"}
+        values: 0x4 3x24 6+3x30
+      - series: weir_redis_breaker_open{instance="a", shard="redis-0:6379"}
+        values: 0x4 1 0x23 1x30
+      - series: weir_redis_breaker_open{instance="b", shard="redis-0:6379"}
+        values: 0x29 1x30
+      - series: weir_redis_breaker_open{instance="a", shard="redis-1:6379"}
+        values: 0x60
+    alert_rule_test:
+      - { eval_time: 2m30s, alertname: WeirBreakerOpen }
+      - { eval_time: 3m30s, alertname: WeirFallbackInUse }
+      - { eval_time: 3m30s, alertname: WeirDenyingWithoutRedis }
+      - { eval_time: 6m, alertname: WeirFallbackInUse }
+      - eval_time: 20m
+        alertname: WeirFallbackInUse
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations: { summary: 10% of decisions are made without Redis }
+      - eval_time: 20m
+        alertname: WeirBreakerOpen
+        exp_alerts:
+          - exp_labels: { severity: warning, shard: "redis-0:6379" }
+            exp_annotations: { summary: "Gateways that cannot use the Redis shard redis-0:6379: 2" }
+      - eval_time: 20m
+        alertname: WeirDenyingWithoutRedis
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: Limits with on_store_failure = "deny" are answering 503 }
+
+  - name: a gateway that never finds Redis
+    interval: 1m
+    input_series:
+      - { series: 'weir_redis_shards{instance="a"}', values: 0 5x10 }
+      - { series: 'weir_redis_shards{instance="b"}', values: _x5 0x6 }
+    alert_rule_test:
+      - { eval_time: 4m, alertname: WeirRedisNeverReached }
+      - eval_time: 10m
+        alertname: WeirRedisNeverReached
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations: { summary: "Gateways that have not reached Redis since they started: 1" }
+
+  - name: only the customer who is refused, over the whole fleet
+    interval: 30s
+    input_series:
+      - series: weir_customer_decisions_total{instance="a", customer="acme", outcome="allowed"}
+        values: 0+300x20
+      - series: weir_customer_decisions_total{instance="b", customer="acme", outcome="refused"}
+        values: 0+100x20
+      - series: weir_customer_decisions_total{instance="a", customer="bank", outcome="allowed"}
+        values: 0+1000x20
+      - series: weir_customer_decisions_total{instance="a", customer="bank", outcome="refused"}
+        values: 0+1x20
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: WeirCustomerAtLimit
+        exp_alerts:
+          - exp_labels: { severity: warning, customer: acme }
+            exp_annotations: { summary: 25% of acme's requests are refused }
+
+  - name: a change that spreads in two minutes, then one that a gateway rejects
+    interval: 1m
+    input_series:
+      - { series: 'weir_rules_info{instance="a", digest="one"}', values: 1 1 stale }
+      - { series: 'weir_rules_info{instance="b", digest="one"}', values: 1 1 1 1 stale }
+      - { series: 'weir_rules_info{instance="a", digest="two"}', values: _ _ 1x7 stale }
+      - { series: 'weir_rules_info{instance="b", digest="two"}', values: _x4 1x20 }
+      - { series: 'weir_rules_info{instance="a", digest="three"}', values: _x10 1x20 }
+      - { series: 'weir_rules_reloads_total{instance="b", result="ok"}', values: 0x3 1x20 }
+      - { series: 'weir_rules_reloads_total{instance="b", result="error"}', values: 0x9 1x20 }
+    alert_rule_test:
+      - { eval_time: 3m, alertname: WeirRulesDiffer }
+      - { eval_time: 8m, alertname: WeirRulesDiffer }
+      - { eval_time: 8m, alertname: WeirRulesRejected }
+      - eval_time: 16m
+        alertname: WeirRulesDiffer
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations: { summary: Gateways are running 2 different sets of rules }
+      - eval_time: 11m
+        alertname: WeirRulesRejected
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: A change of rules was rejected, and the last good rules are still in force
+
+  - name: a restart, then a loss
+    interval: 1m
+    input_series:
+      - { series: 'up{job="weir", instance="a"}', values: 1x20 }
+      - { series: 'up{job="weir", instance="b"}', values: 1 0 1x8 0x10 }
+    alert_rule_test:
+      - { eval_time: 1m, alertname: WeirGatewaysDown }
+      - eval_time: 16m
+        alertname: WeirGatewaysDown
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: More than a fifth of the gateways cannot be scraped }

@@ -1,0 +1,64 @@
+# Tested by alerts.test.yml. docs/deploying.md says what to do about each.
+groups:
+  - name: weir
+    rules:
+      - alert: WeirFallbackInUse
+        expr: >
+          sum(rate(weir_decisions_total{source="fallback"}[2m]))
+          / sum(rate(weir_decisions_total[2m])) > 0.01
+        for: 3m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of decisions are made without Redis"
+
+      - alert: WeirBreakerOpen
+        expr: sum by (shard) (weir_redis_breaker_open) > 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "Gateways that cannot use the Redis shard {{ $labels.shard }}: {{ $value }}"
+
+      # A gateway that has never reached Redis knows no shard, and so has no breaker to report.
+      - alert: WeirRedisNeverReached
+        expr: count(weir_redis_shards == 0) > 0
+        for: 3m
+        labels: { severity: warning }
+        annotations:
+          summary: "Gateways that have not reached Redis since they started: {{ $value }}"
+
+      - alert: WeirDenyingWithoutRedis
+        expr: sum(rate(weir_store_denials_total[2m])) > 0
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: Limits with on_store_failure = "deny" are answering 503
+
+      - alert: WeirCustomerAtLimit
+        expr: >
+          sum by (customer) (rate(weir_customer_decisions_total{outcome="refused"}[2m]))
+          / sum by (customer) (rate(weir_customer_decisions_total[2m])) > 0.01
+        for: 3m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of {{ $labels.customer }}'s requests are refused"
+
+      # A changed ConfigMap takes a minute or two to reach every pod.
+      - alert: WeirRulesDiffer
+        expr: count(count by (digest) (weir_rules_info)) > 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Gateways are running {{ $value }} different sets of rules"
+
+      - alert: WeirRulesRejected
+        expr: sum(increase(weir_rules_reloads_total{result="error"}[10m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: A change of rules was rejected, and the last good rules are still in force
+
+      - alert: WeirGatewaysDown
+        expr: avg(up{job="weir"}) < 0.8 or absent(up{job="weir"})
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: More than a fifth of the gateways cannot be scraped
