@@ -3,6 +3,7 @@
 -- Stored: the time at which the bucket is full, in nanoseconds, as a decimal integer. A bucket over
 -- half empty adds a space and the interval that the time was reckoned with.
 -- Such a time is too large for a double, so its seconds and nanoseconds are handled apart.
+-- The step also returns how long the bucket needed to fill before it; negative if it was full.
 
 local DEBT_PERIODS, DEEPEST = 10, 90 * 86400 * 1e9
 local now_nanos = now % 1e6 * 1000
@@ -55,5 +56,5 @@ return function(key, stored, burst, period, interval, need, amount, at)
     value = format('%d%09d', now_seconds + (nanos - nanos % 1e9) / 1e9, nanos % 1e9)
     if lag > half then value = format('%s %d', value, interval) end
   end
-  return change, remaining, wait, reset, value, reset
+  return change, remaining, wait, reset, value, reset, was
 end

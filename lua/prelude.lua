@@ -19,7 +19,7 @@ local format, sub = string.format, string.sub
 local MOST = 2e13
 
 -- Tests pass the time in. Their keys must then outlast the test, whose clock Redis does not share.
-local now, grace = tonumber(ARGV[2]), 60000
+local now, grace = tonumber(ARGV[3]), 60000
 if not now then
   local time = call('TIME')
   now, grace = time[1] * 1e6 + time[2], 0
@@ -35,4 +35,36 @@ local function change_for(room, need, amount, at)
   if at then return amount end
   if need > room then return 0 end
   return amount < room and amount or room
+end
+
+-- One read serves the whole batch. `written` holds what the batch has changed since: the new
+-- value, or true where only Redis knows it.
+local read, written = call('MGET', unpack(KEYS)), {}
+
+local function stored_at(index)
+  local value = written[KEYS[index]]
+  if value == true then return call('MGET', KEYS[index])[1] end
+  return value or read[index]
+end
+
+-- Keeps a step's value. False deletes the key.
+local function write(key, value, life)
+  if type(value) == 'string' then
+    call('SET', key, value, 'PX', millis(life))
+    written[key] = value
+  else
+    written[key] = true
+    if value then value() else call('DEL', key) end
+  end
+end
+
+local chunks, steps, notes = {}, {}, {}
+
+local function step_for(algorithm)
+  local step = steps[algorithm]
+  if not step then
+    step = chunks[algorithm]()
+    steps[algorithm] = step
+  end
+  return step
 end

@@ -7,7 +7,7 @@ use crate::classify::{Charge, Subject};
 use crate::clock::Time;
 use crate::rules::{Limit, OnStoreFailure};
 use crate::store::redis::script::MAX_OPS;
-use crate::store::{Action, Call, Mode, Op, Slot, Urgency};
+use crate::store::{Action, Call, Mode, Op, Reach, Slot, Urgency};
 
 /// A call, and for each of its ops the index of the charge that it is for.
 pub(super) type Grouped = (Call, SmallVec<[usize; 2]>);
@@ -44,7 +44,8 @@ pub(super) fn call(
 }
 
 fn op(limit: &Limit, action: Action) -> Op {
-    Op { limit: limit.id, quota: limit.quota, action }
+    let reach = if spans_regions(limit) { Reach::BothRegions } else { Reach::ThisRegion };
+    Op { limit: limit.id, quota: limit.quota, action, reach }
 }
 
 /// The action that asks for exactly one request's cost.
@@ -87,4 +88,9 @@ pub(super) fn holds_slots(limit: &Limit) -> bool {
 
 pub(super) fn counts_refused(limit: &Limit) -> bool {
     limit.count_refused && !holds_slots(limit)
+}
+
+/// A request is over before another region could hear of its slot.
+pub(super) fn spans_regions(limit: &Limit) -> bool {
+    !limit.per_region && !holds_slots(limit)
 }

@@ -21,7 +21,7 @@ use tokio::time::{self, Instant, MissedTickBehavior};
 
 pub use self::offline::Offline;
 pub use self::report::{Asker, Reporter};
-pub use self::shared::{HotKey, Remote, Shared};
+pub use self::shared::{Exchange, HotKey, Remote, Shared};
 pub use self::verdict::{Outcome, Source, Standing, Verdict};
 use crate::classify::Charge;
 use crate::clock;
@@ -52,6 +52,8 @@ pub struct Stats {
     /// Tally syncs since start-up.
     pub syncs: u64,
     pub fleet_size: u32,
+    /// `None` without a peer region.
+    pub exchange: Option<Exchange>,
 }
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -121,6 +123,20 @@ impl Limiter {
     pub fn set_fleet_size(&self, size: u32) {
         if let Counts::Redis(shared) = &self.0 {
             shared.set_fleet_size(size);
+        }
+    }
+
+    /// From now on, shares budgets with the region that counts in `peer`.
+    pub fn join(&self, peer: Redis) {
+        if let Counts::Redis(shared) = &self.0 {
+            shared.join(peer);
+        }
+    }
+
+    /// While the peer is declared down, this region gives whole budgets.
+    pub fn set_peer_down(&self, is_down: bool) {
+        if let Counts::Redis(shared) = &self.0 {
+            shared.set_peer_down(is_down);
         }
     }
 

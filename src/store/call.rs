@@ -37,6 +37,16 @@ pub struct Op {
     pub limit: LimitId,
     pub quota: Quota,
     pub action: Action,
+    pub reach: Reach,
+}
+
+/// Who shares a counter. The memory store knows of one region only.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    ThisRegion,
+    BothRegions,
+    /// The peer is declared down: this region has the whole budget, and tells it afterwards.
+    Survivor,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,8 +73,35 @@ pub enum Action {
     Release(Slot),
     /// Report the counter and change nothing.
     Read,
+    /// Reply with the usage that the other region has yet to hear of.
+    Collect,
+    /// Add the other region's usage, unless it has been added before.
+    Learn(Usage),
+    /// The other region has heard all usage up to this number.
+    Confirm(u64),
     /// Forget the counter.
     Reset,
+}
+
+/// What one region admitted on a counter, as it is told to the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Usage {
+    /// Rises with each one told, so that a repeat is known.
+    pub number: u64,
+    pub at: Time,
+    pub amount: i64,
+}
+
+/// What a counter asks of the gateway that has just used it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Duty {
+    /// The other region knows all that it should.
+    #[default]
+    None,
+    /// Another gateway is to tell it; step in if it dies.
+    Watch,
+    SendSoon,
+    SendNow,
 }
 
 /// How a take relates to the other takes of its call.
@@ -100,6 +137,8 @@ pub struct Reply {
     pub at: Time,
     /// One for each op, in order.
     pub readings: SmallVec<[Reading; 2]>,
+    /// What [`Action::Collect`] found.
+    pub untold: Vec<Usage>,
 }
 
 /// A counter as an op left it.
@@ -114,6 +153,7 @@ pub struct Reading {
     pub wait: Duration,
     /// How long until a bucket is full, or a window next gives something back.
     pub reset: Duration,
+    pub duty: Duty,
 }
 
 /// A call that got no reply.

@@ -1,6 +1,6 @@
 //! Counts in this process: exact for one gateway. The twin of `lua/calls.lua`.
 
-use super::{Action, Call, Counter, Mode, Op, Reading, Reply, Resident, Table};
+use super::{Action, Call, Counter, Duty, Mode, Op, Reading, Reply, Resident, Table};
 use crate::algorithm::Meter;
 use crate::clock::Time;
 
@@ -41,7 +41,7 @@ impl Memory {
             let new = || Meter::new(op.quota.algorithm());
             part.revisit(counter(op), new, |meter| conclude(meter, op, refused, now))
         };
-        Reply { at: now, readings: call.ops.iter().map(conclude).collect() }
+        Reply { at: now, readings: call.ops.iter().map(conclude).collect(), untold: Vec::new() }
     }
 }
 
@@ -76,6 +76,7 @@ fn conclude(meter: &mut Meter, op: &Op, refused: bool, now: Time) -> Reading {
         remaining: meter.remaining(quota, now),
         wait: meter.wait(quota, need, now),
         reset: meter.reset(now),
+        duty: Duty::None,
     }
 }
 

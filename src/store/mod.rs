@@ -5,6 +5,8 @@ mod memory;
 pub mod redis;
 mod table;
 
-pub use call::{Action, Call, Counter, Failure, Mode, Op, Reading, Reply, Slot, Urgency};
+pub use call::{
+    Action, Call, Counter, Duty, Failure, Mode, Op, Reach, Reading, Reply, Slot, Urgency, Usage,
+};
 pub use memory::Memory;
 pub(crate) use table::{Resident, Table};

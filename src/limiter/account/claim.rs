@@ -10,7 +10,7 @@ use std::time::Duration;
 use crate::algorithm::{Algorithm, Log, Quota};
 use crate::clock::Time;
 use crate::rules::Limit;
-use crate::store::{Action, Mode, Op, Reading};
+use crate::store::{Action, Mode, Op, Reach, Reading};
 
 /// A claim is at least this part of the limit, which bounds the calls that claims cost.
 const SMALLEST_PART: u64 = 20;
@@ -57,6 +57,7 @@ impl Claim {
             quota: Quota::new(Algorithm::RollingWindow, quota.limit() / 2, quota.period(), None)
                 .ok()?,
             action: Action::Take { need: 1, want, mode: Mode::Enforced },
+            reach: Reach::ThisRegion,
         })
     }
 

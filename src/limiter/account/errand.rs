@@ -55,7 +55,7 @@ impl Account {
         mut send: impl FnMut(Call, Errand),
     ) {
         let Some(affairs) = &mut self.affairs else { return };
-        let Context { now, fleet } = context;
+        let (now, fleet) = (context.now, context.sharers(&affairs.limit));
         let is_timed = occasion != Occasion::Change;
         if is_timed {
             affairs.slots.renew_if_due(&affairs.limit.quota, now);
@@ -80,7 +80,7 @@ impl Account {
                 send(affairs, call, adjustments, Purpose::Report);
             }
         }
-        if let Some(Sync { returns, need, want }) = affairs.poll_sync(occasion, context) {
+        if let Some(Sync { returns, need, want }) = affairs.poll_sync(occasion, fleet, now) {
             let returns: Vec<_> =
                 returns.iter().map(|&(tokens, at)| (-(tokens as i64), at)).collect();
             let actions =
@@ -143,7 +143,7 @@ impl Affairs {
         Vec::from_iter(Some((net.min(undrained), Time::LATEST)).filter(|(owed, _)| *owed != 0))
     }
 
-    fn poll_sync(&mut self, occasion: Occasion, Context { now, fleet }: Context) -> Option<Sync> {
+    fn poll_sync(&mut self, occasion: Occasion, fleet: u32, now: Time) -> Option<Sync> {
         let tally = self.tally.as_mut().filter(|tally| !tally.is_in_flight())?;
         let cap = tally::cap(&self.limit.quota, fleet);
         // A dry key is asked about by its next request, and one that holds nothing has no need.

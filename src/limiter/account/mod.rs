@@ -45,8 +45,16 @@ const FLOOD: u64 = 32;
 #[derive(Clone, Copy)]
 pub(super) struct Context {
     pub now: Time,
-    /// At least 1.
+    /// This region's gateways: at least 1.
     pub fleet: u32,
+    pub regions: u32,
+}
+
+impl Context {
+    /// The gateways that share a limit, taking the other region to be the size of this one.
+    fn sharers(self, limit: &Limit) -> u32 {
+        self.fleet.saturating_mul(if calls::spans_regions(limit) { self.regions } else { 1 })
+    }
 }
 
 #[derive(Debug, Default)]
@@ -109,7 +117,7 @@ impl Account {
     }
 
     pub fn draw(&mut self, charge: &Charge, may_wait: bool, context: Context) -> Draw {
-        let Context { now, fleet } = context;
+        let (now, fleet) = (context.now, context.sharers(&charge.limit));
         let quota = &charge.limit.quota;
         let tally = self.affairs.as_mut().and_then(|affairs| affairs.tally.as_mut());
         if let Some(standing) = tally.and_then(|tally| tally.spend(charge.cost, now)) {
@@ -233,7 +241,8 @@ impl Account {
         self.affairs.get_or_insert_with(|| Affairs::new(limit))
     }
 
-    fn note_admitted(&mut self, charge: &Charge, Context { now, fleet }: Context) {
+    fn note_admitted(&mut self, charge: &Charge, context: Context) {
+        let (now, fleet) = (context.now, context.sharers(&charge.limit));
         let quota = &charge.limit.quota;
         self.history.add(quota, charge.cost, now);
         if claim::is_above_share(quota, fleet, self.history.total(now)) {
@@ -262,12 +271,8 @@ impl Account {
         }
     }
 
-    fn lend(
-        &mut self,
-        charge: &Charge,
-        failure: Failure,
-        Context { now, fleet }: Context,
-    ) -> Standing {
+    fn lend(&mut self, charge: &Charge, failure: Failure, context: Context) -> Standing {
+        let (now, fleet) = (context.now, context.sharers(&charge.limit));
         let Charge { limit, cost, .. } = charge;
         let (quota, history) = (&limit.quota, &mut self.history);
         let affairs = self.affairs.get_or_insert_with(|| Affairs::new(limit));
@@ -300,7 +305,7 @@ impl Account {
     fn lend_slot(
         &mut self,
         limit: &Arc<Limit>,
-        Context { now, fleet }: Context,
+        Context { now, fleet, .. }: Context,
     ) -> Option<Standing> {
         let share = limit.quota.limit().div_ceil(fleet.into());
         let free = share.saturating_sub(self.affairs(limit).slots.in_use());

@@ -83,7 +83,7 @@ impl<'a, R: Remote> Check<'a, R> {
         }
         let calls = calls::by_subject(self.charges, asks).into_iter().map(|(call, indices)| {
             let asked = indices.into_iter().zip(call.ops.iter().map(|op| op.action)).collect();
-            (self.shared.remote.submit(call), asked)
+            (self.shared.submit(call), asked)
         });
         Some(Round { calls: calls.collect(), flights })
     }
@@ -101,6 +101,7 @@ impl<'a, R: Remote> Check<'a, R> {
                     }
                 };
                 let reading = &reply.readings[position];
+                self.shared.accept_duties(charge.into(), charge.limit.quota, &[*reading]);
                 self.change(index, |account, context| {
                     account.handle_reading(charge, action, reading, context)
                 });

@@ -1,14 +1,17 @@
 //! The driver for counts that a fleet shares: it runs [`Account`]s against a [`Remote`] store.
 
 mod check;
+mod courier;
 mod remote;
 mod upkeep;
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 
 use self::check::Check;
+use self::courier::Courier;
+pub use self::courier::Exchange;
 pub use self::remote::Remote;
 pub use self::upkeep::HotKey;
 use self::upkeep::Lists;
@@ -16,7 +19,7 @@ use super::account::{Account, Context, Errand, Occasion};
 use super::{Standing, Verdict, calls};
 use crate::classify::Charge;
 use crate::clock::Time;
-use crate::store::{Action, Call, Counter, Failure, Table, Urgency};
+use crate::store::{Action, Call, Counter, Failure, Reach, Table, Urgency};
 
 /// About 300,000 clients.
 const BUDGET_BYTES: usize = 56 << 20;
@@ -25,6 +28,7 @@ pub struct Shared<R> {
     remote: R,
     accounts: Table<Account>,
     lists: Lists,
+    courier: OnceLock<Courier<R>>,
     fleet: AtomicU32,
     errands_out: AtomicUsize,
     syncs: AtomicU64,
@@ -40,6 +44,7 @@ impl<R: Remote> Shared<R> {
             remote,
             accounts: Table::new(bytes),
             lists: Lists::default(),
+            courier: OnceLock::new(),
             fleet: AtomicU32::new(fleet_size.max(1)),
             errands_out: AtomicUsize::new(0),
             syncs: AtomicU64::new(0),
@@ -85,9 +90,10 @@ impl<R: Remote> Shared<R> {
     ) -> Result<Vec<Standing>, Failure> {
         let mut standings = vec![Standing::default(); charges.len()];
         for (call, indices) in calls::by_subject(charges, charges.iter().map(action).enumerate()) {
-            let reply = self.remote.submit(Call { urgency: Urgency::Background, ..call }).await?;
+            let reply = self.submit(Call { urgency: Urgency::Background, ..call }).await?;
             for (index, reading) in indices.into_iter().zip(&reply.readings) {
                 let charge = &charges[index];
+                self.accept_duties(charge.into(), charge.limit.quota, &[*reading]);
                 standings[index] = Standing::of(reading, &charge.limit.quota, reply.at);
                 if action(charge) == Action::Reset {
                     self.change(charge.into(), self.context(), Account::reset);
@@ -97,8 +103,22 @@ impl<R: Remote> Shared<R> {
         Ok(standings)
     }
 
+    fn submit(&self, mut call: Call) -> R::Pending {
+        let reach = self.reach();
+        // A reset also clears what an earlier configuration may have kept for another region.
+        for op in call
+            .ops
+            .iter_mut()
+            .filter(|op| op.reach != Reach::ThisRegion && op.action != Action::Reset)
+        {
+            op.reach = reach;
+        }
+        self.remote.submit(call)
+    }
+
     fn context(&self) -> Context {
-        Context { now: self.remote.now(), fleet: self.fleet.load(Relaxed) }
+        let regions = if self.reach() == Reach::BothRegions { 2 } else { 1 };
+        Context { now: self.remote.now(), fleet: self.fleet.load(Relaxed), regions }
     }
 
     /// Changes an account, and sends whatever it then has to say.
@@ -132,9 +152,13 @@ impl<R: Remote> Shared<R> {
     fn run_errand(self: &Arc<Self>, counter: Counter, call: Call, errand: Errand) {
         self.errands_out.fetch_add(1, Relaxed);
         self.syncs.fetch_add(errand.is_sync().into(), Relaxed);
-        let (this, pending) = (Arc::clone(self), self.remote.submit(call));
+        let last_quota = call.ops.last().map(|op| op.quota);
+        let (this, pending) = (Arc::clone(self), self.submit(call));
         self.remote.spawn(async move {
             let result = pending.await;
+            if let (Ok(reply), Some(quota)) = (&result, last_quota) {
+                this.accept_duties(counter, quota, &reply.readings);
+            }
             let context = this.context();
             this.change(counter, context, |account| {
                 account.handle_errand(errand, result, context.now)

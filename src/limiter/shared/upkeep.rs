@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::{Remote, Shared};
 use crate::classify::Subject;
+use crate::clock::Time;
 use crate::limiter::Stats;
 use crate::limiter::account::{Account, INTERVAL, Listed, Occasion};
 use crate::store::Counter;
@@ -65,6 +66,7 @@ impl<R: Remote> Shared<R> {
 
     fn tend(self: &Arc<Self>, occasion: Occasion, most_debtors: usize) {
         let context = self.context();
+        self.send_due(if occasion == Occasion::Farewell { Time::LATEST } else { context.now });
         let tend = |counter: Counter, unlist: fn(&mut Listed)| {
             self.accounts.lock(counter.subject).if_present(counter, |account| {
                 if let Some((listed, _)) = account.listing() {
@@ -104,6 +106,7 @@ impl<R: Remote> Shared<R> {
             debtors,
             syncs: self.syncs.load(Relaxed),
             fleet_size: self.fleet.load(Relaxed),
+            exchange: self.exchange(),
         }
     }
 }

@@ -11,7 +11,7 @@ use super::{layout, script};
 use crate::algorithm::{Algorithm, Period, Quota};
 use crate::classify::Subject;
 use crate::rules::Limit;
-use crate::store::{Action, Call, Failure, Mode, Op, Reply, Urgency};
+use crate::store::{Action, Call, Failure, Mode, Op, Reach, Reply, Urgency};
 
 /// Enough for a stale map and a slot in motion. Nodes that disagree would go on for ever.
 pub const MAX_REDIRECTS: u8 = 3;
@@ -50,7 +50,12 @@ impl Job {
         static PROBE: LazyLock<Op> = LazyLock::new(|| {
             let quota = Quota::new(Algorithm::FixedWindow, 1_000_000_000, Period::SECOND, None);
             let Limit { id, quota, .. } = Limit::new("probe", "", quota.expect("a valid quota"));
-            Op { limit: id, quota, action: Action::Take { need: 1, want: 1, mode: Mode::Enforced } }
+            Op {
+                limit: id,
+                quota,
+                action: Action::Take { need: 1, want: 1, mode: Mode::Enforced },
+                reach: Reach::ThisRegion,
+            }
         });
         let (mut job, _) =
             Self::new(Call { subject, ops: smallvec![*PROBE], urgency: Urgency::Request });

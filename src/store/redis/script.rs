@@ -7,19 +7,20 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bytes::{Buf, BufMut};
 use redis::{Cmd, Value};
+use smallvec::SmallVec;
 
 use crate::algorithm::{Algorithm, Period, Quota};
 use crate::classify::Subject;
 use crate::clock::Time;
-use crate::store::{Action, Call, Counter, Mode, Op, Reading, Reply};
+use crate::store::{Action, Call, Counter, Duty, Mode, Op, Reach, Reading, Reply, Usage};
 
 /// Wraps a file as a function, so that Redis builds only the algorithms that a batch uses.
 macro_rules! chunk {
-    ($name:literal) => {
+    ($number:literal, $name:literal) => {
         concat!(
-            "local function ",
-            $name,
-            "()\n",
+            "chunks[",
+            $number,
+            "] = function()\n",
             include_str!(concat!("../../../lua/", $name, ".lua")),
             "end\n"
         )
@@ -28,11 +29,13 @@ macro_rules! chunk {
 
 const SOURCE: &str = concat!(
     include_str!("../../../lua/prelude.lua"),
-    chunk!("bucket"),
-    chunk!("rolling"),
-    chunk!("window"),
-    chunk!("log"),
-    chunk!("slots"),
+    chunk!(1, "bucket"),
+    chunk!(2, "rolling"),
+    chunk!(3, "window"),
+    chunk!(4, "log"),
+    chunk!(5, "slots"),
+    chunk!(6, "region"),
+    chunk!(7, "outbox"),
     include_str!("../../../lua/calls.lua"),
 );
 
@@ -42,6 +45,7 @@ static DIGEST: LazyLock<String> = LazyLock::new(|| redis::Script::new(SOURCE).ge
 pub const MAX_OPS: usize = 255;
 
 const OP_BYTES: usize = 3 + 5 * 8;
+const TERMS_BYTES: usize = 3 + 3 * 8;
 const READING_BYTES: usize = 1 + 4 * 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,83 +77,126 @@ fn text<const LENGTH: usize>(digest: &[u8]) -> [u8; LENGTH] {
 
 /// One command that runs `calls` on Redis's clock. On a cluster they must share a slot.
 pub fn command(calls: &[Call], load: Load) -> Cmd {
-    let count = op_count(calls);
-    let mut command = Cmd::with_capacity(count + 4, 64 + count * (28 + OP_BYTES));
+    let ops = || calls.iter().flat_map(|call| call.ops.iter().map(move |op| (call.subject, op)));
+    let outboxes = || ops().filter(|(_, op)| spans_regions(op));
+    let keys = op_count(calls) + outboxes().count();
+    let mut command = Cmd::with_capacity(keys + 5, 64 + keys * (28 + OP_BYTES));
     match load {
         Load::ByDigest => command.arg("EVALSHA").arg(DIGEST.as_str()),
         Load::WithSource => command.arg("EVAL").arg(SOURCE),
     };
-    command.arg(count);
-    let mut ops = Vec::with_capacity(count * OP_BYTES);
+    command.arg(keys);
+    for (subject, op) in ops() {
+        command.arg(&key(Counter { subject, limit: op.limit })[..]);
+    }
+    for (subject, op) in outboxes() {
+        command.arg(&key(Counter { subject, limit: op.limit.sibling(b'o') })[..]);
+    }
+    let (mut ops, mut terms) = (Vec::with_capacity(keys * OP_BYTES), Vec::new());
     for call in calls {
         for (index, op) in call.ops.iter().enumerate() {
-            command.arg(&key(Counter { subject: call.subject, limit: op.limit })[..]);
             ops.put_u8((call.ops.len() - index) as u8);
-            put_op(&mut ops, op);
+            put_op(&mut ops, &mut terms, op);
         }
     }
-    command.arg(&ops[..]);
+    command.arg(&ops[..]).arg(&terms[..]);
     command
 }
 
-/// The same command on a clock that is passed in, to hold the script against `algorithm`.
-pub fn command_at(calls: &[Call], now: Time) -> Cmd {
-    let mut command = command(calls, Load::WithSource);
+/// The same command on a clock that is passed in, for tests and the simulation.
+pub fn command_at(calls: &[Call], load: Load, now: Time) -> Cmd {
+    let mut command = command(calls, load);
     command.arg(now.micros());
     command
 }
 
-fn put_op(ops: &mut Vec<u8>, Op { quota, action, .. }: &Op) {
+fn put_op(ops: &mut Vec<u8>, terms: &mut Vec<u8>, op: &Op) {
     const ADJUST: u8 = 4;
     const RESET: u8 = 5;
+    const REGION: u8 = 6;
     let take = |mode| match mode {
         Mode::Enforced => 1,
         Mode::CountRefused => 2,
         Mode::Shadow => 3,
     };
+    let (code, amount, need_or_at) = match op.action {
+        Action::Take { need, want, mode } => (take(mode), want as f64, need as f64),
+        Action::Adjust { amount, at } | Action::Learn(Usage { amount, at, .. }) => {
+            (ADJUST, amount as f64, at.micros() as f64)
+        }
+        Action::Acquire { mode, .. } => (take(mode), 1.0, 1.0),
+        Action::Renew(_) => (ADJUST, 1.0, 0.0),
+        Action::Release(_) => (ADJUST, -1.0, 0.0),
+        Action::Read | Action::Collect => (take(Mode::Shadow), 0.0, 0.0),
+        Action::Reset if !spans_regions(op) => (RESET, 0.0, 0.0),
+        Action::Reset | Action::Confirm(_) => (ADJUST, 0.0, 0.0),
+    };
+    let (mut algorithm, mut interval) = algorithm_and_interval(op);
+    if spans_regions(op) {
+        put_terms(terms, op, algorithm, interval);
+        (algorithm, interval) = (REGION, (terms.len() / TERMS_BYTES) as i64);
+    }
     let most = Quota::MAX_AMOUNT as f64;
-    let (code, amount, need_or_at, slot) = match *action {
-        Action::Take { need, want, mode } => (take(mode), want as f64, need as f64, None),
-        Action::Adjust { amount, at } => (ADJUST, amount as f64, at.micros() as f64, None),
-        Action::Acquire { slot, mode } => (take(mode), 1.0, 1.0, Some(slot)),
-        Action::Renew(slot) => (ADJUST, 1.0, 0.0, Some(slot)),
-        Action::Release(slot) => (ADJUST, -1.0, 0.0, Some(slot)),
-        Action::Read => (take(Mode::Shadow), 0.0, 0.0, None),
-        Action::Reset => (RESET, 0.0, 0.0, None),
-    };
-    let monthly = if quota.period() == Period::Month { 2 } else { 0 };
-    let (algorithm, interval) = match quota.algorithm() {
-        Algorithm::Gcra | Algorithm::LeakyBucket => (1, quota.interval_nanos()),
-        Algorithm::RollingWindow => (2, 0),
-        Algorithm::FixedWindow => (3, monthly),
-        Algorithm::SlidingWindow => (3, monthly + 1),
-        Algorithm::SlidingLog => (4, 0),
-        Algorithm::Concurrency => (5, slot.map_or(0, |slot| slot.0 as i64)),
-    };
     ops.put_slice(&[code, algorithm]);
-    ops.put_f64_le(quota.capacity() as f64);
-    ops.put_f64_le(quota.period().micros() as f64);
+    ops.put_f64_le(op.quota.capacity() as f64);
+    ops.put_f64_le(op.quota.period().micros() as f64);
     ops.put_f64_le(interval as f64);
     ops.put_f64_le(amount.clamp(-most, most));
     ops.put_f64_le(need_or_at);
 }
 
+/// The chunk that runs an op, and the one parameter that each chunk reads in its own way.
+fn algorithm_and_interval(Op { quota, action, .. }: &Op) -> (u8, i64) {
+    let monthly = if quota.period() == Period::Month { 2 } else { 0 };
+    match (quota.algorithm(), action) {
+        (Algorithm::Gcra | Algorithm::LeakyBucket, _) => (1, quota.interval_nanos()),
+        (Algorithm::RollingWindow, _) => (2, 0),
+        (Algorithm::FixedWindow, _) => (3, monthly),
+        (Algorithm::SlidingWindow, _) => (3, monthly + 1),
+        (Algorithm::SlidingLog, _) => (4, 0),
+        (_, Action::Acquire { slot, .. } | Action::Renew(slot) | Action::Release(slot)) => {
+            (5, slot.0 as i64)
+        }
+        (Algorithm::Concurrency, _) => (5, 0),
+    }
+}
+
+fn put_terms(terms: &mut Vec<u8>, op: &Op, algorithm: u8, interval: i64) {
+    let (verb, number) = match op.action {
+        Action::Collect => (1, 0),
+        Action::Learn(usage) => (2, usage.number),
+        Action::Confirm(number) => (3, number),
+        Action::Reset => (4, 0),
+        _ => (0, 0),
+    };
+    terms.put_slice(&[verb, algorithm, (op.reach == Reach::Survivor).into()]);
+    terms.put_f64_le(interval as f64);
+    terms.put_f64_le(op.quota.limit() as f64);
+    terms.put_f64_le(number as f64);
+}
+
 /// One reply for each call, or `None` if `value` is not the script's answer to them.
 pub fn replies(calls: &[Call], value: Value) -> Option<Vec<Reply>> {
     let Value::BulkString(bytes) = value else { return None };
-    if bytes.len() != 8 + op_count(calls) * READING_BYTES {
-        return None;
+    let (mut readings, mut notes) = bytes.split_at_checked(8 + op_count(calls) * READING_BYTES)?;
+    let at = Time::from_micros(readings.get_f64_le() as i64);
+    let mut replies = Vec::with_capacity(calls.len());
+    for call in calls {
+        let mut reply = Reply { at, readings: SmallVec::new(), untold: Vec::new() };
+        for op in &call.ops {
+            let duty = if spans_regions(op) {
+                get_note(&mut notes, &mut reply.untold)?
+            } else {
+                Duty::None
+            };
+            reply.readings.push(get_reading(&mut readings, duty));
+        }
+        replies.push(reply);
     }
-    let mut bytes = &bytes[..];
-    let at = Time::from_micros(bytes.get_f64_le() as i64);
-    let reply = |call: &Call| Reply {
-        at,
-        readings: call.ops.iter().map(|_| get_reading(&mut bytes)).collect(),
-    };
-    Some(calls.iter().map(reply).collect())
+    notes.is_empty().then_some(replies)
 }
 
-fn get_reading(bytes: &mut &[u8]) -> Reading {
+fn get_reading(bytes: &mut &[u8], duty: Duty) -> Reading {
     let over = bytes.get_u8() != 0;
     // Bounded, so that no reply can overflow the sums that the limiter makes of it.
     let mut number = || (bytes.get_f64_le() as u64).min(1 << 53);
@@ -159,9 +206,56 @@ fn get_reading(bytes: &mut &[u8]) -> Reading {
         remaining: number(),
         wait: Duration::from_micros(number()),
         reset: Duration::from_micros(number()),
+        duty,
     }
+}
+
+fn get_note(bytes: &mut &[u8], untold: &mut Vec<Usage>) -> Option<Duty> {
+    let duties = [Duty::None, Duty::Watch, Duty::SendSoon, Duty::SendNow];
+    let duty = *duties.get(usize::from(bytes.try_get_u8().ok()?))?;
+    for _ in 0..bytes.try_get_u8().ok()? {
+        let mut number = || bytes.try_get_f64_le().ok().map(|number| number as i64);
+        untold.push(Usage {
+            number: number()? as u64,
+            at: Time::from_micros(number()?),
+            amount: number()?,
+        });
+    }
+    Some(duty)
+}
+
+fn spans_regions(op: &Op) -> bool {
+    op.reach != Reach::ThisRegion
 }
 
 fn op_count(calls: &[Call]) -> usize {
     calls.iter().map(|call| call.ops.len()).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+    use smallvec::smallvec;
+
+    use super::*;
+    use crate::rules::LimitId;
+    use crate::store::Urgency;
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn any_bytes_give_one_reading_for_each_op_or_nothing(
+            readings in prop::collection::vec(any::<u8>(), 39..=41),
+            note in prop::collection::vec(0..3u8, 0..30),
+            reach in prop::sample::select(vec![Reach::ThisRegion, Reach::BothRegions]),
+        ) {
+            let quota = Quota::new(Algorithm::Gcra, 1, Period::SECOND, None).unwrap();
+            let ops = smallvec![Op { limit: LimitId([0; 6]), quota, action: Action::Read, reach }];
+            let call = Call { subject: Subject([0; 12]), ops, urgency: Urgency::Request };
+            let replies = replies(&[call], Value::BulkString([readings, note].concat()));
+            prop_assert!(replies.is_none_or(|replies| replies[0].readings[0].remaining <= 1 << 53));
+        }
+    }
 }

@@ -15,7 +15,7 @@ use weir::classify::Subject;
 use weir::config::settings::RedisSettings;
 use weir::rules::Limit;
 use weir::store::redis::{BreakerState, Pending, Redis};
-use weir::store::{Action, Call, Failure, Mode, Op, Reply, Urgency};
+use weir::store::{Action, Call, Failure, Mode, Op, Reach, Reply, Urgency};
 use weir::telemetry;
 
 use crate::support::{Metrics, PATIENCE, eventually, wait_for};
@@ -32,7 +32,8 @@ fn subject(number: u32) -> Subject {
 
 fn call(subject: Subject, action: Action) -> Call {
     let quota = Quota::new(Algorithm::RollingWindow, LIMIT, Period::HOUR, None).unwrap();
-    let op = Op { limit: Limit::new("test", "hour", quota).id, quota, action };
+    let op =
+        Op { limit: Limit::new("test", "hour", quota).id, quota, action, reach: Reach::ThisRegion };
     Call { subject, ops: smallvec![op], urgency: Urgency::Request }
 }
 

@@ -12,8 +12,8 @@ use weir::algorithm::{Algorithm, Period, Quota};
 use weir::classify::Subject;
 use weir::clock::Time;
 use weir::rules::Limit;
-use weir::store::redis::script;
-use weir::store::{Action, Call, Memory, Mode, Op, Reading, Reply, Urgency};
+use weir::store::redis::script::{self, Load};
+use weir::store::{Action, Call, Memory, Mode, Op, Reach, Reading, Reply, Urgency};
 
 use crate::support::RedisServer;
 
@@ -31,7 +31,7 @@ const RATES: [Algorithm; 6] = [
 
 enum Store {
     Memory(Memory),
-    Redis(RedisServer, RefCell<redis::Connection>),
+    Redis(RedisServer, Box<RefCell<redis::Connection>>),
 }
 
 impl Store {
@@ -41,7 +41,7 @@ impl Store {
 
     fn redis() -> Self {
         let server = RedisServer::start();
-        let connection = server.connection().into();
+        let connection = Box::new(server.connection().into());
         Self::Redis(server, connection)
     }
 
@@ -58,7 +58,8 @@ impl Store {
         match self {
             Self::Memory(memory) => calls.iter().map(|call| memory.run(call, now)).collect(),
             Self::Redis(_, connection) => {
-                let value = script::command_at(calls, now).query(&mut connection.borrow_mut());
+                let value = script::command_at(calls, Load::WithSource, now)
+                    .query(&mut connection.borrow_mut());
                 script::replies(calls, value.unwrap()).unwrap()
             }
         }
@@ -114,7 +115,7 @@ fn take(cost: u64) -> Action {
 }
 
 fn op(limit: &Limit, action: Action) -> Op {
-    Op { limit: limit.id, quota: limit.quota, action }
+    Op { limit: limit.id, quota: limit.quota, action, reach: Reach::ThisRegion }
 }
 
 fn call(subject: Subject, ops: impl IntoIterator<Item = Op>) -> Call {

@@ -1,0 +1,73 @@
+//! What happened to one client. Times are since the world began.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use weir::algorithm::Quota;
+use weir::limiter::Source;
+
+pub struct Record {
+    pub quota: Quota,
+    /// When each request went upstream, and its cost.
+    pub admitted: Vec<(Duration, u64)>,
+    /// What one exact counter admitted of the same requests.
+    pub exact: u64,
+    pub refused: u64,
+    pub unavailable: u64,
+    pub longest_wait: Duration,
+    /// The requests that the fallback decided: when each was sent, and how long it waited.
+    pub fallbacks: Vec<(Duration, Duration)>,
+}
+
+impl Record {
+    pub fn new(quota: Quota) -> Self {
+        Self {
+            quota,
+            admitted: Vec::new(),
+            exact: 0,
+            refused: 0,
+            unavailable: 0,
+            longest_wait: Duration::ZERO,
+            fallbacks: Vec::new(),
+        }
+    }
+
+    pub fn note_decision(&mut self, source: Source, sent: Duration, now: Duration) {
+        self.longest_wait = self.longest_wait.max(now - sent);
+        if source == Source::Fallback {
+            self.fallbacks.push((sent, now - sent));
+        }
+    }
+
+    pub fn total(&self) -> u64 {
+        self.admitted.iter().map(|(_, cost)| cost).sum()
+    }
+
+    pub fn total_during(&self, span: Range<Duration>) -> u64 {
+        self.admitted.iter().filter(|(time, _)| span.contains(time)).map(|(_, cost)| cost).sum()
+    }
+
+    /// The most that was admitted in any span of one period.
+    pub fn worst_period(&mut self) -> u64 {
+        self.admitted.sort_unstable();
+        let (mut oldest, mut inside, mut worst) = (0, 0, 0);
+        for (time, cost) in &self.admitted {
+            inside += cost;
+            while self.admitted[oldest].0 + self.quota.period().duration() <= *time {
+                inside -= self.admitted[oldest].1;
+                oldest += 1;
+            }
+            worst = inside.max(worst);
+        }
+        worst
+    }
+
+    /// How far the worst period was over the algorithm's worst case, in percent.
+    pub fn percent_over(&mut self) -> f64 {
+        (self.worst_period() as f64 / self.quota.worst_case() as f64 - 1.0) * 100.0
+    }
+
+    pub fn times_the_limit(&mut self) -> f64 {
+        self.worst_period() as f64 / self.quota.limit() as f64
+    }
+}
