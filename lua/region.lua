@@ -16,7 +16,8 @@ local SHORTEST_EXCHANGED = 30e6
 -- A region runs ahead of what it has told by a tenth of the limit. It tells at once from half that,
 -- so that a steady client is never held up, and below that a new client is light: it has no outbox.
 local AHEAD, LIGHT, SHORT_LIGHT = 1 / 10, 1 / 20, 1 / 4
-local LEAST_SHARE = 0.2
+-- The slack lets a client's split vary. Together the shares come to at most 1.2.
+local LEAST_SHARE, SHARE_SLACK = 0.2, 0.05
 -- With no delivery for this long, the link counts as cut.
 local OVERDUE, HEALING, COURIER_LEASE, LINK_WAIT = 3e6, 5e6, 1e6, 1e5
 
@@ -30,10 +31,12 @@ end
 -- This region's part of the client's recent traffic; half, until there is some to go by.
 local function share_of(box, limit, period)
   local prior = limit / 10
-  local share = (box.own + prior) / (box.own + box.peer + 2 * prior)
+  local function part(own) return (own + prior) / (own + box.peer + 2 * prior) end
+  -- The peer gives up only what it has heard of, so untold traffic earns no more than half.
+  local share = max(part(box.own), min(part(box.own + max(box.untold, 0)), 0.5)) + SHARE_SLACK
   -- By now the peer may have forgotten the client, and be giving it half.
   if now > box.delivered_at + life_of_outbox(period) then share = min(share, 0.5) end
-  return max(share, LEAST_SHARE)
+  return min(max(share, LEAST_SHARE), 1)
 end
 
 local function weigh(box, period, own, peer)
@@ -42,20 +45,20 @@ local function weigh(box, period, own, peer)
   box.weighed_at = now
 end
 
--- The capacity and interval that leave this region `share`. Of a window's usage, `known` is what
--- both regions have seen; they split the rest.
-local function narrow(share, known, algorithm, capacity, interval, need)
-  local narrowed = floor(share * capacity + (1 - share) * known)
+-- The capacity and interval that leave this region `share` of the budget, and `extra`.
+local function narrow(share, extra, algorithm, capacity, interval, need)
+  local narrowed = floor(share * capacity + extra)
   if algorithm == BUCKET then interval = ceil(interval / share) end
   return min(max(narrowed, need, 1), capacity), interval
 end
 
--- The same while the link is cut. A peer that is still heard tells what it spends of its own part.
+-- The same while the link is cut. Of a window's usage, `known` is what both regions have seen, and
+-- they split the rest. A peer that is still heard tells what it spends, and needs no part set aside.
 local function narrow_apart(box, share, used, algorithm, capacity, interval, need)
   local unheard = box.untold + (now < box.healing_until and box.backlog or 0)
   local known = algorithm == BUCKET and 0 or max(used - unheard, 0)
-  if now < box.heard_at + OVERDUE then known = known / (1 - share) end
-  return narrow(share, known, algorithm, capacity, interval, need)
+  local extra = now < box.heard_at + OVERDUE and known or (1 - share) * known
+  return narrow(share, extra, algorithm, capacity, interval, need)
 end
 
 local function is_overdue(box)
@@ -73,13 +76,17 @@ local function assign_duty(box, is_urgent)
   return is_urgent and SEND_NOW or SEND_SOON
 end
 
-local function confirm(box, number, period)
+local function confirm(box, number, limit, period)
   local told = outbox.drop(box, function(sealed) return sealed > 0 and sealed <= number end)
-  if is_overdue(box) and now >= box.heard_at + OVERDUE then
-    box.backlog, box.healing_until = told, now + HEALING
+  local was_cut = is_overdue(box) and period >= SHORTEST_EXCHANGED
+  if was_cut and now >= box.heard_at + OVERDUE then
+    box.backlog = told + (now < box.healing_until and box.backlog or 0)
+    box.healing_until = now + HEALING
   end
   weigh(box, period, told, 0)
-  box.delivered_at, box.waiting_since, box.courier_until = now, 0, 0
+  box.delivered_at, box.courier_until = now, 0
+  -- The first delivery after a cut is what was sealed as it began. Shares hold until the rest is in.
+  if not was_cut or box.untold < limit * LIGHT then box.waiting_since = 0 end
 end
 
 -- How long usage is worth telling. A bucket has soon drained it, and must not be charged again.
@@ -143,7 +150,7 @@ return function(key, stored, capacity, period, terms, need, amount, at)
     end
     box.heard_at, box.healing_until = now, 0
   elseif verb == CONFIRM and at then
-    confirm(box, number, period)
+    confirm(box, number, limit, period)
   end
   if not at then amount = need > ahead and 0 or min(amount, ahead) end
   if verb == LEARN and is_short then amount = 0 end

@@ -170,7 +170,7 @@ pub fn peer_declared_down(size: Size, _: Scale) -> Vec<Row> {
     for plan in plans().into_iter().chain([per_second()]) {
         let period = plan.quota.period().duration().as_secs_f64();
         let rate = 0.9 * 1000.0 / period;
-        let before = paced(8.0..10.0, rate);
+        let before = paced(8.0..10.0, rate / 2.0);
         let after =
             paced(DECLARED + 2.0..DECLARED + 2.0 + 1.5 * period, rate).over(Spread::Split(1.0));
         cast.push((world.client(&plan, [before, after]), describe(&plan, "paced at 90%")));
