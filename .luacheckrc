@@ -6,8 +6,7 @@ files["lua"] = {
   read_globals = { "ARGV", "KEYS", "bit", "cjson", "cmsgpack", "redis", "struct" },
 }
 
--- The limiter's script is joined from the files directly in lua/. Each sees the prelude's locals,
--- and the last sees the algorithms.
+-- The limiter's script is joined from the files directly in lua/. Each sees the prelude's locals.
 local shared = {}
 for line in io.lines("lua/prelude.lua") do
   local names = line:match("^local function ([%w_]+)") or line:match("^local ([%w_, ]+)") or ""
@@ -17,7 +16,7 @@ for line in io.lines("lua/prelude.lua") do
 end
 files["lua/*.lua"] = { read_globals = shared }
 files["lua/prelude.lua"] = { unused = false }
-files["lua/calls.lua"] = { read_globals = { "bucket", "log", "rolling", "slots", "window" } }
+files["lua/region.lua"] = { globals = { "notes" } }
 
 files["loadtest/conf/nginx-limit.lua"] = { std = "ngx_lua" }
 files["loadtest/conf/wrk.lua"] = {

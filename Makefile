@@ -10,7 +10,7 @@ binary: release
 endif
 export WEIR_BIN
 
-.PHONY: help demo test fleet release binary compilers pgo bench loadtest fleet-test check-deploy
+.PHONY: help demo test fleet release binary compilers pgo bench loadtest fleet-test simulate check-deploy
 .PHONY: lint lint-rust lint-shell lint-lua lint-python lint-js
 
 help: ## List these targets
@@ -46,6 +46,10 @@ loadtest: binary ## Run the k6 suite against a local fleet
 fleet-test: binary ## Hold 50 gateways on five shards to their promises; ARGS names scenarios
 	@scripts/need redis-server nginx wrk
 	@cargo bench --locked --quiet --profile dev --bench fleet -- $(ARGS)
+
+simulate: compilers ## Simulate 50 gateways at 200,000 requests a second; ARGS names cases
+	@scripts/need redis-server
+	cargo test --release --locked --test simulation -- --full $(ARGS)
 
 check-deploy: binary ## Validate each file in deploy/ with its own tool
 	@scripts/check-deploy
