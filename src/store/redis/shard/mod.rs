@@ -2,6 +2,7 @@
 
 mod health;
 mod journal;
+mod lag;
 mod link;
 mod task;
 

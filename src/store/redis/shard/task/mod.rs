@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::Start;
 use super::health::{Cause, Health};
 use super::journal::Journal;
+use super::lag::Lag;
 use super::link::{Event, Link};
 use crate::classify::Subject;
 use crate::clock::{self, Time};
@@ -34,6 +35,7 @@ pub struct Task {
     pipeline: Pipeline,
     breaker: Breaker,
     journal: Journal,
+    lag: Lag,
     last_probe: Time,
     /// Nothing falls due before this. Replies do not put it off, so that under load the timer is
     /// set once in each `timeout`, not once for each write.
@@ -62,6 +64,7 @@ impl Task {
             pipeline: Pipeline::new(router.timeout),
             breaker: start.breaker,
             journal: Journal::new(address.clone(), start.breaker.state(now)),
+            lag: Lag::default(),
             last_probe: now,
             wake: now,
             timeout: router.timeout,
@@ -87,9 +90,7 @@ impl Task {
                 job = inbox.recv(), if !retired => match job {
                     Some(job) => {
                         self.accept(job);
-                        // Every other request that can run now adds its call first. With none,
-                        // this costs one poll of the event loop.
-                        tokio::task::yield_now().await;
+                        self.gather().await;
                     }
                     None => retired = true,
                 },
@@ -113,6 +114,15 @@ impl Task {
         }
     }
 
+    /// Lets every other request that can run now add its call. With none, this costs one poll of
+    /// the event loop.
+    async fn gather(&mut self) {
+        let began = clock::now();
+        tokio::task::yield_now().await;
+        let now = clock::now();
+        self.lag.observe(now.since(began), now);
+    }
+
     async fn send(&mut self) {
         if let Some(connection) = self.link.connection() {
             let commands = self.pipeline.send(|command| connection.queue(command));
@@ -128,7 +138,7 @@ impl Task {
         }
         let Some(urgency) = self.pipeline.most_urgent_waiting() else { return };
         if let Some(since) = self.stalled_since() {
-            self.wake_by(since + patience(urgency, self.timeout));
+            self.wake_by(since + patience(urgency, self.timeout) + self.lag.get());
         } else {
             let unsent = self.pipeline.expire_waiting(Duration::MAX);
             self.fail(unsent, Cause::Connection, false, clock::now());
@@ -190,11 +200,8 @@ impl Task {
     }
 
     fn next_deadline(&self) -> Option<Time> {
-        self.pipeline
-            .next_deadline(self.stalled_since())
-            .into_iter()
-            .chain(self.given_up_at())
-            .min()
+        let of_calls = self.pipeline.next_deadline(self.stalled_since());
+        Some(of_calls.into_iter().chain(self.given_up_at()).min()? + self.lag.get())
     }
 
     /// When a silent connection is replaced: no call would still be waiting for its oldest reply.
@@ -204,13 +211,14 @@ impl Task {
 
     fn expire(&mut self, now: Time) {
         let error = silent(&self.address, self.timeout);
-        let overdue = self.pipeline.expire_sent(now);
-        let stalled_for = self.stalled_since().map_or(Duration::ZERO, |since| now.since(since));
+        let as_of = now - self.lag.get();
+        let overdue = self.pipeline.expire_sent(as_of);
+        let stalled_for = self.stalled_since().map_or(Duration::ZERO, |since| as_of.since(since));
         let unsent = self.pipeline.expire_waiting(stalled_for);
         *self.health.problem.lock() = error.to_string();
         self.fail(overdue, Cause::Timeout, true, now);
         self.fail(unsent, Cause::Timeout, false, now);
-        if self.given_up_at().is_some_and(|at| at <= now) {
+        if self.given_up_at().is_some_and(|at| at <= as_of) {
             self.disconnect(error, now);
         }
     }
