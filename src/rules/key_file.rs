@@ -29,6 +29,15 @@ struct Columns {
     count: usize,
 }
 
+impl Header {
+    /// With one byte to end every row, the last too, the reader's position tells the row's line.
+    fn rows<R: Read>(&self, below: R) -> csv::Reader<impl Read + use<R>> {
+        reader(self.columns.delimiter)
+            .terminator(Terminator::Any(self.ending))
+            .from_reader(below.chain(io::Cursor::new([self.ending])))
+    }
+}
+
 /// Adds the file's rows to `accounts`. No message quotes a cell that might be a key.
 pub(super) fn read(
     name: &str,
@@ -43,11 +52,7 @@ pub(super) fn read(
             .help("name the columns key,customer,plan; other columns may stand beside all three")
             .in_file(name)
     })?;
-    // With one byte to end every row, the last too, the reader's position tells the row's line.
-    let ending = [header.ending];
-    let mut rows = reader(header.columns.delimiter)
-        .terminator(Terminator::Any(header.ending))
-        .from_reader(input.chain(&ending[..]));
+    let mut rows = header.rows(input);
     let mut row = ByteRecord::new();
     while rows.read_byte_record(&mut row).map_err(|error| unreadable(error.into()))? {
         let after = rows.position();
@@ -113,8 +118,7 @@ fn add_row(
     plans: &Plans,
     accounts: &mut Accounts,
 ) -> Result<(), Diagnostic> {
-    let is_blank = |cell: &[u8]| cell.trim_ascii().is_empty();
-    if row.iter().all(is_blank) || row[0].starts_with(b"#") {
+    if is_blank_or_comment(row) {
         return Ok(());
     }
     let needed = [Some(columns.key), columns.customer, columns.plan].into_iter().flatten().max();
@@ -150,6 +154,34 @@ fn add_row(
         }
     }
     Ok(())
+}
+
+fn is_blank(cell: &[u8]) -> bool {
+    cell.trim_ascii().is_empty()
+}
+
+fn is_blank_or_comment(row: &ByteRecord) -> bool {
+    row.iter().all(is_blank) || row[0].starts_with(b"#")
+}
+
+/// A key file that [`read`] accepts, with only its three columns, and each key put through `seal`.
+pub(super) fn rewrite(text: &str, seal: impl Fn(&str) -> String) -> io::Result<String> {
+    let mut input = text.as_bytes();
+    let header = find_header(&mut input)?.ok_or(io::ErrorKind::InvalidInput)?;
+    let mut output = csv::Writer::from_writer(Vec::new());
+    output.write_record(["key", "customer", "plan"])?;
+    let (mut rows, columns) = (header.rows(input), header.columns);
+    let mut row = ByteRecord::new();
+    while rows.read_byte_record(&mut row)? {
+        if !is_blank_or_comment(&row) {
+            let [key, customer, plan] = [Some(columns.key), columns.customer, columns.plan]
+                .map(|column| str::from_utf8(row.get(column?)?).ok().map(str::trim))
+                .map(Option::unwrap_or_default);
+            output.write_record([&seal(key), customer, plan])?;
+        }
+    }
+    let output = output.into_inner().map_err(|error| error.into_error())?;
+    String::from_utf8(output).map_err(io::Error::other)
 }
 
 /// Such as `1.23457E+15`.

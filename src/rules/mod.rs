@@ -14,6 +14,7 @@ mod rate;
 mod responses;
 mod route;
 mod router;
+mod seal;
 mod sources;
 mod statuses;
 mod subject;
@@ -63,6 +64,8 @@ pub struct Rules {
     /// Tells the upstream the verified customer. A client's own copy must never be forwarded.
     pub customer_header: HeaderName,
     pub cors: Cors,
+    /// The number that these rules were published under. `None` for those from a file.
+    pub version: Option<u64>,
     digest: String,
     /// The files that they were loaded from, if any.
     snapshot: Snapshot,

@@ -74,6 +74,7 @@ pub(super) fn rules(
         header_styles: HeaderStyles::new(&file.headers.style),
         customer_header: header(&file.headers.customer, "x-weir-customer"),
         cors: cors(&root.child("cors"), &file.cors)?,
+        version: None,
         digest: attached.digest(&document.text),
         snapshot: Snapshot::default(),
         document,

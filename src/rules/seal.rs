@@ -1,0 +1,59 @@
+//! Rules in a form that may leave the operator's machine.
+
+use sha2::{Digest, Sha256};
+use toml::{Table, Value};
+
+use super::{Sources, key_file};
+use crate::config::{self, Diagnostic, Document};
+
+impl Sources {
+    /// The same rules with each API key replaced by its digest. Comments and the key file's other
+    /// columns go too, since old keys linger in them. The sources must compile.
+    pub fn sealed(self) -> Result<Self, Diagnostic> {
+        let mut rules: Table = Document { name: self.name.clone(), text: self.rules }.parse()?;
+        let customers = rules.get_mut("customers").and_then(Value::as_table_mut);
+        let lists = (customers.into_iter().flatten())
+            .filter_map(|(_, customer)| customer.get_mut("keys")?.as_array_mut());
+        for key in lists.flatten() {
+            *key = seal(key.as_str().unwrap_or_default()).into();
+        }
+        let keys = self.keys.map(|text| key_file::rewrite(&text, seal)).transpose();
+        let keys = keys.map_err(|error| config::unreadable("the key file", &error))?;
+        Ok(Self { rules: rules.to_string(), keys, ..self })
+    }
+}
+
+fn seal(key: &str) -> String {
+    match key.trim().split_once(':') {
+        Some((prefix, _)) if prefix.eq_ignore_ascii_case("sha256") => key.into(),
+        _ => format!("sha256:{}", hex::encode(Sha256::digest(key.trim()))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rules::{Rules, changes};
+
+    #[test]
+    fn sealed_rules_mean_the_same_and_hold_no_key() {
+        let rules = format!(
+            "keys.file = 'keys.csv'
+             plans.default.limits.minute = '5/minute'
+             plans.pro.limits.minute = '50/minute'
+             # keys = ['secret-0']
+             customers.acme.keys = [' secret-1 ', '{}']",
+            seal("secret-2").to_uppercase()
+        );
+        let keys = "Our keys\r\n\r\nPlan;API key;Customer;Old key\r\npro; secret-3 ;\"a, b\";secret-4\r\n\
+                    # secret-5\r\n;;;\r\n;secret-6;;\r\n";
+        let sources = Sources { keys: Some(keys.into()), ..Sources::from_text(rules) };
+        let sealed = sources.clone().sealed().unwrap();
+        assert!(!serde_json::to_string(&sealed).unwrap().contains("secret"));
+
+        let [before, after] = [&sources, &sealed].map(|text| Rules::compile(text).unwrap());
+        assert_eq!(after.accounts.keys().len(), 4);
+        assert_eq!(changes(&before, &after), ["only comments, layout or signing keys differ"]);
+        assert!(sealed.clone().sealed().unwrap() == sealed);
+    }
+}
