@@ -40,6 +40,12 @@ impl Time {
     }
 }
 
+impl From<jiff::Timestamp> for Time {
+    fn from(timestamp: jiff::Timestamp) -> Self {
+        Self(timestamp.as_microsecond())
+    }
+}
+
 impl Add<Duration> for Time {
     type Output = Self;
 
@@ -58,6 +64,11 @@ impl Sub<Duration> for Time {
 
 pub fn micros(span: Duration) -> i64 {
     span.as_micros().try_into().unwrap_or(i64::MAX)
+}
+
+/// Whole milliseconds, rounded up, so that whoever waits that long has waited enough.
+pub fn millis_up(span: Duration) -> u64 {
+    span.as_micros().div_ceil(1000).try_into().unwrap_or(u64::MAX)
 }
 
 /// The wall clock as it stood at start-up, advanced by the monotonic clock, so that it never steps.

@@ -1,5 +1,8 @@
 //! Weir is a reverse-proxy API gateway that holds each client to one budget across a fleet.
 //!
+//! A program that wants the limits without the proxy starts at [`Gate`]. The rest is the gateway's
+//! own, and may change between versions.
+//!
 //! The modules are listed from the top of the design to its bottom. Imports point down, never up.
 
 pub mod cli;
@@ -8,6 +11,8 @@ pub mod server;
 
 pub mod admin;
 pub mod proxy;
+
+mod gate;
 
 pub mod fleet;
 
@@ -25,3 +30,6 @@ pub mod telemetry;
 pub mod algorithm;
 
 pub mod clock;
+
+pub use gate::{Decision, Gate, GateError};
+pub use rules::{Rules, Sources};

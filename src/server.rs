@@ -6,6 +6,7 @@
 mod admin;
 mod counts;
 mod live;
+mod operations;
 mod signals;
 mod sockets;
 mod supervisor;
@@ -29,6 +30,7 @@ use self::signals::{Order, Signals};
 use self::sockets::Sockets;
 use crate::admin::Admin;
 use crate::config::{Settings, Watcher};
+use crate::fleet::Courier;
 use crate::limiter::Reporter;
 use crate::proxy::{Census, Drain, Listener, Proxy, ProxyMetrics, Warnings};
 use crate::rules::Rules;
@@ -70,6 +72,7 @@ struct Gateway {
     proxy: Arc<Proxy>,
     counts: Counts,
     events: Events,
+    courier: Option<Arc<Courier>>,
     sockets: Sockets,
     watchers: Vec<Watcher>,
     is_ready: Arc<AtomicBool>,
@@ -97,9 +100,13 @@ impl Gateway {
         let certificates = listeners.iter().map(|listener| listener.certificates.clone()).collect();
         let live =
             Live::new(&settings, rules, certificates, threads, proxy_metrics.clone()).await?;
+        live.report_to(&metrics);
+        operations::follow_published_rules(&settings, &live)?;
         let watchers = file.map(|file| live.follow(file)).transpose()?.unwrap_or_default();
         let counts = Counts::new(&settings, &metrics)?;
+        counts.limiter.report_to(&metrics);
         let events = Events::start(settings.events.options(), &counts.gateway_id(), &metrics)?;
+        let (history, courier) = operations::keep_history(&settings, &counts, &events);
         let access_log = settings.access_log.as_ref().map(|log| log.file.clone());
         let access_log = access_log
             .map(|file| LineWriter::spawn(file.map_or(Destination::Stdout, Destination::File)));
@@ -123,7 +130,8 @@ impl Gateway {
         counts.start(first_worker, &live).await;
 
         let is_ready = Arc::new(AtomicBool::new(true));
-        let admin = Admin { settings: settings.admin.clone(), metrics, is_ready: is_ready.clone() };
+        let api = operations::api(&settings, &live, &counts, &proxy.reporter, history);
+        let admin = Admin::new(settings.admin.token.clone(), metrics, is_ready.clone(), api);
         let admin_socket = sockets.admin.for_runtime(&tokio::runtime::Handle::current())?;
         let doors = sockets.listeners.iter().map(|socket| socket.for_runtime(first_worker));
         let doors = doors.collect::<Result<Vec<_>, _>>()?;
@@ -147,6 +155,7 @@ impl Gateway {
             proxy,
             counts,
             events,
+            courier,
             sockets,
             watchers,
             is_ready,
@@ -210,6 +219,9 @@ impl Gateway {
         }
         counts.stop().await;
         events.flush();
+        if let Some(courier) = self.courier {
+            courier.flush().await;
+        }
         proxy.access_log.iter().for_each(LineWriter::flush);
         if !is_replaced {
             supervisor::remove_pid_file(settings.pid_file.as_deref());

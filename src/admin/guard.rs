@@ -32,7 +32,7 @@ pub fn admit(request: &Parts, token: Option<&Token>) -> Result<(), Problem> {
     }
 }
 
-fn text(request: &Parts, name: impl header::AsHeaderName) -> Option<&str> {
+pub fn text(request: &Parts, name: impl header::AsHeaderName) -> Option<&str> {
     request.headers.get(name).map(|value| value.to_str().unwrap_or_default())
 }
 

@@ -1,60 +1,109 @@
 //! The operator's API and status page.
 
+mod api;
+pub mod desk;
+mod endpoint;
+mod fleet;
 mod guard;
+mod openapi;
 mod reply;
+mod status;
+mod versions;
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use async_trait::async_trait;
-use http::{Method, StatusCode};
+use http::{Method, StatusCode, header};
 use pingora::apps::http_app::ServeHttp;
 use pingora::protocols::http::ServerSession;
-use pingora::services::listening::Service;
+use tokio::time::timeout;
 
+pub use self::api::{Api, RulesCheck};
+use self::endpoint::Endpoint;
+pub use self::fleet::FleetReport;
 use self::reply::{Problem, Reply};
-use crate::config::settings::AdminSettings;
+pub use self::status::Traffic;
+use crate::config::settings::Token;
 use crate::telemetry::Metrics;
+
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+/// The status page's files: path, type and content.
+const PAGE: [(&str, &str, &str); 8] = [
+    ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
+    ("/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
+    ("/status.css", "text/css; charset=utf-8", include_str!("page/status.css")),
+    ("/status.js", SCRIPT, include_str!("page/status.js")),
+    ("/lookup.js", SCRIPT, include_str!("page/lookup.js")),
+    ("/chart.js", SCRIPT, include_str!("page/chart.js")),
+    ("/dom.js", SCRIPT, include_str!("page/dom.js")),
+    ("/words.js", SCRIPT, include_str!("page/words.js")),
+];
 
 /// The admin listener's application.
 pub struct Admin {
-    pub settings: AdminSettings,
-    pub metrics: Metrics,
-    /// What `/readyz` reports: true once the gateway serves, and false again while it drains.
-    pub is_ready: Arc<AtomicBool>,
+    token: Option<Token>,
+    metrics: Metrics,
+    is_ready: Arc<AtomicBool>,
+    api: Arc<Api>,
+    endpoints: Vec<Endpoint>,
 }
 
 impl Admin {
-    /// A Pingora service that listens on the admin address, on a thread of its own.
-    pub fn into_service(self) -> Service<Self> {
-        let address = self.settings.address.to_string();
-        let mut service = Service::new("admin".into(), self);
-        service.add_tcp(&address);
-        service.threads = Some(1);
-        service
+    /// `/readyz` reports `is_ready`: true once the gateway serves, and false again while it drains.
+    pub fn new(
+        token: Option<Token>,
+        metrics: Metrics,
+        is_ready: Arc<AtomicBool>,
+        api: Api,
+    ) -> Self {
+        Self { token, metrics, is_ready, api: Arc::new(api), endpoints: api::endpoints() }
     }
 
     async fn answer(&self, session: &mut ServerSession) -> Result<Reply, Problem> {
         let request = session.req_header();
-        guard::admit(request, self.settings.token.as_ref())?;
-        match (&request.method, request.uri.path()) {
-            (&Method::GET | &Method::HEAD, "/healthz") => Ok(reply::text("ok\n")),
-            (&Method::GET | &Method::HEAD, "/readyz") => self.readiness(),
-            (&Method::GET | &Method::HEAD, "/metrics") => {
-                let text = self.metrics.render().map_err(Problem::internal)?;
-                Ok(reply::ok(prometheus::TEXT_FORMAT, text))
-            }
-            _ => Err(Problem::new(StatusCode::NOT_FOUND, "there is nothing at this path")),
+        guard::admit(request, self.token.as_ref())?;
+        let method = if request.method == Method::HEAD { &Method::GET } else { &request.method };
+        let path = request.uri.path();
+        if method == Method::GET
+            && let Some(reply) = self.document(path)
+        {
+            return reply;
         }
+        let here = || self.endpoints.iter().filter(|endpoint| endpoint.path == path);
+        let Some(endpoint) = here().find(|endpoint| endpoint.method == method) else {
+            let mut methods: Vec<&str> = here().map(|endpoint| endpoint.method.as_str()).collect();
+            methods.extend(self.document(path).map(|_| "GET"));
+            return Err(Problem::no_such_operation(&methods));
+        };
+        let peer = session.client_addr().and_then(|peer| peer.as_inet());
+        let peer = peer.map_or(Ipv4Addr::UNSPECIFIED.into(), |peer| peer.ip().to_canonical());
+        let body = match endpoint.question {
+            Some(_) => json_body(session, endpoint.largest_body).await?,
+            None => Vec::new(),
+        };
+        (endpoint.handler)(self.api.clone(), &body, peer)?.await
     }
 
-    /// Redis has no say: a gateway serves without it, and all would leave the balancer at once.
-    fn readiness(&self) -> Result<Reply, Problem> {
-        if self.is_ready.load(Ordering::Relaxed) {
-            Ok(reply::text("ready\n"))
-        } else {
-            Err(Problem::unavailable("the gateway is starting or stopping"))
-        }
+    /// What there is to GET beside the API's operations.
+    fn document(&self, path: &str) -> Option<Result<Reply, Problem>> {
+        Some(match path {
+            "/healthz" => Ok(reply::text("ok\n")),
+            // Redis has no say: a gateway serves without it, and all would leave the pool at once.
+            "/readyz" if self.is_ready.load(Ordering::Relaxed) => Ok(reply::text("ready\n")),
+            "/readyz" => Err(Problem::unavailable("the gateway is starting or stopping")),
+            "/metrics" => (self.metrics.render().map_err(Problem::internal))
+                .map(|text| reply::ok(prometheus::TEXT_FORMAT, text)),
+            openapi::PATH => reply::json(&openapi::document(&self.endpoints)),
+            _ => {
+                let (_, kind, content) = PAGE.into_iter().find(|(file, ..)| *file == path)?;
+                Ok(reply::ok(kind, content))
+            }
+        })
     }
 }
 
@@ -63,4 +112,30 @@ impl ServeHttp for Admin {
     async fn response(&self, session: &mut ServerSession) -> Reply {
         self.answer(session).await.unwrap_or_else(Problem::into_reply)
     }
+}
+
+async fn json_body(session: &mut ServerSession, largest: usize) -> Result<Vec<u8>, Problem> {
+    // No form can send this type, and no script of another site may without our consent.
+    let kind = guard::text(session.req_header(), header::CONTENT_TYPE).unwrap_or_default();
+    if !kind.split(';').next().unwrap_or(kind).trim().eq_ignore_ascii_case("application/json") {
+        let detail = "send `Content-Type: application/json`";
+        return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, detail));
+    }
+    let broken = |error| Problem::new(StatusCode::BAD_REQUEST, error);
+    let read = async {
+        if session.req_header().headers.contains_key(header::EXPECT) {
+            session.write_continue_response().await.map_err(broken)?;
+        }
+        let mut body = Vec::new();
+        while let Some(chunk) = session.read_request_body().await.map_err(broken)? {
+            body.extend_from_slice(&chunk);
+            if body.len() > largest {
+                let detail = format!("the body is over {} KiB", largest >> 10);
+                return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail));
+            }
+        }
+        Ok(body)
+    };
+    let slow = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive");
+    timeout(BODY_TIMEOUT, read).await.map_err(slow)?
 }

@@ -4,6 +4,8 @@ use std::fmt::Display;
 
 use http::header::{self, HeaderValue};
 use http::{Response, StatusCode};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 pub type Reply = Response<Vec<u8>>;
 
@@ -31,16 +33,47 @@ pub fn text(body: &str) -> Reply {
     ok("text/plain; charset=utf-8", body)
 }
 
-/// An error, sent as an RFC 9457 body.
+pub fn json(value: &impl Serialize) -> Result<Reply, Problem> {
+    let text = serde_json::to_string(value).map_err(Problem::internal)?;
+    Ok(ok("application/json", text + "\n"))
+}
+
+/// An error, and the methods to name in `Allow`.
 #[derive(Debug)]
 pub struct Problem {
     pub status: StatusCode,
+    detail: String,
+    allow: Option<HeaderValue>,
+}
+
+/// An error, as in RFC 9457.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Problem")]
+pub struct ProblemBody {
+    title: &'static str,
+    status: u16,
+    /// What went wrong, for a person.
     detail: String,
 }
 
 impl Problem {
     pub fn new(status: StatusCode, detail: impl Display) -> Self {
-        Self { status, detail: format!("{detail:#}") }
+        Self { status, detail: detail.to_string(), allow: None }
+    }
+
+    /// For a path that takes only these `methods`, if any.
+    pub fn no_such_operation(methods: &[&str]) -> Self {
+        if methods.is_empty() {
+            let detail = format!("there is nothing here; {} lists the API", super::openapi::PATH);
+            return Self::new(StatusCode::NOT_FOUND, detail);
+        }
+        let detail = format!("use {} here", methods.join(" or "));
+        let allow = methods.join(", ").parse().ok();
+        Self { allow, ..Self::new(StatusCode::METHOD_NOT_ALLOWED, detail) }
+    }
+
+    pub fn unprocessable(detail: impl Display) -> Self {
+        Self::new(StatusCode::UNPROCESSABLE_ENTITY, detail)
     }
 
     pub fn internal(detail: impl Display) -> Self {
@@ -52,12 +85,13 @@ impl Problem {
     }
 
     pub fn into_reply(self) -> Reply {
-        let body = serde_json::json!({
-            "title": self.status.canonical_reason(),
-            "status": self.status.as_u16(),
-            "detail": self.detail,
+        let body = serde_json::json!(ProblemBody {
+            title: self.status.canonical_reason().unwrap_or_default(),
+            status: self.status.as_u16(),
+            detail: self.detail,
         });
         let mut reply = ok("application/problem+json", format!("{body}\n"));
+        reply.headers_mut().extend(self.allow.map(|methods| (header::ALLOW, methods)));
         *reply.status_mut() = self.status;
         if self.status == StatusCode::UNAUTHORIZED {
             // `Basic` makes a browser ask for the token.

@@ -73,7 +73,7 @@ impl<'a> Caller<'a> {
         Self { client, plan, claims: None, is_on_trust: false }
     }
 
-    pub(super) fn anonymous(rules: &'a Rules, address: IpAddr) -> Self {
+    pub fn anonymous(rules: &'a Rules, address: IpAddr) -> Self {
         let plan = rules.plans.of_network(address).unwrap_or(rules.plans.anonymous());
         Self::new(Client::address(address), plan)
     }

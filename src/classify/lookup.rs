@@ -57,9 +57,10 @@ fn unlisted(rules: &Rules, subject: Subject) -> Option<Caller<'_>> {
 
 impl Caller<'_> {
     /// What a call of this `cost` is charged, on no route: the plan's limits and `[limits]`. Those
-    /// that count by something that only a request has are left out.
-    pub fn charges(&self, rules: &Rules, cost: u64) -> Charges {
-        self.charged_to(self.plan.limits.iter().chain(&rules.global).filter(|_| cost > 0), cost)
+    /// that count by something that only a request has count by `address`, or else are left out.
+    pub fn charges(&self, rules: &Rules, cost: u64, address: Option<IpAddr>) -> Charges {
+        let limits = self.plan.limits.iter().chain(&rules.global).filter(|_| cost > 0);
+        self.charged_to(limits, cost, address)
     }
 
     /// The counts that are this client's alone, on every route, each with a cost of 1: what there
@@ -67,14 +68,19 @@ impl Caller<'_> {
     pub fn own_counts(&self, rules: &Rules) -> Charges {
         let of_routes = rules.router.routes().iter().flat_map(|route| &route.limits);
         let limits = self.plan.limits.iter().chain(&rules.global).chain(of_routes);
-        self.charged_to(limits.filter(|limit| !limit.per.is_shared()), 1)
-    }
-
-    fn charged_to<'l>(&self, limits: impl Iterator<Item = &'l Arc<Limit>>, cost: u64) -> Charges {
         let address = match self.client.kind {
             ClientKind::Address(address) => Some(address),
             ClientKind::Customer(_) | ClientKind::Key => None,
         };
+        self.charged_to(limits.filter(|limit| !limit.per.is_shared()), 1, address)
+    }
+
+    fn charged_to<'l>(
+        &self,
+        limits: impl Iterator<Item = &'l Arc<Limit>>,
+        cost: u64,
+        address: Option<IpAddr>,
+    ) -> Charges {
         let mut charges = Charges::new();
         Ledger { caller: self, cost, address, headers: None, routing: None }
             .charge(&mut charges, limits);

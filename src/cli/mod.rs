@@ -1,12 +1,20 @@
 //! The command line: one file per command.
 
 mod check;
+mod completions;
 mod demo;
 mod explain;
+mod fleet;
+mod office;
+mod print;
 mod replay;
+mod reset;
+mod rules;
 mod rules_file;
 mod run;
 mod schema;
+mod usage;
+mod why;
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
@@ -38,6 +46,19 @@ enum Command {
     Replay(replay::Replay),
     /// Print the JSON Schema of the rules or the settings, for editors
     Schema(schema::Schema),
+    /// Show what a client has left
+    Usage(usage::Usage),
+    /// Show which limits refused a client lately, across the fleet
+    Why(why::Why),
+    /// Give a client a fresh budget
+    Reset(reset::Reset),
+    /// Publish rules to the fleet, list their versions, or go back to one
+    #[command(subcommand)]
+    Rules(rules::RulesCommand),
+    /// List the gateways, with their rules and breakers
+    Fleet(fleet::Fleet),
+    /// Print a shell's completion script
+    Completions(completions::Completions),
 }
 
 impl Command {
@@ -49,6 +70,12 @@ impl Command {
             Self::Explain(command) => command.run(),
             Self::Replay(command) => command.run(),
             Self::Schema(command) => command.run(),
+            Self::Usage(command) => office::block_on(command.run()),
+            Self::Why(command) => office::block_on(command.run()),
+            Self::Reset(command) => office::block_on(command.run()),
+            Self::Rules(command) => office::block_on(command.run()),
+            Self::Fleet(command) => office::block_on(command.run()),
+            Self::Completions(command) => command.run(),
         }
     }
 }

@@ -20,13 +20,14 @@ use std::time::Duration;
 use tokio::time::{self, Instant, MissedTickBehavior};
 
 pub use self::offline::Offline;
-pub use self::report::{Asker, Reporter};
+pub use self::report::{Asker, Reporter, Totals};
 pub use self::shared::{Exchange, HotKey, Remote, Shared};
 pub use self::verdict::{Outcome, Source, Standing, Verdict};
 use crate::classify::Charge;
 use crate::clock;
 use crate::store::redis::Redis;
 use crate::store::{Action, Mode};
+use crate::telemetry::Metrics;
 
 /// How often [`Shared::upkeep`] runs.
 pub const UPKEEP_INTERVAL: Duration = account::INTERVAL;
@@ -163,6 +164,12 @@ impl Limiter {
             }
             time::sleep(Duration::from_millis(2)).await;
         }
+    }
+
+    /// Registers the gauges, which are read from the limiter at each scrape.
+    pub fn report_to(&self, metrics: &Metrics) {
+        let limiter = self.clone();
+        metrics.on_scrape(move |scrape| limiter.stats().report(scrape));
     }
 
     pub fn stats(&self) -> Stats {

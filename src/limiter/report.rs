@@ -5,12 +5,14 @@ use std::hash::Hash;
 use std::net::IpAddr;
 
 use prometheus::{Histogram, IntCounter, IntCounterVec};
+use schemars::JsonSchema;
+use serde::Serialize;
 
-use super::{Outcome, Source, Standing, Verdict};
+use super::{Outcome, Source, Standing, Stats, Verdict};
 use crate::classify::Charge;
 use crate::clock::{self, Time};
 use crate::telemetry::events::Refusal;
-use crate::telemetry::{Events, Metrics};
+use crate::telemetry::{Events, Metrics, Scrape};
 
 /// In the order of `Source`.
 const SOURCES: [&str; 5] = ["memory", "cache", "tally", "redis", "fallback"];
@@ -25,6 +27,28 @@ pub struct Asker<'a, C: ?Sized> {
     pub route: Option<&'a str>,
     /// The customer's name, if the rules ask for an alert on it.
     pub watched_customer: Option<&'a str>,
+}
+
+/// Counts of decisions.
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+pub struct Totals {
+    pub allowed: u64,
+    pub refused: u64,
+    /// Those that waited for a shard's answer.
+    pub from_redis: u64,
+    /// Those that got none.
+    pub from_fallback: u64,
+}
+
+impl Totals {
+    pub fn since(&self, earlier: &Self) -> Self {
+        Self {
+            allowed: self.allowed - earlier.allowed,
+            refused: self.refused - earlier.refused,
+            from_redis: self.from_redis - earlier.from_redis,
+            from_fallback: self.from_fallback - earlier.from_fallback,
+        }
+    }
 }
 
 /// Make one for the gateway, and clone it.
@@ -122,9 +146,17 @@ impl Reporter {
         }
     }
 
-    /// Requests allowed and refused since the gateway started.
-    pub fn totals(&self) -> [u64; 2] {
-        [&self.allowed, &self.refused].map(|sources| sources.iter().map(IntCounter::get).sum())
+    /// Since the gateway started.
+    pub fn totals(&self) -> Totals {
+        let from = |source: Source| {
+            self.allowed[source as usize].get() + self.refused[source as usize].get()
+        };
+        Totals {
+            allowed: self.allowed.iter().map(IntCounter::get).sum(),
+            refused: self.refused.iter().map(IntCounter::get).sum(),
+            from_redis: from(Source::Redis),
+            from_fallback: from(Source::Fallback),
+        }
     }
 
     fn record_refusal(
@@ -144,6 +176,20 @@ impl Reporter {
             shadow: limit.shadow,
             retry_after: standing.reset,
         });
+    }
+}
+
+impl Stats {
+    pub(super) fn report(&self, scrape: &mut Scrape) {
+        for (name, help, value) in [
+            ("weir_tracked_counters", "Counters held in this gateway's memory.", self.counters),
+            ("weir_hot_keys", "Counters served from a tally.", self.hot_keys.len()),
+            ("weir_debts", "Counters with usage that Redis has yet to hear of.", self.debtors),
+            ("weir_fleet_size", "What shares are divided by.", self.fleet_size as usize),
+        ] {
+            scrape.gauge(name, help, &[], value as f64);
+        }
+        scrape.counter("weir_tally_syncs_total", "Calls that settled a tally.", &[], self.syncs);
     }
 }
 

@@ -61,6 +61,16 @@ impl Verdict {
         matches!(self.outcome, Outcome::Allowed { .. })
     }
 
+    /// The enforced limit that asks for the longest wait, or else the one nearest exhaustion.
+    pub fn tightest<'a>(&self, charges: &'a [Charge]) -> Option<(&'a Charge, Standing)> {
+        let consulted = charges.iter().zip(&self.standings);
+        let consulted = consulted.filter_map(|(charge, standing)| Some((charge, (*standing)?)));
+        consulted.filter(|(charge, _)| !charge.limit.shadow).min_by_key(|(charge, standing)| {
+            let requests_left = if standing.over { 0 } else { standing.remaining / charge.cost };
+            (!standing.over, requests_left, std::cmp::Reverse(standing.reset))
+        })
+    }
+
     /// The adjustments that bring an allowed request's charges to their final costs.
     pub(super) fn settlements<'a>(
         &self,

@@ -30,6 +30,7 @@ pub use upstream::Upstreams;
 pub use warnings::Warnings;
 
 use crate::classify::Context;
+use crate::config::Diagnostic;
 use crate::config::settings::HttpSettings;
 use crate::limiter::{Limiter, Reporter};
 use crate::rules::Rules;
@@ -54,4 +55,11 @@ pub struct Proxy {
 pub struct Routing {
     pub rules: Arc<Rules>,
     pub upstreams: Arc<Upstreams>,
+}
+
+impl Routing {
+    /// Checks that `rules` send every request to one of these upstreams.
+    pub fn could_serve(&self, rules: &Rules) -> Result<(), Diagnostic> {
+        rules.check_upstreams(self.upstreams.iter().map(|upstream| &*upstream.name))
+    }
 }

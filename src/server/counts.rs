@@ -47,7 +47,7 @@ impl Counts {
         worker.spawn(redis.clone().run());
         let (limiter, live) = (self.limiter.clone(), live.clone());
         tokio::spawn(membership.clone().run(
-            move || RulesInUse { version: None, digest: live.rules.load().digest().into() },
+            move || RulesInUse::of(&live.rules.load()),
             move |size| limiter.set_fleet_size(size),
         ));
         let contact = async {

@@ -5,6 +5,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -13,6 +14,7 @@ use tokio::runtime::Handle;
 use crate::config::{self, Diagnostic, Settings, Watcher};
 use crate::proxy::{Certificates, ProxyMetrics, Routing, Upstreams};
 use crate::rules::{self, Rules};
+use crate::telemetry::Metrics;
 
 pub struct Live {
     /// What the proxy reads.
@@ -24,6 +26,8 @@ pub struct Live {
     offered: Mutex<Routing>,
     /// One for each listener.
     certificates: Vec<Option<Arc<Certificates>>>,
+    /// Those that succeeded, and those that failed.
+    reloads: [AtomicU64; 2],
     at_start: Settings,
     workers: usize,
     metrics: ProxyMetrics,
@@ -46,21 +50,49 @@ impl Live {
             rules: ArcSwap::new(routing.rules.clone()).into(),
             offered: routing.into(),
             certificates,
+            reloads: Default::default(),
             at_start: settings.clone(),
             workers,
             metrics,
         }))
     }
 
-    /// Puts `rules` in force, unless they need an upstream that there is not.
-    pub fn offer_rules(&self, rules: Arc<Rules>) -> Result<(), Diagnostic> {
-        self.offer(|routing| routing.rules = rules.clone())
+    /// Puts freshly loaded rules in force, unless they need an upstream that there is not. Once a
+    /// published version is in force, the file has no say.
+    pub fn offer_rules(&self, loaded: Result<Rules, Diagnostic>) -> Result<(), Diagnostic> {
+        let outcome = loaded.map(Arc::new).and_then(|rules| {
+            self.offer(|routing| {
+                if rules.version.is_some() || routing.rules.version.is_none() {
+                    routing.rules = rules.clone();
+                }
+            })
+        });
+        self.reloads[usize::from(outcome.is_err())].fetch_add(1, Ordering::Relaxed);
+        outcome
+    }
+
+    /// Registers the `weir_rules_` metrics.
+    pub fn report_to(self: &Arc<Self>, metrics: &Metrics) {
+        let live = self.clone();
+        metrics.on_scrape(move |scrape| {
+            let rules = live.rules.load();
+            scrape.gauge(
+                "weir_rules_info",
+                "The rules in force.",
+                &[("digest", rules.digest())],
+                1.0,
+            );
+            let help = "The published version in force; 0 for rules from a file.";
+            scrape.gauge("weir_rules_version", help, &[], rules.version.unwrap_or(0) as f64);
+            for (result, total) in ["ok", "error"].into_iter().zip(&live.reloads) {
+                let (help, total) = ("Attempts to load new rules.", total.load(Ordering::Relaxed));
+                scrape.counter("weir_rules_reloads_total", help, &[("result", result)], total);
+            }
+        });
     }
 
     fn offer(&self, change: impl Fn(&mut Routing)) -> Result<(), Diagnostic> {
-        let agrees = |routing: &Routing| {
-            routing.rules.check_upstreams(routing.upstreams.iter().map(|upstream| &*upstream.name))
-        };
+        let agrees = |routing: &Routing| routing.could_serve(&routing.rules);
         let mut offered = self.offered.lock();
         let old = self.routing.load_full();
         let mut alone = Routing::clone(&old);
@@ -90,7 +122,9 @@ impl Live {
     pub fn follow(self: &Arc<Self>, file: PathBuf) -> io::Result<Vec<Watcher>> {
         let live = self.clone();
         let rules = self.rules.load().watch(&self.at_start.rules.file, move |loaded| {
-            if let Err(fault) = loaded.and_then(|rules| live.offer_rules(rules.into())) {
+            if live.rules.load().version.is_some() {
+                tracing::warn!("the rules file has changed, but published rules are in force; use `weir rules push`");
+            } else if let Err(fault) = live.offer_rules(loaded) {
                 tracing::error!("keeping the last good rules: {fault}");
             }
         })?;

@@ -6,6 +6,7 @@ mod events;
 mod fleet;
 mod listener;
 mod redis;
+mod rules;
 #[cfg(test)]
 mod tests;
 mod units;
@@ -21,6 +22,7 @@ pub use events::EventsSettings;
 pub use fleet::FleetSettings;
 pub use listener::{CertificateFiles, HttpSettings, ListenerSettings};
 pub use redis::{Address, Login, RedisSettings, RedisTls, RedisUrls};
+pub use rules::{RulesSettings, RulesSource};
 use schemars::JsonSchema;
 use serde::Deserialize;
 pub use units::{BindAddress, Network, Size, Span, Timeout};
@@ -50,19 +52,6 @@ pub struct Settings {
     /// With this table, each request is logged as a line of JSON.
     pub access_log: Option<AccessLogSettings>,
     pub shutdown: ShutdownSettings,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct RulesSettings {
-    /// The rules file. Reloaded live.
-    pub file: PathBuf,
-}
-
-impl Default for RulesSettings {
-    fn default() -> Self {
-        Self { file: "rules.toml".into() }
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
@@ -118,6 +107,11 @@ impl Settings {
                 return Err(document.locate(&keys, fault));
             }
         }
+        if self.rules.source == RulesSource::Redis && self.redis.is_none() {
+            let fault = Diagnostic::new("the rules are to come from Redis, but there is none")
+                .help("add a [redis] table with its `urls`");
+            return Err(document.locate(&["rules", "source"], fault));
+        }
         if let Some((name, _)) = self.upstreams.iter().find(|(_, pool)| pool.servers.is_empty()) {
             let fault = Diagnostic::new(format!("the upstream `{name}` has no servers"))
                 .help(r#"list them, as in `servers = ["127.0.0.1:9000"]`"#);
@@ -127,7 +121,7 @@ impl Settings {
     }
 
     fn paths_mut(&mut self) -> Vec<&mut PathBuf> {
-        let mut paths = vec![&mut self.rules.file];
+        let mut paths = vec![&mut self.rules.file, &mut self.rules.saved];
         paths.extend(&mut self.pid_file);
         paths.extend(&mut self.events.file);
         paths.extend(self.access_log.iter_mut().flat_map(|log| &mut log.file));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use tokio::time::{MissedTickBehavior, interval, timeout};
@@ -13,6 +14,7 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 use self::census::{Census, Count};
 use crate::clock;
 use crate::config::settings::FleetSettings;
+use crate::rules::Rules;
 use crate::store::redis::{Error, Redis, ShardStatus};
 
 const SCRIPT: &str = include_str!("../../../lua/fleet/heartbeat.lua");
@@ -24,22 +26,36 @@ const BEAT_INTERVAL: Duration = Duration::from_secs(1);
 const LEASE: Duration = Duration::from_secs(10);
 
 /// What a gateway says of itself.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Member {
     /// The host's name and a suffix that is new at each start.
     pub id: String,
     /// Of Weir.
     pub version: String,
+    #[schemars(with = "String")]
     pub started: jiff::Timestamp,
     pub rules: RulesInUse,
     pub shards: Vec<ShardStatus>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RulesInUse {
     /// The published version. `None` for rules from the gateway's own file.
     pub version: Option<u64>,
     pub digest: String,
+}
+
+impl RulesInUse {
+    pub fn of(rules: &Rules) -> Self {
+        Self { version: rules.version, digest: rules.digest().into() }
+    }
+}
+
+impl Member {
+    /// A gateway with no Redis.
+    pub fn alone(id: String, started: jiff::Timestamp, rules: RulesInUse) -> Self {
+        Self { id, version: env!("CARGO_PKG_VERSION").into(), started, rules, shards: Vec::new() }
+    }
 }
 
 /// This gateway's place in the fleet. Cheap to clone.
@@ -129,13 +145,8 @@ impl Membership {
 
     /// This gateway as it would describe itself now.
     pub fn member(&self, rules: RulesInUse) -> Member {
-        Member {
-            id: self.0.id.clone(),
-            version: env!("CARGO_PKG_VERSION").into(),
-            started: self.0.started,
-            rules,
-            shards: self.0.redis.shards(),
-        }
+        let alone = Member::alone(self.0.id.clone(), self.0.started, rules);
+        Member { shards: self.0.redis.shards(), ..alone }
     }
 
     async fn tell(&self, report: Option<String>) -> Result<Count, Error> {

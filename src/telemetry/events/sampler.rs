@@ -112,8 +112,7 @@ impl Outlet {
             self.written.inc();
             self.unnamed.inc_by(if event.client.is_none() { event.count } else { 0 });
         } else {
-            let [first, last] =
-                [event.since, event.time].map(|time| Time::from_micros(time.as_microsecond()));
+            let (first, last) = (event.since.into(), event.time.into());
             self.owed.add(event.shadow, Run { count: event.count, first, last });
         }
     }

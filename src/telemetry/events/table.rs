@@ -12,7 +12,7 @@ use hashbrown::HashTable;
 use parking_lot::Mutex;
 
 use super::{Event, Refusal};
-use crate::clock::Time;
+use crate::clock::{self, Time};
 
 const STRIPES: usize = 16;
 const ROWS_PER_STRIPE: usize = 512;
@@ -172,7 +172,7 @@ impl Table {
             limit: Some(row.limit.clone()),
             route: row.route.clone(),
             address: row.address,
-            retry_after_ms: Some(row.retry_after.as_micros().div_ceil(1000) as u64),
+            retry_after_ms: Some(clock::millis_up(row.retry_after)),
             ..run.event(row.shadow, gateway)
         })
     }

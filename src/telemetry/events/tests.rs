@@ -5,6 +5,11 @@ use proptest::prelude::*;
 use super::*;
 use crate::clock::Time;
 
+fn refusal<C>(client: &C, at: Time, shadow: bool) -> Refusal<'_, C> {
+    let retry_after = Duration::from_micros(1500);
+    Refusal { at, client, address: None, limit: "minute", route: Some("api"), shadow, retry_after }
+}
+
 /// A table and a sampler on a virtual clock, with a sink that can be blocked.
 struct Rig {
     table: Table,
@@ -35,15 +40,7 @@ impl Rig {
     }
 
     fn refuse(&self, client: u32, shadow: bool) {
-        self.table.add(&Refusal {
-            at: self.now,
-            client: &client,
-            address: None,
-            limit: "minute",
-            route: Some("api"),
-            shadow,
-            retry_after: Duration::from_micros(1500),
-        });
+        self.table.add(&refusal(&client, self.now, shadow));
     }
 
     fn tick(&mut self, times: u32) {
@@ -75,6 +72,23 @@ fn the_first_refusal_goes_at_once_and_the_rest_when_the_client_stops() {
     assert_eq!(rig.counts(|_| true), [1]);
     rig.tick(1);
     assert_eq!(rig.counts(|_| true), [1, 39]);
+}
+
+#[test]
+fn a_client_is_put_into_words_only_once() {
+    struct Client(std::cell::Cell<u32>);
+    impl Hash for Client {
+        fn hash<H: std::hash::Hasher>(&self, _: &mut H) {}
+    }
+    impl Display for Client {
+        fn fmt(&self, _: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            self.0.update(|times| times + 1);
+            Ok(())
+        }
+    }
+    let (table, client) = (Table::default(), Client(0.into()));
+    (0..100).for_each(|_| table.add(&refusal(&client, Time::EPOCH, false)));
+    assert_eq!(client.0.get(), 1);
 }
 
 #[test]

@@ -1,0 +1,129 @@
+//! Answers about one client. The admin API and the command line both ask here.
+
+mod refusals;
+mod reports;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+pub use refusals::{Refused, most_refused};
+pub use reports::{Budget, Cause, ClientQuery, ResetOrder, RouteCount, Usage, Why, WhyQuery};
+
+use crate::classify::{Caller, Charge, lookup};
+use crate::clock;
+use crate::config::Diagnostic;
+use crate::fleet::{History, Reset};
+use crate::limiter::{Limiter, Unreachable};
+use crate::rules::{Counts, Rules};
+use crate::store::redis::{self, Redis};
+
+pub struct Desk {
+    pub rules: Arc<ArcSwap<Rules>>,
+    pub limiter: Limiter,
+    pub history: History,
+    pub redis: Option<Redis>,
+}
+
+/// None repeats the name that was asked about, which may be a key.
+#[derive(Debug, thiserror::Error)]
+pub enum DeskError {
+    #[error(
+        "that is no customer, listed key or address; an unlisted key has no budget of its own, \
+         so ask about the address that it comes from"
+    )]
+    UnknownClient,
+    #[error(transparent)]
+    UnknownLimit(Diagnostic),
+    #[error(transparent)]
+    Unreachable(#[from] Unreachable),
+    #[error(transparent)]
+    Redis(#[from] redis::Error),
+}
+
+impl Desk {
+    pub async fn usage(&self, query: &ClientQuery) -> Result<Usage, DeskError> {
+        let rules = self.rules.load_full();
+        let caller = lookup(&rules, &query.client).ok_or(DeskError::UnknownClient)?;
+        self.read(&caller, &caller.own_counts(&rules)).await
+    }
+
+    pub async fn why(&self, query: &WhyQuery) -> Result<Why, DeskError> {
+        let rules = self.rules.load_full();
+        let caller = lookup(&rules, &query.client).ok_or(DeskError::UnknownClient)?;
+        let now = clock::now();
+        let since = now - Duration::from_secs(query.within_seconds.into());
+        let mut found = refusals::of(&self.history, &caller.client.to_string(), since).await?;
+
+        // A budget with 5 left is still spent for a client whose refused requests cost 10.
+        let mut charges = caller.own_counts(&rules);
+        for charge in charges.iter_mut().filter(|charge| charge.limit.counts == Counts::Cost) {
+            let causes = found.causes.iter().filter(|cause| cause.limit == *charge.limit.name);
+            let routes = causes.flat_map(|cause| &cause.routes);
+            let dearest = routes.filter_map(|refused| route_cost(&rules, refused)).max();
+            charge.cost = dearest.unwrap_or(1).min(charge.limit.quota.capacity()).max(1);
+        }
+        let usage = self.read(&caller, &charges).await?;
+        for cause in &mut found.causes {
+            let own = usage.limits.iter().filter(|budget| budget.limit == cause.limit);
+            let wait = own.map(|budget| if budget.spent { budget.reset_in_ms } else { 0 }).max();
+            cause.clears_in_ms = wait.unwrap_or(cause.clears_in_ms);
+        }
+        let enforced = found.causes.iter().filter(|cause| !cause.shadow);
+        Ok(Why {
+            usage,
+            refused: enforced.map(|cause| cause.refused).sum(),
+            causes: found.causes,
+            since: since.timestamp(),
+            history_starts: found.history_starts,
+            unnamed: found.unnamed,
+        })
+    }
+
+    /// Gives a client a fresh budget in this desk's Redis, or its memory. Returns the usage that was
+    /// forgotten. Limits that clients share are never reset.
+    pub async fn reset(&self, order: &ResetOrder, by: &str) -> Result<Usage, DeskError> {
+        let rules = self.rules.load_full();
+        let caller = lookup(&rules, &order.client).ok_or(DeskError::UnknownClient)?;
+        let mut charges = caller.own_counts(&rules);
+        if let Some(name) = &order.limit {
+            let own = charges.clone();
+            charges
+                .retain(|Charge { limit, .. }| *limit.name == *name || limit.full_name() == *name);
+            if charges.is_empty() {
+                let fault = Diagnostic::new("this client has no limit of that name to itself");
+                let known = own.iter().map(|charge| &*charge.limit.name);
+                return Err(DeskError::UnknownLimit(fault.suggest(name, known)));
+            }
+        }
+        let before = self.read(&caller, &charges).await?;
+        let reset = Reset {
+            time: clock::now().timestamp(),
+            client: before.client.clone(),
+            limits: charges.iter().map(|charge| charge.limit.full_name()).collect(),
+            by: by.into(),
+        };
+        // The record comes first, so that no reset goes without one.
+        match &self.redis {
+            Some(redis) => reset.announce(redis).await?,
+            None => reset.log(),
+        }
+        self.limiter.reset(&charges).await?;
+        Ok(before)
+    }
+
+    async fn read(&self, caller: &Caller<'_>, charges: &[Charge]) -> Result<Usage, DeskError> {
+        let standings = self.limiter.usage(charges).await?;
+        let limits = charges.iter().zip(standings).map(|(charge, now)| Budget::of(charge, now));
+        Ok(Usage {
+            client: caller.client.to_string(),
+            plan: caller.plan.name.to_string(),
+            limits: limits.collect(),
+        })
+    }
+}
+
+fn route_cost(rules: &Rules, refused: &RouteCount) -> Option<u64> {
+    let name = refused.route.as_deref()?;
+    rules.router.routes().iter().find(|route| *route.name == *name)?.cost
+}

@@ -1,0 +1,133 @@
+//! Adds up the events in the history.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::{Cause, RouteCount};
+use crate::clock::{self, Time};
+use crate::fleet::History;
+use crate::store::redis::Error;
+use crate::telemetry::events::Event;
+
+/// Events are in the order of their reporting, which trails their time by seconds, or by an outage.
+/// So a scan ends only after this many in a row that are too old.
+const STRAGGLERS: usize = 5000;
+/// The status page asks every second, so it reads no more than this.
+const MOST_FOR_RANKING: usize = 2000;
+const RANKED: usize = 8;
+
+#[derive(Default)]
+pub(super) struct Found {
+    /// Their `clears_in_ms` is what the client was last told.
+    pub causes: Vec<Cause>,
+    pub history_starts: Option<Timestamp>,
+    pub unnamed: u64,
+}
+
+/// One client's refusals in the events that end at `since` or later.
+pub(super) async fn of(history: &History, client: &str, since: Time) -> Result<Found, Error> {
+    let (now, since) = (clock::now(), since.timestamp());
+    let mut found = Found::default();
+    let (mut oldest, mut too_old) = (None::<Timestamp>, 0);
+    let visit = |event: &Event| {
+        oldest = Some(oldest.map_or(event.since, |oldest| oldest.min(event.since)));
+        too_old = if event.time < since { too_old + 1 } else { 0 };
+        match event.client.as_deref() {
+            _ if too_old > STRAGGLERS => return ControlFlow::Break(()),
+            _ if too_old > 0 => {}
+            Some(named) if named == client => found.add(event, now),
+            None if !event.shadow => found.unnamed += event.count,
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    };
+    history.scan(visit).await?;
+
+    found.history_starts = oldest.filter(|&oldest| oldest > since);
+    found.causes.sort_by_key(|cause| (cause.shadow, Reverse(cause.refused)));
+    for cause in &mut found.causes {
+        cause.routes.sort_by_key(|route| Reverse(route.refused));
+        cause.gateways.sort();
+    }
+    Ok(found)
+}
+
+impl Found {
+    fn add(&mut self, event: &Event, now: Time) {
+        let limit = event.limit.as_deref().unwrap_or_default();
+        let is_same = |cause: &Cause| cause.limit == limit && cause.shadow == event.shadow;
+        let cause = find_or_push(&mut self.causes, is_same, || Cause {
+            limit: limit.into(),
+            shadow: event.shadow,
+            refused: 0,
+            first: event.since,
+            last: event.time,
+            routes: Vec::new(),
+            gateways: Vec::new(),
+            clears_in_ms: 0,
+        });
+        cause.refused += event.count;
+        cause.first = cause.first.min(event.since);
+        cause.last = cause.last.max(event.time);
+        let wait = Duration::from_millis(event.retry_after_ms.unwrap_or_default());
+        let left = (Time::from(event.time) + wait).since(now);
+        cause.clears_in_ms = cause.clears_in_ms.max(clock::millis_up(left));
+
+        let route = event.route.as_deref();
+        let new_route = || RouteCount { route: route.map(Into::into), refused: 0 };
+        find_or_push(&mut cause.routes, |seen| seen.route.as_deref() == route, new_route)
+            .refused += event.count;
+        let gateway = &*event.gateway;
+        find_or_push(&mut cause.gateways, |seen| seen == gateway, || gateway.into());
+    }
+}
+
+fn find_or_push<T>(
+    list: &mut Vec<T>,
+    is_it: impl Fn(&T) -> bool,
+    new: impl FnOnce() -> T,
+) -> &mut T {
+    let index = list.iter().position(is_it).unwrap_or_else(|| {
+        list.push(new());
+        list.len() - 1
+    });
+    &mut list[index]
+}
+
+/// One client's recent refusals by one limit.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Refused {
+    pub client: Arc<str>,
+    pub limit: Arc<str>,
+    pub refused: u64,
+}
+
+/// The clients with most refusals in the latest events that end at `since` or later.
+pub async fn most_refused(history: &History, since: Time) -> Result<Vec<Refused>, Error> {
+    let since = since.timestamp();
+    let mut counts = BTreeMap::<_, u64>::new();
+    let mut read = 0;
+    let visit = |event: &Event| {
+        if let Event { client: Some(client), limit: Some(limit), shadow: false, .. } = event
+            && event.time >= since
+        {
+            *counts.entry((client.clone(), limit.clone())).or_default() += event.count;
+        }
+        read += 1;
+        if read < MOST_FOR_RANKING { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    };
+    history.scan(visit).await?;
+    let rows =
+        counts.into_iter().map(|((client, limit), refused)| Refused { client, limit, refused });
+    let mut rows: Vec<Refused> = rows.collect();
+    rows.sort_by_key(|row| Reverse(row.refused));
+    rows.truncate(RANKED);
+    Ok(rows)
+}

@@ -1,0 +1,127 @@
+//! The desk's questions and answers. The comments are the OpenAPI document's descriptions.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::classify::Charge;
+use crate::clock;
+use crate::limiter::Standing;
+use crate::rules::words;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ClientQuery {
+    /// An API key, a customer's name, an address, or a client as events name it.
+    pub client: String,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct WhyQuery {
+    /// An API key, a customer's name, an address, or a client as events name it.
+    pub client: String,
+    /// How far back to look.
+    #[serde(default = "an_hour")]
+    pub within_seconds: u32,
+}
+
+fn an_hour() -> u32 {
+    3600
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ResetOrder {
+    /// An API key, a customer's name, an address, or a client as events name it.
+    pub client: String,
+    /// The one limit to reset, by its `limit` or its `rule`. Default: all of the client's own.
+    pub limit: Option<String>,
+}
+
+/// What a client has left under each limit that it has to itself.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Usage {
+    pub client: String,
+    pub plan: String,
+    pub limits: Vec<Budget>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Budget {
+    /// The limit's name.
+    pub limit: String,
+    /// Its key in the rules, such as `plans.default.limits.minute`.
+    pub rule: String,
+    /// Such as `1,000 a minute`.
+    pub rate: String,
+    pub shadow: bool,
+    /// What an idle client has.
+    pub capacity: u64,
+    /// What could pass right now.
+    pub remaining: u64,
+    /// There is no room for the client's next request.
+    pub spent: bool,
+    /// If spent, the wait until there is room. Otherwise, until the budget next grows.
+    pub reset_in_ms: u64,
+}
+
+impl Budget {
+    pub(super) fn of(Charge { limit, .. }: &Charge, standing: Standing) -> Self {
+        Self {
+            limit: limit.name.to_string(),
+            rule: limit.full_name(),
+            rate: words::rate(&limit.quota),
+            shadow: limit.shadow,
+            capacity: limit.quota.capacity(),
+            remaining: standing.remaining,
+            spent: standing.over,
+            reset_in_ms: clock::millis_up(standing.reset),
+        }
+    }
+}
+
+/// A client's usage, and its recent refusals on every gateway.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Why {
+    #[serde(flatten)]
+    pub usage: Usage,
+    /// Requests refused, by any limit but a shadow.
+    pub refused: u64,
+    /// The limit that refused most comes first.
+    pub causes: Vec<Cause>,
+    /// The start of the time asked about.
+    #[schemars(with = "String")]
+    pub since: Timestamp,
+    /// The time of the oldest event kept, if none is as old as `since`.
+    #[schemars(with = "Option<String>")]
+    pub history_starts: Option<Timestamp>,
+    /// Refusals in that time that were reported with no client. Some may be this one's.
+    pub unnamed: u64,
+}
+
+/// A client's refusals by one limit.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Cause {
+    pub limit: String,
+    /// The limit would have refused these requests, but is not enforced.
+    pub shadow: bool,
+    pub refused: u64,
+    #[schemars(with = "String")]
+    pub first: Timestamp,
+    #[schemars(with = "String")]
+    pub last: Timestamp,
+    /// The route with most refusals comes first.
+    pub routes: Vec<RouteCount>,
+    /// The gateways that refused.
+    pub gateways: Vec<String>,
+    /// The wait until the limit has room again; 0 if it has now.
+    pub clears_in_ms: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RouteCount {
+    /// Null for `POST /v1/allow`.
+    pub route: Option<String>,
+    pub refused: u64,
+}

@@ -1,0 +1,96 @@
+//! One operation of the API. Its handler's types give both its parsing and its schemas, so the
+//! OpenAPI document cannot say anything else.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use http::{Method, StatusCode};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Api;
+use super::reply::{self, Problem, Reply};
+
+type Describe = fn(&mut SchemaGenerator) -> Schema;
+type Outcome = BoxFuture<'static, Result<Reply, Problem>>;
+type Handler = Box<dyn Fn(Arc<Api>, &[u8], IpAddr) -> Result<Outcome, Problem> + Send + Sync>;
+
+pub struct Endpoint {
+    pub method: Method,
+    pub path: &'static str,
+    pub summary: &'static str,
+    /// The statuses that the handler itself can fail with, and what each means.
+    pub failures: Vec<(u16, &'static str)>,
+    pub largest_body: usize,
+    pub question: Option<Describe>,
+    pub answer: Describe,
+    /// Takes the request's body, and the address that it came from.
+    pub handler: Handler,
+}
+
+impl Endpoint {
+    pub fn get<A, F>(path: &'static str, handler: fn(Arc<Api>) -> F) -> Self
+    where
+        A: Serialize + JsonSchema + 'static,
+        F: Future<Output = Result<A, Problem>> + Send + 'static,
+    {
+        Self::new::<A>(Method::GET, path, Box::new(move |api, _, _| Ok(as_json(handler(api)))))
+    }
+
+    pub fn post<Q, A, F>(path: &'static str, handler: fn(Arc<Api>, Q, IpAddr) -> F) -> Self
+    where
+        Q: DeserializeOwned + JsonSchema + 'static,
+        A: Serialize + JsonSchema + 'static,
+        F: Future<Output = Result<A, Problem>> + Send + 'static,
+    {
+        let handler: Handler = Box::new(move |api, body, peer| {
+            let question = serde_json::from_slice(body).map_err(malformed)?;
+            Ok(as_json(handler(api, question, peer)))
+        });
+        let question: Describe = SchemaGenerator::subschema_for::<Q>;
+        Self { question: Some(question), ..Self::new::<A>(Method::POST, path, handler) }
+    }
+
+    fn new<A: JsonSchema>(method: Method, path: &'static str, handler: Handler) -> Self {
+        Self {
+            method,
+            path,
+            summary: "",
+            failures: Vec::new(),
+            largest_body: 64 << 10,
+            question: None,
+            answer: SchemaGenerator::subschema_for::<A>,
+            handler,
+        }
+    }
+
+    pub fn does(self, summary: &'static str) -> Self {
+        Self { summary, ..self }
+    }
+
+    pub fn fails(self, failures: &[(u16, &'static str)]) -> Self {
+        Self { failures: failures.into(), ..self }
+    }
+
+    pub fn takes_up_to(self, largest_body: usize) -> Self {
+        Self { largest_body, ..self }
+    }
+}
+
+fn as_json<A: Serialize>(
+    answer: impl Future<Output = Result<A, Problem>> + Send + 'static,
+) -> Outcome {
+    Box::pin(async { reply::json(&answer.await?) })
+}
+
+/// serde quotes a string that it finds out of place, and that string may be a key.
+fn malformed(error: serde_json::Error) -> Problem {
+    let text = error.to_string();
+    let detail = match (text.find('"'), text.rfind('"')) {
+        (Some(open), Some(close)) => format!("{}{}", text[..open].trim_end(), &text[close + 1..]),
+        _ => text,
+    };
+    Problem::new(StatusCode::BAD_REQUEST, format!("the body is not the JSON expected: {detail}"))
+}

@@ -1,0 +1,30 @@
+//! The gateways and what each runs, for `weir fleet` and the status page.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::fleet::{Member, Membership, rules};
+use crate::store::redis::Redis;
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Fleet")]
+pub struct FleetReport {
+    /// The current version of the rules. Null if none has been published.
+    pub rules_version: Option<u64>,
+    /// Those heard from in the last ten seconds.
+    pub gateways: Vec<Member>,
+}
+
+impl FleetReport {
+    pub async fn read(redis: &Redis) -> Result<Self, rules::Error> {
+        Ok(Self {
+            rules_version: rules::current(redis).await?.map(|version| version.number),
+            gateways: Membership::members(redis).await?,
+        })
+    }
+
+    /// A gateway with no Redis is a fleet of one.
+    pub fn alone(gateway: Member) -> Self {
+        Self { rules_version: None, gateways: vec![gateway] }
+    }
+}

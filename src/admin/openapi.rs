@@ -1,0 +1,86 @@
+//! The OpenAPI document, made from the endpoints.
+
+use schemars::generate::SchemaSettings;
+use schemars::{Schema, SchemaGenerator};
+use serde_json::{Value, json};
+
+use super::endpoint::Endpoint;
+use super::reply::ProblemBody;
+
+pub const PATH: &str = "/v1/openapi.json";
+
+const GUARD_FAILURES: [(u16, &str); 2] = [
+    (401, "The admin token is missing or wrong."),
+    (403, "A page of another site made the call, or `Host` is not this machine."),
+];
+const BODY_FAILURES: [(u16, &str); 4] = [
+    (400, "The body is not the JSON described."),
+    (408, "The body took too long to arrive."),
+    (413, "The body is too large."),
+    (415, "`Content-Type` is not `application/json`."),
+];
+
+pub fn document(endpoints: &[Endpoint]) -> Value {
+    let settings = SchemaSettings::draft2020_12().with(|settings| {
+        settings.definitions_path = "/components/schemas".into();
+    });
+    let mut questions = settings.clone().for_deserialize().into_generator();
+    let mut answers = settings.for_serialize().into_generator();
+
+    let mut paths = json!({
+        "/healthz": plain("Whether the process is alive", json!({})),
+        "/readyz": plain("Whether the gateway is serving", json!({
+            "503": { "description": "It is starting or stopping." },
+        })),
+        "/metrics": plain("Prometheus metrics", json!({})),
+    });
+    for endpoint in endpoints {
+        let method = endpoint.method.as_str().to_lowercase();
+        paths[endpoint.path][method] = operation(endpoint, &mut questions, &mut answers);
+    }
+    let mut schemas = questions.take_definitions(true);
+    schemas.extend(answers.take_definitions(true));
+    json!({
+        "openapi": "3.1.0",
+        "info": { "title": "Weir admin API", "version": env!("CARGO_PKG_VERSION") },
+        "paths": paths,
+        // A gateway with no token, which must then be on loopback, asks for none.
+        "security": [{ "token": [] }, {}],
+        "components": {
+            "schemas": schemas,
+            "securitySchemes": { "token": { "type": "http", "scheme": "bearer" } },
+        },
+    })
+}
+
+fn plain(summary: &str, mut responses: Value) -> Value {
+    responses["200"] = json!({ "description": "OK", "content": { "text/plain": {} } });
+    json!({ "get": { "summary": summary, "security": [], "responses": responses } })
+}
+
+fn operation(
+    endpoint: &Endpoint,
+    questions: &mut SchemaGenerator,
+    answers: &mut SchemaGenerator,
+) -> Value {
+    let content = |kind: &str, schema: Schema| json!({ kind: { "schema": schema } });
+    let answer = content("application/json", (endpoint.answer)(answers));
+    let id = format!("{}{}", endpoint.method, endpoint.path.trim_start_matches("/v1"));
+    let mut operation = json!({
+        "operationId": id.to_lowercase().replace('/', "_"),
+        "summary": endpoint.summary,
+        "responses": { "200": { "description": "OK", "content": answer } },
+    });
+    let mut failures = [&GUARD_FAILURES[..], &endpoint.failures].concat();
+    if let Some(question) = endpoint.question {
+        let body = content("application/json", question(questions));
+        operation["requestBody"] = json!({ "required": true, "content": body });
+        failures.extend(BODY_FAILURES);
+    }
+    let problem = content("application/problem+json", answers.subschema_for::<ProblemBody>());
+    for (status, meaning) in failures {
+        operation["responses"][status.to_string()] =
+            json!({ "description": meaning, "content": problem });
+    }
+    operation
+}

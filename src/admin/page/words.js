@@ -1,0 +1,35 @@
+// Numbers and times, as the page writes them.
+
+export const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 }).format;
+export const compact = new Intl.NumberFormat("en", { notation: "compact" }).format;
+
+/**
+ * @param {number} perSecond
+ * @returns {string}
+ */
+export function rate(perSecond) {
+  return perSecond > 0 && perSecond < 10 ? perSecond.toFixed(1) : whole(perSecond);
+}
+
+/**
+ * @param {number} milliseconds
+ * @returns {string}
+ */
+export function span(milliseconds) {
+  const seconds = Math.ceil(milliseconds / 1000);
+  if (seconds < 120) return `${seconds} s`;
+  if (seconds < 7200) return `${Math.round(seconds / 60)} min`;
+  if (seconds < 172_800) return `${Math.round(seconds / 3600)} h`;
+  return `${Math.round(seconds / 86_400)} days`;
+}
+
+/**
+ * The time of day, with the date unless it is today's.
+ * @param {string} timestamp RFC 3339.
+ * @returns {string}
+ */
+export function moment(timestamp) {
+  const date = new Date(timestamp);
+  const isToday = date.toDateString() === new Date().toDateString();
+  return date.toLocaleString("en-GB", { timeStyle: "medium", dateStyle: isToday ? undefined : "medium" });
+}

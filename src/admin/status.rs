@@ -1,0 +1,105 @@
+//! What the status page shows.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::Serialize;
+use tokio::time::{Instant, interval, timeout};
+
+use super::desk::{Refused, most_refused};
+use super::{Api, FleetReport};
+use crate::clock;
+use crate::fleet::Member;
+use crate::limiter::{self, Reporter, Totals};
+use crate::rules::Rules;
+
+const SECONDS_KEPT: usize = 121;
+const RANKING_SPAN: Duration = Duration::from_secs(300);
+const HOT_KEYS_SHOWN: usize = 8;
+/// The page matters most when Redis is in trouble, so it does not wait long.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Serialize, JsonSchema)]
+pub struct Status {
+    /// The gateway that answered.
+    gateway: Member,
+    /// Whether counts are in Redis, rather than in this gateway's memory.
+    shared: bool,
+    /// This gateway's decisions in each of the last 121 seconds, oldest first.
+    traffic: Vec<Totals>,
+    /// This gateway's busiest tallies.
+    hot_keys: Vec<HotKey>,
+    /// Across the fleet, in the last five minutes or 2,000 events. Null if Redis did not answer.
+    most_refused: Option<Vec<Refused>>,
+    /// Null if Redis did not answer.
+    fleet: Option<FleetReport>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct HotKey {
+    /// Null unless the rules list it: a gateway keeps only the digest of any other.
+    client: Option<String>,
+    digest: String,
+    limit: Arc<str>,
+    requests_per_second: u64,
+    tokens_held: u64,
+}
+
+pub(super) async fn read(api: &Api) -> Status {
+    let (most_refused, fleet) = tokio::join!(
+        timeout(PATIENCE, most_refused(&api.desk.history, clock::now() - RANKING_SPAN)),
+        timeout(PATIENCE, api.fleet()),
+    );
+    let mut hot_keys = api.desk.limiter.stats().hot_keys;
+    hot_keys.sort_by_key(|key| Reverse(key.requests_per_second));
+    hot_keys.truncate(HOT_KEYS_SHOWN);
+    let rules = api.desk.rules.load();
+    Status {
+        gateway: (api.member)(),
+        shared: api.desk.redis.is_some(),
+        traffic: api.traffic.0.lock().iter().copied().collect(),
+        hot_keys: hot_keys.into_iter().map(|key| HotKey::named(key, &rules)).collect(),
+        most_refused: most_refused.ok().and_then(Result::ok),
+        fleet: fleet.ok().and_then(Result::ok),
+    }
+}
+
+impl HotKey {
+    fn named(key: limiter::HotKey, rules: &Rules) -> Self {
+        let limiter::HotKey { subject, limit, requests_per_second, tokens_held } = key;
+        let digest = hex::encode(subject.0);
+        let client = rules.accounts.by_subject(subject).map(|account| match account.customer {
+            Some(name) => format!("customer:{name}"),
+            None => format!("key:{digest}"),
+        });
+        Self { client, digest, limit, requests_per_second, tokens_held }
+    }
+}
+
+/// The decisions of each recent second, so that the charts are full when the page opens.
+#[derive(Clone, Default)]
+pub struct Traffic(Arc<Mutex<VecDeque<Totals>>>);
+
+impl Traffic {
+    /// Never returns.
+    pub async fn follow(self, reporter: Reporter) {
+        const SECOND: Duration = Duration::from_secs(1);
+        let mut seconds = interval(SECOND);
+        seconds.reset_at(Instant::now() + SECOND);
+        let mut before = reporter.totals();
+        loop {
+            seconds.tick().await;
+            let now = reporter.totals();
+            let mut kept = self.0.lock();
+            if kept.len() == SECONDS_KEPT {
+                kept.pop_front();
+            }
+            kept.push_back(now.since(&before));
+            before = now;
+        }
+    }
+}

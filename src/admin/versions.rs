@@ -1,0 +1,122 @@
+//! The operations under `/v1/rules`.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use http::StatusCode;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::runtime::Handle;
+
+use super::api::{self, Api, NO_ANSWER, RulesCheck};
+use super::endpoint::Endpoint;
+use super::reply::Problem;
+use crate::fleet::rules::{self, Draft, Error, Note, Published, Summary, Version};
+use crate::rules::Sources;
+use crate::store::redis::Redis;
+
+/// A key file of about 200,000 rows. `weir rules push` takes any.
+const LARGEST_PUSH: usize = 16 << 20;
+
+const CONFLICT: (u16, &str) =
+    (409, "Another version came first, or the gateway does not follow published rules.");
+const INVALID: (u16, &str) = (422, "The rules have a fault.");
+
+pub(super) fn endpoints() -> [Endpoint; 3] {
+    [
+        Endpoint::get("/v1/rules", history)
+            .does("The kept versions of the rules, the current one first")
+            .fails(&[(409, "The gateway does not follow published rules."), NO_ANSWER]),
+        Endpoint::post("/v1/rules", |api, push, peer| off_thread(self::push(api, push, peer)))
+            .does("Publish a version of the rules")
+            .fails(&[CONFLICT, INVALID, NO_ANSWER])
+            .takes_up_to(LARGEST_PUSH),
+        Endpoint::post("/v1/rules/rollback", |api, to, peer| off_thread(roll_back(api, to, peer)))
+            .does("Publish an earlier version's rules again")
+            .fails(&[(404, "There is no such version."), CONFLICT, INVALID, NO_ANSWER]),
+    ]
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Push {
+    /// The text of rules.toml.
+    rules: String,
+    /// The text of the file that `keys.file` names.
+    keys: Option<String>,
+    /// The text of the file that `jwt.jwks_file` names.
+    jwks: Option<String>,
+    /// Kept in the history.
+    #[serde(default)]
+    message: String,
+    /// Publish only if this version is the current one; 0 for none.
+    if_version: Option<u64>,
+    /// Only say what would change.
+    #[serde(default)]
+    dry_run: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Rollback {
+    /// Default: the version before the current one.
+    to: Option<u64>,
+    /// Publish only if this version is the current one.
+    if_version: Option<u64>,
+    /// Only say what would change.
+    #[serde(default)]
+    dry_run: bool,
+}
+
+fn followed(api: &Api) -> Result<(&Redis, &RulesCheck), Problem> {
+    let detail = "this gateway's rules come from a file; set `source = \"redis\"` under [rules]";
+    let both = api.desk.redis.as_ref().zip(api.check_rules.as_ref());
+    both.ok_or_else(|| Problem::new(StatusCode::CONFLICT, detail))
+}
+
+async fn history(api: Arc<Api>) -> Result<Vec<Summary>, Problem> {
+    Ok(rules::history(followed(&api)?.0).await?.iter().map(Version::summary).collect())
+}
+
+async fn push(api: Arc<Api>, push: Push, peer: IpAddr) -> Result<Published, Problem> {
+    let (redis, check) = followed(&api)?;
+    let sources = Sources { keys: push.keys, jwks: push.jwks, ..Sources::from_text(push.rules) };
+    let draft = Draft::new(sources, check)?;
+    let proposal = draft.propose(redis, push.if_version).await?;
+    if push.dry_run {
+        return Ok(proposal.unpublished());
+    }
+    Ok(proposal.publish(Note::new(&api::author(peer), &push.message)).await?)
+}
+
+async fn roll_back(api: Arc<Api>, rollback: Rollback, peer: IpAddr) -> Result<Published, Problem> {
+    let (redis, check) = followed(&api)?;
+    let earlier = Draft::earlier(redis, rollback.to, check).await?;
+    let proposal = earlier.draft.propose(redis, rollback.if_version.or(Some(earlier.from))).await?;
+    if rollback.dry_run {
+        return Ok(proposal.unpublished());
+    }
+    Ok(proposal.publish(Note::new(&api::author(peer), &earlier.message)).await?)
+}
+
+/// Compiling rules can take seconds, which health checks must not wait for.
+async fn off_thread<T: Send + 'static>(
+    work: impl Future<Output = Result<T, Problem>> + Send + 'static,
+) -> Result<T, Problem> {
+    let runtime = Handle::current();
+    tokio::task::spawn_blocking(move || runtime.block_on(work)).await.map_err(Problem::internal)?
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let status = match error {
+            Error::Invalid(_) => StatusCode::UNPROCESSABLE_ENTITY,
+            Error::Overtaken | Error::NotCurrent { .. } => StatusCode::CONFLICT,
+            Error::NoSuchVersion(_) | Error::NoEarlierVersion => StatusCode::NOT_FOUND,
+            Error::Redis(_) | Error::Incomplete(_) | Error::Unreadable => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+        };
+        Self::new(status, error)
+    }
+}

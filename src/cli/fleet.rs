@@ -1,0 +1,76 @@
+//! `weir fleet`: the gateways, their rules and their breakers.
+
+use std::process::ExitCode;
+
+use clap::Args;
+
+use super::office::{Office, Target};
+use super::print::{self, Table};
+use crate::admin::FleetReport;
+use crate::clock;
+use crate::fleet::{Member, RulesInUse};
+use crate::rules::words::counted;
+use crate::store::redis::BreakerState;
+
+#[derive(Args)]
+pub struct Fleet {
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Fleet {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let target = self.target;
+        let fleet = match target.open().await? {
+            Office::Redis(redis, _) => FleetReport::read(&redis).await?,
+            Office::Gateway(gateway) => gateway.get("/v1/fleet")?,
+        };
+        print::report(&fleet, target.json, in_words)
+    }
+}
+
+fn in_words(FleetReport { rules_version, gateways }: &FleetReport) -> String {
+    let count = counted(gateways.len() as u64, "gateway");
+    let summary = match rules_version {
+        Some(current) => format!("{count}. The current version of the rules is {current}.\n"),
+        None => format!("{count}. No rules have been published.\n"),
+    };
+    if gateways.is_empty() {
+        return summary;
+    }
+    let mut table = Table::new(["GATEWAY", "WEIR", "UP", "RULES", "DIGEST", "BREAKERS"]);
+    for gateway @ Member { id, version, started, rules, .. } in gateways {
+        let up = print::wait(clock::millis_up(clock::now().since((*started).into())));
+        let running = running(rules, *rules_version);
+        table.row([
+            id.clone(),
+            version.clone(),
+            up,
+            running,
+            rules.digest.clone(),
+            breakers(gateway),
+        ]);
+    }
+    format!("{table}\n{summary}")
+}
+
+fn running(rules: &RulesInUse, current: Option<u64>) -> String {
+    match rules.version {
+        None => "file".into(),
+        Some(version) if Some(version) == current => format!("version {version}"),
+        Some(version) => format!("version {version}, not current"),
+    }
+}
+
+fn breakers(gateway: &Member) -> String {
+    let unwell = gateway.shards.iter().filter_map(|shard| match shard.breaker {
+        BreakerState::Closed => None,
+        BreakerState::Open => Some(format!("{} open", shard.address)),
+        BreakerState::Recovering => Some(format!("{} recovering", shard.address)),
+    });
+    match unwell.collect::<Vec<_>>().join(", ") {
+        _ if gateway.shards.is_empty() => "none".into(),
+        none if none.is_empty() => format!("{} closed", gateway.shards.len()),
+        some => some,
+    }
+}

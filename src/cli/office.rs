@@ -1,0 +1,167 @@
+//! Where the operator's commands ask: Redis itself, or a gateway's admin API.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use arc_swap::ArcSwap;
+use clap::Args;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::ConfigFile;
+use crate::admin::desk::Desk;
+use crate::config::Settings;
+use crate::config::settings::{AdminSettings, RedisSettings, RulesSource};
+use crate::fleet::History;
+use crate::fleet::rules::Draft;
+use crate::limiter::Limiter;
+use crate::rules::Rules;
+use crate::store::redis::Redis;
+
+const CONNECT_WITHIN: Duration = Duration::from_secs(5);
+const ANSWER_WITHIN: Duration = Duration::from_secs(30);
+
+/// The options of every command that asks about a running fleet.
+#[derive(Args)]
+pub struct Target {
+    #[command(flatten)]
+    config: ConfigFile,
+    /// Ask this gateway's admin API, with the token in WEIR_ADMIN_TOKEN, and read no settings
+    #[arg(long, value_name = "URL")]
+    admin: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+pub enum Office {
+    /// Works with no gateway running.
+    Redis(Redis, Box<Settings>),
+    /// The only way to counts that are in a gateway's memory.
+    Gateway(AdminClient),
+}
+
+impl Target {
+    pub async fn open(&self) -> anyhow::Result<Office> {
+        let from_environment = std::env::var("WEIR_ADMIN_TOKEN").ok();
+        if let Some(url) = &self.admin {
+            return Ok(Office::Gateway(AdminClient::new(url, from_environment)));
+        }
+        // `weir demo` and `weir run --upstream` have no settings file.
+        if self.config.config == Path::new("weir.toml") && !self.config.config.exists() {
+            let address = AdminSettings::default().address.to_string();
+            return Ok(Office::Gateway(AdminClient::new(&address, from_environment)));
+        }
+        let settings = self.config.load()?;
+        if let Some(redis) = &settings.redis {
+            return Ok(Office::Redis(connect(redis).await?, settings.into()));
+        }
+        let token = settings.admin.token.map(|token| token.expose().into());
+        Ok(Office::Gateway(AdminClient::new(&reachable(settings.admin.address).to_string(), token)))
+    }
+}
+
+/// Runs a command's body.
+pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
+
+pub async fn connect(settings: &RedisSettings) -> anyhow::Result<Redis> {
+    let redis = Redis::new(settings)?;
+    redis.ready(CONNECT_WITHIN).await?;
+    Ok(redis)
+}
+
+/// A desk on the rules that a gateway with these settings runs.
+pub async fn desk(redis: Redis, settings: &Settings) -> anyhow::Result<Desk> {
+    let published = match settings.rules.source {
+        RulesSource::Redis => Draft::current(&redis).await?,
+        RulesSource::File => None,
+    };
+    let rules = published.map_or_else(|| Rules::load(&settings.rules.file), |now| Ok(now.rules))?;
+    tokio::spawn(redis.clone().run());
+    Ok(Desk {
+        rules: Arc::new(ArcSwap::from_pointee(rules)),
+        limiter: Limiter::on_redis(redis.clone(), 1),
+        history: History::Redis(redis.clone()),
+        redis: Some(redis),
+    })
+}
+
+/// Who is running this command, for the record.
+pub fn operator() -> String {
+    let user = ["SUDO_USER", "USER", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok());
+    let user = user.as_deref().unwrap_or("someone");
+    format!("{user}@{}", nix::unistd::gethostname().unwrap_or_default().display())
+}
+
+fn reachable(mut listening: SocketAddr) -> SocketAddr {
+    if listening.ip().is_unspecified() {
+        let is_v4 = listening.is_ipv4();
+        listening.set_ip(if is_v4 {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            Ipv6Addr::LOCALHOST.into()
+        });
+    }
+    listening
+}
+
+pub struct AdminClient {
+    agent: ureq::Agent,
+    url: String,
+    token: Option<String>,
+}
+
+impl AdminClient {
+    fn new(url: &str, token: Option<String>) -> Self {
+        let scheme = if url.contains("://") { "" } else { "http://" };
+        // Requests carry keys and the token, which are for this gateway alone.
+        let config = ureq::Agent::config_builder().proxy(None).max_redirects(0);
+        let config = config.http_status_as_error(false).timeout_connect(Some(CONNECT_WITHIN));
+        Self {
+            agent: config.timeout_global(Some(ANSWER_WITHIN)).build().into(),
+            url: format!("{scheme}{}", url.trim_end_matches('/')),
+            token,
+        }
+    }
+
+    pub fn get<A: DeserializeOwned>(&self, path: &str) -> anyhow::Result<A> {
+        self.read(self.signed(self.agent.get(format!("{}{path}", self.url))).call())
+    }
+
+    pub fn post<A: DeserializeOwned>(&self, path: &str, body: impl Serialize) -> anyhow::Result<A> {
+        self.read(self.signed(self.agent.post(format!("{}{path}", self.url))).send_json(body))
+    }
+
+    fn signed<B>(&self, request: ureq::RequestBuilder<B>) -> ureq::RequestBuilder<B> {
+        match &self.token {
+            Some(token) => request.header("authorization", format!("Bearer {}", token.trim())),
+            None => request,
+        }
+    }
+
+    fn read<A: DeserializeOwned>(
+        &self,
+        response: Result<http::Response<ureq::Body>, ureq::Error>,
+    ) -> anyhow::Result<A> {
+        let place = self.url.rsplit(['@', '/']).next().unwrap_or_default();
+        let mut response = response.with_context(|| {
+            format!("cannot reach a gateway's admin API at {place}; see --config and --admin")
+        })?;
+        let foreign = || format!("{place} does not answer as Weir's admin API does");
+        if response.status().is_success() {
+            return response.body_mut().read_json().with_context(foreign);
+        }
+        if response.status() == http::StatusCode::UNAUTHORIZED {
+            bail!(
+                "the gateway at {place} wants its admin token, from --config or WEIR_ADMIN_TOKEN"
+            );
+        }
+        let problem: serde_json::Value = response.body_mut().read_json().with_context(foreign)?;
+        bail!("{}", problem["detail"].as_str().with_context(foreign)?)
+    }
+}

@@ -1,0 +1,69 @@
+//! How the operator's commands write their answers.
+
+use std::fmt;
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+/// Prints `value` as JSON, or else in words.
+pub fn report<T: Serialize>(
+    value: &T,
+    as_json: bool,
+    in_words: impl FnOnce(&T) -> String,
+) -> anyhow::Result<ExitCode> {
+    text(&if as_json { serde_json::to_string_pretty(value)? + "\n" } else { in_words(value) })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Text from Redis or a gateway cannot steer the terminal, and a reader such as `head` may leave.
+pub fn text(text: &str) -> io::Result<()> {
+    let text = text.replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), " ");
+    let mut output = io::stdout().lock();
+    match output.write_all(text.as_bytes()).and_then(|()| output.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
+    }
+}
+
+pub fn moment(time: Timestamp) -> String {
+    time.strftime("%F %T UTC").to_string()
+}
+
+/// Such as `450ms`, `2m 5s` or `3days 4h`, rounded up.
+pub fn wait(milliseconds: u64) -> String {
+    let unit = match milliseconds {
+        ..1000 => 1,
+        1000..3_600_000 => 1000,
+        3_600_000..86_400_000 => 60_000,
+        _ => 3_600_000,
+    };
+    let rounded = milliseconds.div_ceil(unit).saturating_mul(unit);
+    humantime::format_duration(Duration::from_millis(rounded)).to_string()
+}
+
+pub struct Table<const COLUMNS: usize>(Vec<[String; COLUMNS]>);
+
+impl<const COLUMNS: usize> Table<COLUMNS> {
+    pub fn new(headings: [&str; COLUMNS]) -> Self {
+        Self(vec![headings.map(String::from)])
+    }
+
+    pub fn row(&mut self, cells: [String; COLUMNS]) {
+        self.0.push(cells);
+    }
+}
+
+impl<const COLUMNS: usize> fmt::Display for Table<COLUMNS> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let widths: [usize; COLUMNS] = std::array::from_fn(|column| {
+            self.0.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+        });
+        self.0.iter().try_for_each(|row| {
+            let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+            writeln!(f, "{}", cells.collect::<String>().trim_end())
+        })
+    }
+}

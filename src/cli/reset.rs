@@ -1,0 +1,46 @@
+//! `weir reset`: a fresh budget for one client.
+
+use std::process::ExitCode;
+
+use clap::Args;
+
+use super::office::{self, Office, Target};
+use super::print;
+use crate::admin::desk::{ResetOrder, Usage};
+use crate::rules::words::grouped;
+
+#[derive(Args)]
+pub struct Reset {
+    /// An API key, a customer or an address
+    client: String,
+    /// Reset only this limit
+    #[arg(long, value_name = "NAME")]
+    limit: Option<String>,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Reset {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let Self { client, limit, target } = self;
+        let order = ResetOrder { client, limit };
+        let before = match target.open().await? {
+            Office::Redis(redis, settings) => {
+                office::desk(redis, &settings).await?.reset(&order, &office::operator()).await?
+            }
+            Office::Gateway(gateway) => gateway.post("/v1/reset", order)?,
+        };
+        print::report(&before, target.json, in_words)
+    }
+}
+
+fn in_words(Usage { client, limits, .. }: &Usage) -> String {
+    if limits.is_empty() {
+        return format!("{client} has no limit to itself, so there was nothing to reset.\n");
+    }
+    let lines = limits.iter().map(|budget| {
+        let (had, has) = (grouped(budget.remaining), grouped(budget.capacity));
+        format!("  {}: had {had} left, and now has {has}\n", budget.rule)
+    });
+    format!("{client} has a fresh budget.\n{}", lines.collect::<String>())
+}

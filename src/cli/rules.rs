@@ -1,0 +1,223 @@
+//! `weir rules`: publishes numbered versions of the rules through Redis.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use clap::{Args, Subcommand};
+use tokio::time::{Instant, sleep};
+
+use super::print::{self, Table};
+use super::{ConfigFile, office};
+use crate::config::settings::RulesSource;
+use crate::config::{Diagnostic, Settings};
+use crate::fleet::rules::{self, Draft, Error, Note, Proposal, Published, Summary, Version};
+use crate::fleet::{Member, Membership};
+use crate::rules::words::counted;
+use crate::rules::{Rules, Sources};
+use crate::store::redis::Redis;
+
+/// Long enough for a gateway to load a million keys, and for its next heartbeat.
+const ROLLOUT: Duration = Duration::from_secs(10);
+
+#[derive(Subcommand)]
+pub enum RulesCommand {
+    /// Check a rules file, say what it changes, and publish it with its key file
+    Push {
+        file: PathBuf,
+        /// Why, for the history
+        #[arg(short, long, default_value = "", hide_default_value = true)]
+        message: String,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// List the kept versions
+    History {
+        #[command(flatten)]
+        config: ConfigFile,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Publish an earlier version's rules again, as a new version
+    Rollback {
+        /// Default: the version before the current one
+        #[arg(id = "to", value_name = "VERSION")]
+        version: Option<u64>,
+        #[command(flatten)]
+        options: Options,
+    },
+}
+
+#[derive(Args)]
+pub struct Options {
+    /// Only say what would change
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask first. Only a terminal is ever asked
+    #[arg(short, long)]
+    yes: bool,
+    /// Publish only if this version is the current one; 0 for none
+    #[arg(long, value_name = "VERSION")]
+    if_version: Option<u64>,
+    /// Wait until every gateway runs the version, and fail if one does not within 10 seconds
+    #[arg(long)]
+    wait: bool,
+    #[command(flatten)]
+    config: ConfigFile,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl RulesCommand {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        // A fault in the rules is shown with its line, as `weir check` shows it.
+        dispatch(self).await.map_err(|error| match error.downcast() {
+            Ok(Error::Invalid(fault)) => fault.into(),
+            Ok(other) => other.into(),
+            Err(other) => other,
+        })
+    }
+}
+
+async fn dispatch(command: RulesCommand) -> anyhow::Result<ExitCode> {
+    match command {
+        RulesCommand::Push { file, message, options } => {
+            let settings = options.config.load()?;
+            let draft = Draft::new(Sources::read(&file)?, |rules| fits(rules, &settings))?;
+            let redis = connect(&settings).await?;
+            let proposal = draft.propose(&redis, options.if_version).await?;
+            options.carry_out(proposal, &message, &redis, &settings).await
+        }
+        RulesCommand::Rollback { version, options } => {
+            let settings = options.config.load()?;
+            let redis = connect(&settings).await?;
+            let earlier = Draft::earlier(&redis, version, |rules| fits(rules, &settings)).await?;
+            let expected = options.if_version.or(Some(earlier.from));
+            let proposal = earlier.draft.propose(&redis, expected).await?;
+            options.carry_out(proposal, &earlier.message, &redis, &settings).await
+        }
+        RulesCommand::History { config, json } => {
+            let history = rules::history(&connect(&config.load()?).await?).await?;
+            let history: Vec<Summary> = history.iter().map(Version::summary).collect();
+            print::report(&history, json, |history| history_in_words(history))
+        }
+    }
+}
+
+async fn connect(settings: &Settings) -> anyhow::Result<Redis> {
+    let absent = "rules are published through Redis, and the settings have no [redis] table; \
+                  without one, edit the rules file, which is reloaded live";
+    office::connect(settings.redis.as_ref().context(absent)?).await
+}
+
+/// Settings that are only for commands may list no upstreams.
+fn fits(rules: &Rules, settings: &Settings) -> Result<(), Diagnostic> {
+    if settings.upstreams.is_empty() {
+        return Ok(());
+    }
+    rules.check_upstreams(settings.upstreams.keys().map(String::as_str))
+}
+
+impl Options {
+    async fn carry_out(
+        &self,
+        proposal: Proposal<'_>,
+        message: &str,
+        redis: &Redis,
+        settings: &Settings,
+    ) -> anyhow::Result<ExitCode> {
+        if !self.json {
+            print::text(&changes_in_words(&proposal))?;
+        }
+        let outcome = if self.dry_run {
+            proposal.unpublished()
+        } else {
+            if !proposal.changes.is_empty() && !self.yes && !self.json {
+                confirm()?;
+            }
+            proposal.publish(Note::new(&office::operator(), message)).await?
+        };
+        print::report(&outcome, self.json, outcome_in_words)?;
+        if settings.rules.source == RulesSource::File {
+            eprintln!(
+                "warning: these settings lack `source = \"redis\"` under [rules], and a gateway without it ignores published rules"
+            );
+        }
+        if self.wait && !self.dry_run {
+            wait_for_rollout(redis, outcome.version).await?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn confirm() -> anyhow::Result<()> {
+    if io::stdin().is_terminal() && io::stdout().is_terminal() {
+        print::text("Publish? [y/N] ")?;
+        let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+        if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
+            bail!("nothing was published");
+        }
+    }
+    Ok(())
+}
+
+async fn wait_for_rollout(redis: &Redis, version: u64) -> anyhow::Result<()> {
+    let deadline = Instant::now() + ROLLOUT;
+    loop {
+        let gateways = Membership::members(redis).await?;
+        let is_behind = |gateway: &&Member| gateway.rules.version < Some(version);
+        let behind: Vec<&str> = gateways.iter().filter(is_behind).map(|late| &*late.id).collect();
+        if behind.is_empty() {
+            eprintln!("It is in force on {}.", counted(gateways.len() as u64, "gateway"));
+            return Ok(());
+        }
+        if Instant::now() >= deadline {
+            bail!("version {version} is not in force on {}; their logs say why", behind.join(", "));
+        }
+        sleep(Duration::from_millis(200)).await;
+    }
+}
+
+fn changes_in_words(proposal: &Proposal) -> String {
+    let heading = match proposal.current() {
+        _ if proposal.changes.is_empty() => return String::new(),
+        None => "This is the first version:".into(),
+        Some(Version { number, note, .. }) => {
+            format!("Changes from version {number}, by {}:", note.author)
+        }
+    };
+    let lines = proposal.changes.iter().map(|change| format!("  {change}\n"));
+    format!("{heading}\n{}\n", lines.collect::<String>())
+}
+
+fn outcome_in_words(Published { published, version, changes }: &Published) -> String {
+    match published {
+        true => format!("Published version {version}.\n"),
+        false if changes.is_empty() => format!("Version {version} has these rules already.\n"),
+        false => "Nothing was published.\n".into(),
+    }
+}
+
+fn history_in_words(history: &[Summary]) -> String {
+    if history.is_empty() {
+        return "No rules have been published.\n".into();
+    }
+    let mut table = Table::new(["VERSION", "PUBLISHED", "BY", "DIGEST", "MESSAGE"]);
+    for (index, Summary { version, published, author, message, digest }) in
+        history.iter().enumerate()
+    {
+        let version = format!("{version}{}", if index == 0 { " (current)" } else { "" });
+        table.row([
+            version,
+            print::moment(*published),
+            author.clone(),
+            digest.clone(),
+            message.clone(),
+        ]);
+    }
+    table.to_string()
+}

@@ -1,0 +1,78 @@
+//! `weir why`: which limits refused a client lately, across the fleet.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Args;
+
+use super::office::{self, Office, Target};
+use super::{print, usage};
+use crate::admin::desk::{self, Cause, WhyQuery};
+use crate::rules::words::{counted, grouped};
+
+#[derive(Args)]
+pub struct Why {
+    /// An API key, a customer or an address
+    client: String,
+    /// How far back to look
+    #[arg(long, value_name = "SPAN", default_value = "1h", value_parser = humantime::parse_duration)]
+    within: Duration,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Why {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let Self { client, within, target } = self;
+        let query =
+            WhyQuery { client, within_seconds: within.as_secs().try_into().unwrap_or(u32::MAX) };
+        let why = match target.open().await? {
+            Office::Redis(redis, settings) => {
+                office::desk(redis, &settings).await?.why(&query).await?
+            }
+            Office::Gateway(gateway) => gateway.post("/v1/why", query)?,
+        };
+        print::report(&why, target.json, |why| in_words(why, within))
+    }
+}
+
+fn in_words(why: &desk::Why, within: Duration) -> String {
+    let within = humantime::format_duration(within);
+    let mut paragraphs = vec![match why.refused {
+        0 => format!("No refusal of {} is on record in the last {within}.\n", why.usage.client),
+        count => {
+            let times = counted(count, "time");
+            format!("{} was refused {times} in the last {within}.\n", why.usage.client)
+        }
+    }];
+    paragraphs.extend(why.causes.iter().map(cause));
+    paragraphs.push(usage::in_words(&why.usage));
+    paragraphs.extend(why.history_starts.map(|start| {
+        format!("The oldest refusal on record, of any client, is from {}.\n", print::moment(start))
+    }));
+    paragraphs.extend((why.unnamed > 0).then(|| {
+        let more = counted(why.unnamed, "more refusal");
+        format!("Too many clients were refused to name them all: {more} could be anyone's.\n")
+    }));
+    paragraphs.join("\n")
+}
+
+fn cause(cause: &Cause) -> String {
+    let verb = if cause.shadow { "is a shadow, and would have refused" } else { "refused" };
+    let routes = cause.routes.iter().map(|share| {
+        format!("{} ({})", share.route.as_deref().unwrap_or("/v1/allow"), grouped(share.refused))
+    });
+    let outlook = match cause.clears_in_ms {
+        0 => "it has room now".into(),
+        wait => format!("in {}", print::wait(wait)),
+    };
+    [
+        format!("The limit `{}` {verb} {}", cause.limit, grouped(cause.refused)),
+        format!("  first:    {}", print::moment(cause.first)),
+        format!("  last:     {}", print::moment(cause.last)),
+        format!("  routes:   {}", routes.collect::<Vec<_>>().join(", ")),
+        format!("  through:  {}", counted(cause.gateways.len() as u64, "gateway")),
+        format!("  clears:   {outlook}\n"),
+    ]
+    .join("\n")
+}

@@ -1,0 +1,125 @@
+//! Recent refusals: the whole fleet's in Redis, or a lone gateway's in its memory.
+
+use std::collections::VecDeque;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+
+use super::stream::{Batch, PAGE, Stream};
+use crate::store::redis::{Error, Redis};
+use crate::telemetry::Events;
+use crate::telemetry::events::Event;
+
+const STREAM: Stream<Event> = Stream::at("weir:1:{events}");
+/// About 5 MB.
+const MOST_IN_MEMORY: u32 = 20_000;
+/// Events held for a Redis that is down.
+const BACKLOG: usize = 4096;
+const SEND_INTERVAL: Duration = Duration::from_millis(250);
+const FLUSH_WITHIN: Duration = Duration::from_secs(1);
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub enum History {
+    Memory(Arc<Mutex<VecDeque<Event>>>),
+    Redis(Redis),
+}
+
+impl History {
+    /// Keeps the latest `length` of this gateway's events.
+    pub fn in_memory(events: &Events, length: u32) -> Self {
+        let kept = Arc::<Mutex<VecDeque<Event>>>::default();
+        let history = Self::Memory(kept.clone());
+        events.subscribe("history", move |event| {
+            let mut kept = kept.lock();
+            kept.push_front(event.clone());
+            kept.truncate(length.min(MOST_IN_MEMORY) as usize);
+            true
+        });
+        history
+    }
+
+    /// Shows `visit` the events, the last reported first, until it breaks off or they run out.
+    pub async fn scan(
+        &self,
+        mut visit: impl FnMut(&Event) -> ControlFlow<()>,
+    ) -> Result<(), Error> {
+        match self {
+            Self::Memory(kept) => drop(kept.lock().iter().try_for_each(visit)),
+            Self::Redis(redis) => {
+                let mut page = STREAM.before(redis, None).await?;
+                while page.values.iter().try_for_each(&mut visit).is_continue()
+                    && let Some(end) = page.end
+                {
+                    page = STREAM.before(redis, Some(&end)).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Carries one gateway's events to the fleet's stream.
+pub struct Courier {
+    redis: Redis,
+    gateway: String,
+    length: u32,
+    outbox: tokio::sync::Mutex<Outbox>,
+}
+
+struct Outbox {
+    waiting: mpsc::Receiver<Event>,
+    /// Sent again, unchanged, until Redis has confirmed it.
+    batch: Vec<Event>,
+    number: u64,
+}
+
+impl Courier {
+    pub fn new(redis: Redis, events: &Events, gateway: &str, length: u32) -> Self {
+        let (sender, waiting) = mpsc::channel(BACKLOG);
+        if length > 0 {
+            events.subscribe("history", move |event| sender.try_send(event.clone()).is_ok());
+        }
+        let outbox = Outbox { waiting, batch: Vec::new(), number: 0 };
+        Self { redis, gateway: gateway.into(), length, outbox: outbox.into() }
+    }
+
+    /// Never returns.
+    pub async fn run(self: Arc<Self>) {
+        let mut has_complained = false;
+        loop {
+            sleep(SEND_INTERVAL).await;
+            // The shards log outages. Only a refusal, such as an ACL's, may be news.
+            if let Err(error @ Error::Refused { .. }) = self.send().await
+                && !std::mem::replace(&mut has_complained, true)
+            {
+                tracing::warn!("cannot add events to the stream that `weir why` reads: {error}");
+            }
+        }
+    }
+
+    /// Sends what is waiting, if Redis takes it promptly. Call it after [`Events::flush`].
+    pub async fn flush(&self) {
+        let _ = timeout(FLUSH_WITHIN, self.send()).await;
+    }
+
+    async fn send(&self) -> Result<(), Error> {
+        let Outbox { waiting, batch, number } = &mut *self.outbox.lock().await;
+        loop {
+            if batch.is_empty() {
+                batch.extend(std::iter::from_fn(|| waiting.try_recv().ok()).take(PAGE));
+                *number += 1;
+            }
+            if batch.is_empty() {
+                return Ok(());
+            }
+            let id = Batch { writer: &self.gateway, number: *number };
+            STREAM.append(&self.redis, id, batch, self.length).await?;
+            batch.clear();
+        }
+    }
+}

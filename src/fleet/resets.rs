@@ -1,0 +1,59 @@
+//! Fresh budgets, and the record of who gave them.
+//!
+//! A reset may be made straight in Redis, with no gateway involved. So it is noted in a stream, and
+//! every gateway copies that stream to its log.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::stream::{Batch, Stream};
+use crate::store::redis::{Error, Redis};
+
+const STREAM: Stream<Reset> = Stream::at("weir:1:{resets}");
+const KEPT: u32 = 1000;
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A stored format: fields may be added, but none may change its meaning.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Reset {
+    pub time: jiff::Timestamp,
+    /// As events name it.
+    pub client: String,
+    pub limits: Vec<String>,
+    pub by: String,
+}
+
+impl Reset {
+    pub fn log(&self) {
+        let Self { client, limits, by, .. } = self;
+        tracing::info!(?client, ?limits, ?by, "a budget was reset");
+    }
+
+    /// Has every gateway on `redis` log this.
+    pub async fn announce(&self, redis: &Redis) -> Result<(), Error> {
+        let batch = Batch { writer: "last", number: fastrand::u64(..) };
+        STREAM.append(redis, batch, std::slice::from_ref(self), KEPT).await
+    }
+}
+
+/// Logs each reset announced from now on. Never returns.
+pub async fn log_resets(redis: Redis) {
+    let mut seen = None;
+    loop {
+        // The shards log outages, and the stream keeps what is missed meanwhile.
+        match &mut seen {
+            None => {
+                let latest = STREAM.before(&redis, None).await;
+                seen = latest.ok().map(|page| page.start.unwrap_or("0".into()));
+            }
+            Some(seen) => {
+                if let Ok(page) = STREAM.after(&redis, seen).await {
+                    page.values.iter().for_each(Reset::log);
+                    page.end.into_iter().for_each(|end| *seen = end);
+                }
+            }
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+}

@@ -1,0 +1,154 @@
+//! From rules to a published version. Compiling a large key file blocks the thread for seconds.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::pieces::Contents;
+use super::version::Files;
+use super::{Error, Note, Version, registry};
+use crate::config::Diagnostic;
+use crate::rules::{self, Rules, Sources};
+use crate::store::redis::Redis;
+
+/// Rules that compile, ready to be published to any number of Redis deployments.
+pub struct Draft {
+    pub rules: Rules,
+    files: Files,
+    contents: Contents,
+}
+
+/// A draft, set against what one Redis held when it was asked.
+pub struct Proposal<'a> {
+    redis: &'a Redis,
+    draft: &'a Draft,
+    history: Vec<Version>,
+    /// In plain words. Empty if the draft is the current version.
+    pub changes: Vec<String>,
+}
+
+/// An earlier version's rules, to be published again.
+pub struct Earlier {
+    pub draft: Draft,
+    /// The version that was current when they were chosen.
+    pub from: u64,
+    pub message: String,
+}
+
+/// What came of a push or a rollback.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Published {
+    /// False for a dry run, and for rules that are the current ones already.
+    pub published: bool,
+    /// The current version now; 0 if there is none.
+    pub version: u64,
+    /// In plain words.
+    pub changes: Vec<String>,
+}
+
+impl Draft {
+    /// `check` sees the rules as they were written, so that its faults point at the right lines.
+    pub fn new(
+        sources: Sources,
+        check: impl FnOnce(&Rules) -> Result<(), Diagnostic>,
+    ) -> Result<Self, Error> {
+        check(&Rules::compile(&sources)?)?;
+        let sealed = sources.sealed()?;
+        let rules = Rules::compile(&sealed)?;
+        let mut contents = Contents::default();
+        Ok(Self { rules, files: Files::cut(sealed, &mut contents), contents })
+    }
+
+    /// The current version's rules, if there is one.
+    pub async fn current(redis: &Redis) -> Result<Option<Self>, Error> {
+        let Some(version) = registry::current(redis).await? else { return Ok(None) };
+        Self::download(redis, &version, Contents::default()).await.map(Some)
+    }
+
+    /// The rules of version `number`, or else of the one before the current.
+    pub async fn earlier(
+        redis: &Redis,
+        number: Option<u64>,
+        check: impl FnOnce(&Rules) -> Result<(), Diagnostic>,
+    ) -> Result<Earlier, Error> {
+        let history = registry::history(redis).await?;
+        let version = match number {
+            Some(number) => (history.iter().find(|version| version.number == number))
+                .ok_or(Error::NoSuchVersion(number))?,
+            None => history.get(1).ok_or(Error::NoEarlierVersion)?,
+        };
+        let draft = Self::download(redis, version, Contents::default()).await?;
+        check(&draft.rules)?;
+        let message = format!("back to version {}", version.number);
+        Ok(Earlier { draft, from: history[0].number, message })
+    }
+
+    async fn download(
+        redis: &Redis,
+        version: &Version,
+        mut contents: Contents,
+    ) -> Result<Self, Error> {
+        registry::download(redis, version, &mut contents).await?;
+        let rules = Rules::compile(&version.sources(&contents)?)?;
+        Ok(Self { rules, files: version.files.clone(), contents })
+    }
+
+    /// Works out what publishing would change. With `expected`, that version must be the current
+    /// one, where 0 stands for none.
+    pub async fn propose<'a>(
+        &'a self,
+        redis: &'a Redis,
+        expected: Option<u64>,
+    ) -> Result<Proposal<'a>, Error> {
+        let history = registry::history(redis).await?;
+        let current = history.first().map_or(0, |version| version.number);
+        if let Some(expected) = expected.filter(|&expected| expected != current) {
+            return Err(Error::NotCurrent { expected, current });
+        }
+        let changes = match history.first() {
+            None => self.as_additions(),
+            Some(current) if current.files == self.files => Vec::new(),
+            Some(current) => match Self::download(redis, current, self.contents.clone()).await {
+                Ok(current) => rules::changes(&current.rules, &self.rules),
+                // A broken version must not stand in the way of its replacement.
+                Err(error @ (Error::Invalid(_) | Error::Incomplete(_))) => {
+                    vec![format!("replaces a version that cannot be compared: {error}")]
+                }
+                Err(error) => return Err(error),
+            },
+        };
+        Ok(Proposal { redis, draft: self, history, changes })
+    }
+
+    fn as_additions(&self) -> Vec<String> {
+        let said = self.rules.in_words().into_iter();
+        let keys = rules::words::counted(self.rules.accounts.keys().len() as u64, "key");
+        let lines = said.map(|(name, words)| format!("added {name}: {words}"));
+        lines.chain([format!("added {keys}")]).collect()
+    }
+}
+
+impl Proposal<'_> {
+    /// The version that the changes are measured from.
+    pub fn current(&self) -> Option<&Version> {
+        self.history.first()
+    }
+
+    pub fn unpublished(self) -> Published {
+        let version = self.current().map_or(0, |current| current.number);
+        Published { published: false, version, changes: self.changes }
+    }
+
+    /// Fails if any version has been published since the proposal was made. If the draft already is
+    /// the current version, this only puts back what Redis has lost of it.
+    pub async fn publish(self, note: Note) -> Result<Published, Error> {
+        let (redis, Draft { rules, files, contents }) = (self.redis, self.draft);
+        if let Some(current) = self.current().filter(|current| current.files == *files) {
+            registry::upload(redis, current, contents).await?;
+            return Ok(self.unpublished());
+        }
+        let now = registry::now(redis).await?;
+        let version = Version::after(self.current(), now, note, rules.digest(), files.clone());
+        registry::publish(redis, &version, contents, &self.history).await?;
+        Ok(Published { published: true, version: version.number, changes: self.changes })
+    }
+}

@@ -1,0 +1,182 @@
+//! Keeps one gateway on the newest version, and keeps that version in Redis.
+
+use std::path::PathBuf;
+use std::sync::mpsc;
+use std::time::Duration;
+use std::{io, thread};
+
+use tokio::time::{Instant, sleep};
+use tracing::{error, info, warn};
+
+use super::pieces::Contents;
+use super::{Error, Version, registry, saved};
+use crate::config::Diagnostic;
+use crate::rules::Rules;
+use crate::store::redis::{self, Redis};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+const RENEW_INTERVAL: Duration = Duration::from_secs(3600);
+/// A version that fails is tried again, since the cause may be this gateway's own settings.
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
+/// How long a starting gateway waits for Redis to answer at all.
+const FIRST_ANSWER: Duration = Duration::from_secs(1);
+
+/// Puts rules in force, or says why not. It also hears of those that do not compile, so that every
+/// reload is counted in one place.
+type Install = Box<dyn Fn(Result<Rules, Diagnostic>) -> Result<(), Diagnostic> + Send>;
+
+pub struct Follower {
+    redis: Redis,
+    saved_at: PathBuf,
+    install: Install,
+    running: Option<Version>,
+    /// The running version has been seen in this Redis, and not only on disk.
+    is_confirmed: bool,
+    /// The running version's text, if it could not be saved.
+    unsaved: Option<Contents>,
+    /// The stamp that was current at the last failure, and when that was.
+    failed: Option<(Option<i64>, Instant)>,
+    /// The last fault logged.
+    complaint: String,
+}
+
+impl Follower {
+    /// `redis` must be the follower's own: its thread blocks while it compiles.
+    pub fn new(redis: Redis, saved_at: PathBuf, install: Install) -> Self {
+        Self {
+            redis,
+            saved_at,
+            install,
+            running: None,
+            is_confirmed: false,
+            unsaved: None,
+            failed: None,
+            complaint: String::new(),
+        }
+    }
+
+    /// Installs the saved version and then Redis's, as far as there are any, and returns. From then
+    /// on it follows Redis on a thread of its own.
+    pub fn start(mut self) -> io::Result<()> {
+        self.resume();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let (starting, started) = mpsc::channel::<()>();
+        thread::Builder::new().name("rules".into()).spawn(move || {
+            runtime.block_on(async {
+                if self.redis.ready(FIRST_ANSWER).await.is_ok() {
+                    self.poll().await;
+                }
+                drop(starting);
+                self.follow().await;
+            });
+        })?;
+        let _ = started.recv();
+        Ok(())
+    }
+
+    fn resume(&mut self) {
+        let resumed = match saved::load(&self.saved_at) {
+            Ok(None) => return,
+            Ok(Some((version, contents))) => self.run(version, &contents).map_err(io::Error::other),
+            Err(error) => Err(error),
+        };
+        if let Err(error) = resumed {
+            warn!("ignoring the rules saved in {}: {error}", self.saved_at.display());
+        }
+    }
+
+    async fn follow(&mut self) {
+        let mut next_renewal = Instant::now();
+        loop {
+            self.poll().await;
+            sleep(POLL_INTERVAL).await;
+            if Instant::now() >= next_renewal {
+                next_renewal = Instant::now() + RENEW_INTERVAL;
+                // There are weeks of further tries.
+                let _ = registry::renew(&self.redis).await;
+            }
+        }
+    }
+
+    async fn poll(&mut self) {
+        match self.catch_up().await {
+            // The shards log outages, and a race is run again.
+            Ok(()) | Err(Error::Overtaken | Error::Redis(redis::Error::Unusable { .. })) => {}
+            Err(fault) => {
+                if self.complaint != fault.to_string() {
+                    self.complaint = fault.to_string();
+                    error!("keeping the last good rules: {fault}");
+                }
+            }
+        }
+    }
+
+    async fn catch_up(&mut self) -> Result<(), Error> {
+        let head = registry::head(&self.redis).await?;
+        if head == self.running.as_ref().map(Version::stamp) {
+            self.is_confirmed = true;
+            return Ok(());
+        }
+        if self.failed.is_some_and(|(stamp, at)| stamp == head && at.elapsed() < RETRY_INTERVAL) {
+            return Ok(());
+        }
+        let outcome = self.reconcile().await;
+        let is_lasting = !matches!(outcome, Ok(()) | Err(Error::Overtaken | Error::Redis(_)));
+        self.failed = is_lasting.then(|| (head, Instant::now()));
+        outcome
+    }
+
+    async fn reconcile(&mut self) -> Result<(), Error> {
+        let mut history = registry::history(&self.redis).await?;
+        match (&self.running, history.first()) {
+            (Some(running), current) if self.outranks(running, current) => {
+                registry::publish(&self.redis, running, &self.contents(), &history).await?;
+                warn!("Redis had lost version {} of the rules, and has it again", running.number);
+                Ok(())
+            }
+            (running, Some(current)) if running.as_ref() != Some(current) => {
+                self.adopt(history.swap_remove(0)).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether Redis has lost `running`. A saved file that came from another fleet's Redis, such as
+    /// a staging one's, never overrules this one.
+    fn outranks(&self, running: &Version, current: Option<&Version>) -> bool {
+        current.is_none_or(|current| {
+            current.stamp() < running.stamp()
+                && (self.is_confirmed || current.lineage == running.lineage)
+        })
+    }
+
+    async fn adopt(&mut self, version: Version) -> Result<(), Error> {
+        let mut contents = self.contents();
+        registry::download(&self.redis, &version, &mut contents).await?;
+        self.run(version.clone(), &contents)?;
+        self.is_confirmed = true;
+        self.unsaved = saved::save(&self.saved_at, &version, &contents).err().map(|error| {
+            let path = self.saved_at.display();
+            warn!("cannot save the rules in {path}, so a restart will need Redis: {error}");
+            contents.only(version.pieces())
+        });
+        Ok(())
+    }
+
+    fn run(&mut self, version: Version, contents: &Contents) -> Result<(), Error> {
+        let mut compiled = Rules::compile(&version.sources(contents)?);
+        compiled.iter_mut().for_each(|rules| rules.version = Some(version.number));
+        (self.install)(compiled)?;
+        let Version { number, note, digest, .. } = &version;
+        info!(%digest, by = ?note.author, note = ?note.message, "version {number} of the rules is in force");
+        self.running = Some(version);
+        self.complaint.clear();
+        Ok(())
+    }
+
+    /// The running version's text, which stays on disk and out of memory between uses.
+    fn contents(&self) -> Contents {
+        let on_disk = || Some(saved::load(&self.saved_at).ok()??.1);
+        self.unsaved.clone().or_else(on_disk).unwrap_or_default()
+    }
+}

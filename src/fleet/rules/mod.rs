@@ -1,0 +1,42 @@
+//! Numbered versions of the rules, published in Redis and followed by gateways.
+//!
+//! ```text
+//! Draft -> Proposal -> publish -> registry -> Follower -> the gateway
+//!                                     ^           `-> saved on disk
+//!                                     `-- put back if Redis forgets --'
+//! ```
+
+mod draft;
+mod follower;
+mod pieces;
+mod registry;
+mod saved;
+mod version;
+
+pub use draft::{Draft, Earlier, Proposal, Published};
+pub use follower::Follower;
+pub use registry::{current, history};
+pub use version::{Note, Summary, Version};
+
+use crate::config::Diagnostic;
+use crate::store::redis;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Redis(#[from] redis::Error),
+    #[error(transparent)]
+    Invalid(#[from] Diagnostic),
+    #[error("another version was published meanwhile, so this one was not; look at the history")]
+    Overtaken,
+    #[error("version {expected} is not the current one, so nothing was published; {current} is")]
+    NotCurrent { expected: u64, current: u64 },
+    #[error("version {0} is not among those kept; look at the history")]
+    NoSuchVersion(u64),
+    #[error("there is no earlier version to go back to")]
+    NoEarlierVersion,
+    #[error("part of version {0} is missing from Redis; push its files again")]
+    Incomplete(u64),
+    #[error("a stored version of the rules is damaged, or was written by a later Weir")]
+    Unreadable,
+}

@@ -1,0 +1,152 @@
+//! The published versions of the rules, as one Redis holds them.
+
+use std::collections::{HashMap, HashSet};
+use std::io::Read;
+use std::time::Duration;
+
+use flate2::Compression;
+use flate2::read::{ZlibDecoder, ZlibEncoder};
+
+use super::pieces::{Contents, Piece};
+use super::{Error, Version};
+use crate::clock::Time;
+use crate::store::redis::Redis;
+
+const PUBLISH: &str = include_str!("../../../lua/fleet/publish.lua");
+const VERSIONS: &str = "weir:1:{rules}";
+const HEAD: &str = "head";
+
+/// Every key expires, and gateways [`renew`] them once a day.
+const LIFETIME_MS: i64 = 30 * DAY_MS;
+const DAY_MS: i64 = 86_400_000;
+
+const MOST_VERSIONS: usize = 20;
+/// Older versions go early if their text, shared pieces counted once, would pass this.
+const MOST_BYTES: usize = 256 << 20;
+
+fn key(piece: &Piece) -> String {
+    format!("{VERSIONS}:{}", piece.digest())
+}
+
+/// Redis's clock, which orders the versions.
+pub async fn now(redis: &Redis) -> Result<Time, Error> {
+    let (seconds, micros) = redis.query(VERSIONS, &redis::cmd("TIME")).await?;
+    Ok(Time::from_secs(seconds) + Duration::from_micros(micros))
+}
+
+/// The current version's stamp: a few bytes, which gateways poll.
+pub async fn head(redis: &Redis) -> Result<Option<i64>, Error> {
+    Ok(redis.query(VERSIONS, redis::cmd("HGET").arg(VERSIONS).arg(HEAD)).await?)
+}
+
+pub async fn current(redis: &Redis) -> Result<Option<Version>, Error> {
+    let Some(stamp) = head(redis).await? else { return Ok(None) };
+    let json: Option<Vec<u8>> =
+        redis.query(VERSIONS, redis::cmd("HGET").arg(VERSIONS).arg(stamp)).await?;
+    json.as_deref().map(Version::parse).transpose()
+}
+
+/// The kept versions, the current one first.
+pub async fn history(redis: &Redis) -> Result<Vec<Version>, Error> {
+    let mut fields: HashMap<String, Vec<u8>> =
+        redis.query(VERSIONS, redis::cmd("HGETALL").arg(VERSIONS)).await?;
+    fields.remove(HEAD);
+    let mut versions =
+        fields.values().map(|json| Version::parse(json)).collect::<Result<Vec<_>, _>>()?;
+    versions.sort_by_key(|version| std::cmp::Reverse(version.stamp()));
+    Ok(versions)
+}
+
+/// Adds to `contents` the pieces of `version` that it lacks.
+pub async fn download(
+    redis: &Redis,
+    version: &Version,
+    contents: &mut Contents,
+) -> Result<(), Error> {
+    for piece in version.pieces() {
+        if contents.get(piece).is_some() {
+            continue;
+        }
+        let key = key(piece);
+        let packed: Option<Vec<u8>> = redis.query(&key, redis::cmd("GET").arg(&key)).await?;
+        let packed = packed.unwrap_or_default();
+        let mut content = Vec::with_capacity(piece.size());
+        let read = ZlibDecoder::new(&*packed).take(piece.size() as u64).read_to_end(&mut content);
+        if read.is_err() || contents.insert(content.into()) != *piece {
+            return Err(Error::Incomplete(version.number));
+        }
+    }
+    Ok(())
+}
+
+/// Stores the pieces of `version` that Redis lacks, and renews the rest.
+pub async fn upload(redis: &Redis, version: &Version, contents: &Contents) -> Result<(), Error> {
+    for piece in version.pieces() {
+        let key = key(piece);
+        if !extend(redis, &key).await? {
+            let packed = contents.get(piece).and_then(pack);
+            let mut command = redis::cmd("SET");
+            command.arg(&key).arg(packed.ok_or(Error::Incomplete(version.number))?);
+            redis.query::<()>(&key, command.arg("PX").arg(LIFETIME_MS)).await?;
+        }
+    }
+    Ok(())
+}
+
+fn pack(content: &[u8]) -> Option<Vec<u8>> {
+    let mut packed = Vec::new();
+    ZlibEncoder::new(content, Compression::fast()).read_to_end(&mut packed).ok().map(|_| packed)
+}
+
+/// Makes `version` current, if `history` still is what Redis holds.
+pub async fn publish(
+    redis: &Redis,
+    version: &Version,
+    contents: &Contents,
+    history: &[Version],
+) -> Result<(), Error> {
+    // Only a publication removes pieces, and one that came between would fail this one.
+    upload(redis, version, contents).await?;
+    let (forgotten, unused) = prune(version, history);
+    let unused: Vec<String> = unused.into_iter().map(key).collect();
+    let keys: Vec<&str> = [VERSIONS].into_iter().chain(unused.iter().map(String::as_str)).collect();
+    let expected = history.first().map_or(0, Version::stamp);
+    let forgotten: Vec<i64> = forgotten.iter().map(Version::stamp).collect();
+    let args = (expected, version.stamp(), version.to_json(), LIFETIME_MS, forgotten);
+    if redis.eval(PUBLISH, &keys, args).await? { Ok(()) } else { Err(Error::Overtaken) }
+}
+
+/// The versions to forget once `new` is published, and the pieces that only they use.
+fn prune<'a>(new: &'a Version, history: &'a [Version]) -> (&'a [Version], HashSet<&'a Piece>) {
+    let mut used: HashSet<&Piece> = new.pieces().collect();
+    let mut kept = 0;
+    for version in history.iter().take(MOST_VERSIONS - 1) {
+        let with_it: HashSet<&Piece> = used.iter().copied().chain(version.pieces()).collect();
+        // There is always a version to roll back to.
+        if kept > 0 && with_it.iter().map(|piece| piece.size()).sum::<usize>() > MOST_BYTES {
+            break;
+        }
+        (used, kept) = (with_it, kept + 1);
+    }
+    let forgotten = &history[kept..];
+    let unused = forgotten.iter().flat_map(Version::pieces).filter(|piece| !used.contains(piece));
+    (forgotten, unused.collect())
+}
+
+/// Restarts the lifetime of everything kept, unless that was done within the last day.
+pub async fn renew(redis: &Redis) -> Result<(), Error> {
+    let left: i64 = redis.query(VERSIONS, redis::cmd("PTTL").arg(VERSIONS)).await?;
+    if (0..LIFETIME_MS - DAY_MS).contains(&left) {
+        let history = history(redis).await?;
+        for piece in history.iter().flat_map(Version::pieces).collect::<HashSet<_>>() {
+            extend(redis, &key(piece)).await?;
+        }
+        extend(redis, VERSIONS).await?;
+    }
+    Ok(())
+}
+
+/// False if there is no such key.
+async fn extend(redis: &Redis, key: &str) -> Result<bool, Error> {
+    Ok(redis.query(key, redis::cmd("PEXPIRE").arg(key).arg(LIFETIME_MS)).await?)
+}

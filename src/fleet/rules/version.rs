@@ -1,0 +1,135 @@
+//! One published version: who, when, and the pieces of its files.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Error;
+use super::pieces::{Contents, Piece};
+use crate::clock::Time;
+use crate::rules::Sources;
+
+/// Raise it when an older gateway would misread a version. Adding a field does not.
+const FORMAT: u32 = 1;
+const LONGEST_NOTE: usize = 200;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Version {
+    format: u32,
+    /// Drawn at a Redis's first push and inherited after. It tells one fleet's rules from another's.
+    pub(super) lineage: u32,
+    pub number: u64,
+    /// On Redis's clock, and later than the version before. Numbers start again if Redis is emptied
+    /// while no gateway runs, so it is this that says which of two versions is the newer.
+    published: Timestamp,
+    pub note: Note,
+    pub digest: String,
+    pub(super) files: Files,
+}
+
+/// Who published a version, and why.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Note {
+    pub author: String,
+    pub message: String,
+}
+
+/// A published version of the rules.
+#[derive(Debug, Serialize, JsonSchema)]
+#[schemars(rename = "Version")]
+pub struct Summary {
+    pub version: u64,
+    #[schemars(with = "String")]
+    pub published: Timestamp,
+    pub author: String,
+    pub message: String,
+    /// As in `weir_rules_info`.
+    pub digest: String,
+}
+
+/// [`Sources`], as pieces.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Files {
+    rules: Vec<Piece>,
+    keys: Option<Vec<Piece>>,
+    jwks: Option<Vec<Piece>>,
+}
+
+impl Note {
+    /// Each is cut to one short line.
+    pub fn new(author: &str, message: &str) -> Self {
+        let line = |text: &str| {
+            text.replace(char::is_control, " ").trim().chars().take(LONGEST_NOTE).collect()
+        };
+        Self { author: line(author), message: line(message) }
+    }
+}
+
+impl Files {
+    pub fn cut(sources: Sources, contents: &mut Contents) -> Self {
+        Self {
+            rules: contents.cut(sources.rules),
+            keys: sources.keys.map(|text| contents.cut(text)),
+            jwks: sources.jwks.map(|text| contents.cut(text)),
+        }
+    }
+}
+
+impl Version {
+    pub(super) fn after(
+        parent: Option<&Self>,
+        now: Time,
+        note: Note,
+        digest: &str,
+        files: Files,
+    ) -> Self {
+        let earliest = Time::from_micros(parent.map_or(0, Self::stamp) + 1);
+        Self {
+            format: FORMAT,
+            lineage: parent.map_or_else(|| fastrand::u32(..), |parent| parent.lineage),
+            number: parent.map_or(0, |parent| parent.number).saturating_add(1),
+            published: now.max(earliest).timestamp(),
+            note,
+            digest: digest.into(),
+            files,
+        }
+    }
+
+    pub(super) fn parse(json: &[u8]) -> Result<Self, Error> {
+        let version = serde_json::from_slice::<Self>(json).ok();
+        version.filter(|version| version.format == FORMAT).ok_or(Error::Unreadable)
+    }
+
+    pub(super) fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("plain data")
+    }
+
+    pub(super) fn stamp(&self) -> i64 {
+        self.published.as_microsecond()
+    }
+
+    pub(super) fn pieces(&self) -> impl Iterator<Item = &Piece> {
+        let Files { rules, keys, jwks } = &self.files;
+        rules.iter().chain(keys.iter().flatten()).chain(jwks.iter().flatten())
+    }
+
+    pub(super) fn sources(&self, contents: &Contents) -> Result<Sources, Error> {
+        let join = |pieces: &[Piece]| contents.join(pieces).ok_or(Error::Incomplete(self.number));
+        Ok(Sources {
+            name: format!("version {}", self.number),
+            rules: join(&self.files.rules)?,
+            keys: self.files.keys.as_deref().map(join).transpose()?,
+            jwks: self.files.jwks.as_deref().map(join).transpose()?,
+        })
+    }
+
+    pub fn summary(&self) -> Summary {
+        Summary {
+            version: self.number,
+            published: self.published,
+            author: self.note.author.clone(),
+            message: self.note.message.clone(),
+            digest: self.digest.clone(),
+        }
+    }
+}

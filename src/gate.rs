@@ -1,0 +1,211 @@
+//! The limiter without the proxy: a key and a cost in, a decision out.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use schemars::JsonSchema;
+use serde::Serialize;
+use tokio::task::JoinSet;
+
+use crate::algorithm::Algorithm;
+use crate::classify::{Caller, Charge, Charges, lookup_key};
+use crate::clock;
+use crate::config::settings::{FleetSettings, RedisSettings};
+use crate::fleet::{Membership, RulesInUse};
+use crate::limiter::{Asker, Limiter, Outcome, Reporter, Verdict};
+use crate::rules::{Rules, Unknown};
+use crate::store::redis::{self, Redis};
+
+/// Charges calls to the limits of a key's plan and to those under `[limits]`.
+///
+/// ```
+/// use weir::{Gate, Rules, Sources};
+///
+/// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+/// let rules = Sources::from_text(
+///     "keys.unknown = 'trust'
+///      plans.default.limits.minute = '100/minute'",
+/// );
+/// let gate = Gate::in_memory(Rules::compile(&rules)?);
+///
+/// let first = gate.allow("some-key", 60).await?;
+/// assert!(first.allowed);
+/// assert_eq!(first.remaining, Some(40));
+/// assert!(!gate.allow("some-key", 60).await?.allowed);
+/// # Ok(()) }
+/// ```
+pub struct Gate {
+    rules: Arc<ArcSwap<Rules>>,
+    limiter: Limiter,
+    reporter: Option<Reporter>,
+    /// The background work of a gate on Redis, which ends when the gate is dropped.
+    fleet: Option<(Membership, JoinSet<()>)>,
+}
+
+/// The answer to one call.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Decision {
+    pub allowed: bool,
+    /// What could pass right now under `limit`. Null if no limit applies.
+    pub remaining: Option<u64>,
+    /// If refused, the wait until the call fits. If allowed, the time until the budget next grows.
+    pub reset_in_ms: u64,
+    /// How long to hold an allowed call back. Only `leaky_bucket` asks for this.
+    pub delay_ms: u64,
+    /// The name of the limit that refused, or else of the one nearest exhaustion.
+    pub limit: Option<String>,
+    /// Whose budget it was, as `weir usage` and events name it.
+    pub client: String,
+}
+
+/// A call that could not be judged. Nothing was charged.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum GateError {
+    #[error("the key is not listed, and the rules do not trust unlisted keys")]
+    UnknownKey,
+    #[error("a cost of {cost} can never pass: the limit `{limit}` holds {most} at once")]
+    NeverFits { cost: u64, limit: String, most: u64 },
+    #[error("Redis did not answer, and the limit `{limit}` says to deny")]
+    Unavailable { limit: String },
+}
+
+impl Gate {
+    /// Counts in this process alone.
+    pub fn in_memory(rules: Rules) -> Self {
+        let rules = Arc::new(ArcSwap::from_pointee(rules));
+        Self { rules, limiter: Limiter::in_memory(), reporter: None, fleet: None }
+    }
+
+    /// Shares its counts with every gate and gateway on the same Redis, and is one of their fleet.
+    /// Like a gateway, it starts and decides even while Redis is down.
+    ///
+    /// # Panics
+    /// Outside a Tokio runtime.
+    pub fn on_redis(
+        rules: Rules,
+        redis: &RedisSettings,
+        fleet: &FleetSettings,
+    ) -> Result<Self, redis::Error> {
+        let rules = Arc::new(ArcSwap::from_pointee(rules));
+        let redis = Redis::new(redis)?;
+        let membership = Membership::new(redis.clone(), fleet);
+        let limiter = Limiter::on_redis(redis.clone(), membership.size());
+
+        let (current, resized, upkept) = (rules.clone(), limiter.clone(), limiter.clone());
+        let in_use = move || RulesInUse::of(&current.load());
+        let mut tasks = JoinSet::new();
+        tasks.spawn(redis.run());
+        tasks.spawn(async move { upkept.run().await });
+        tasks.spawn(membership.clone().run(in_use, move |size| resized.set_fleet_size(size)));
+        Ok(Self { rules, limiter, reporter: None, fleet: Some((membership, tasks)) })
+    }
+
+    /// A second door to a gateway's own limiter.
+    pub(crate) fn beside(rules: Arc<ArcSwap<Rules>>, limiter: Limiter, reporter: Reporter) -> Self {
+        Self { rules, limiter, reporter: Some(reporter), fleet: None }
+    }
+
+    /// Applies from the next call. Counts follow their limits' names.
+    pub fn set_rules(&self, rules: Rules) {
+        self.rules.store(Arc::new(rules));
+    }
+
+    /// Charges `cost` to all of the key's limits, or to none. Limits that count by address are
+    /// left out; so are limits on concurrency, since a call has no end to wait for.
+    pub async fn allow(&self, key: &str, cost: u64) -> Result<Decision, GateError> {
+        self.decide(key, None, cost).await
+    }
+
+    /// As [`allow`](Self::allow), for a caller at `address`. Limits that count by address apply,
+    /// and an unlisted or empty key counts as the address, unless the rules trust or reject it.
+    pub async fn allow_from(
+        &self,
+        key: &str,
+        address: IpAddr,
+        cost: u64,
+    ) -> Result<Decision, GateError> {
+        self.decide(key, Some(address), cost).await
+    }
+
+    /// Hands back the tokens reserved for hot keys, and leaves the fleet.
+    pub async fn close(self) {
+        if let Some((membership, _tasks)) = &self.fleet {
+            self.limiter.hand_back().await;
+            membership.leave().await;
+        }
+    }
+
+    async fn decide(
+        &self,
+        key: &str,
+        address: Option<IpAddr>,
+        cost: u64,
+    ) -> Result<Decision, GateError> {
+        let rules = self.rules.load_full();
+        let caller = identify(&rules, key.trim(), address).ok_or(GateError::UnknownKey)?;
+        let charges = charges(&rules, &caller, cost, address)?;
+        let at = clock::now();
+        let verdict = self.limiter.allow(&charges).await;
+        if let Some(reporter) = &self.reporter {
+            let client = &caller.client;
+            let watched_customer = client.customer().filter(|_| caller.plan.alert).map(|c| &**c);
+            let asker = Asker { at, client, address, route: None, watched_customer };
+            reporter.record(&asker, &charges, &verdict);
+        }
+        Decision::of(&caller, &charges, &verdict)
+    }
+}
+
+fn identify<'a>(rules: &'a Rules, key: &str, address: Option<IpAddr>) -> Option<Caller<'a>> {
+    lookup_key(rules, key).or_else(|| {
+        let address = address?;
+        let is_rejected =
+            rules.keys.required || rules.keys.unknown == Unknown::Reject && !key.is_empty();
+        let is_excused = rules.plans.of_network(address).is_some();
+        (is_excused || !is_rejected).then(|| Caller::anonymous(rules, address))
+    })
+}
+
+fn charges(
+    rules: &Rules,
+    caller: &Caller,
+    cost: u64,
+    address: Option<IpAddr>,
+) -> Result<Charges, GateError> {
+    let mut charges = caller.charges(rules, cost, address);
+    charges.retain(|charge| charge.limit.quota.algorithm() != Algorithm::Concurrency);
+    for Charge { limit, cost, .. } in &mut charges {
+        let most = limit.quota.capacity();
+        // A limit of 0 is meant to refuse everything, and a shadow is only told that it would have.
+        if *cost > most && most > 0 && !limit.shadow {
+            return Err(GateError::NeverFits { cost: *cost, limit: limit.name.to_string(), most });
+        }
+        *cost = (*cost).min(most + 1);
+    }
+    Ok(charges)
+}
+
+impl Decision {
+    fn of(caller: &Caller, charges: &[Charge], verdict: &Verdict) -> Result<Self, GateError> {
+        let name = |charge: &Charge| charge.limit.name.to_string();
+        let delay = match verdict.outcome {
+            Outcome::Allowed { delay } => delay,
+            Outcome::Refused { .. } => Default::default(),
+            Outcome::Unavailable { charge } => {
+                return Err(GateError::Unavailable { limit: name(&charges[charge]) });
+            }
+        };
+        let tightest = verdict.tightest(charges);
+        Ok(Self {
+            allowed: verdict.is_allowed(),
+            remaining: tightest.map(|(_, standing)| standing.remaining),
+            reset_in_ms: tightest.map_or(0, |(_, standing)| clock::millis_up(standing.reset)),
+            delay_ms: clock::millis_up(delay),
+            limit: tightest.map(|(charge, _)| name(charge)),
+            client: caller.client.to_string(),
+        })
+    }
+}

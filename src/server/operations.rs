@@ -1,0 +1,76 @@
+//! What a gateway does for its operators: the admin API, the record of refusals and resets, and
+//! following published rules.
+
+use std::sync::Arc;
+
+use super::counts::Counts;
+use super::live::Live;
+use crate::admin::desk::Desk;
+use crate::admin::{Api, RulesCheck, Traffic};
+use crate::config::Settings;
+use crate::config::settings::RulesSource;
+use crate::fleet::rules::Follower;
+use crate::fleet::{self, Courier, History, Member, RulesInUse};
+use crate::limiter::Reporter;
+use crate::store::redis::Redis;
+use crate::telemetry::Events;
+use crate::{Gate, clock};
+
+/// If the rules come from Redis, returns once the best version within reach is in force.
+pub fn follow_published_rules(settings: &Settings, live: &Arc<Live>) -> anyhow::Result<()> {
+    if let (RulesSource::Redis, Some(redis)) = (settings.rules.source, &settings.redis) {
+        let live = live.clone();
+        let install = Box::new(move |loaded| live.offer_rules(loaded));
+        Follower::new(Redis::new(redis)?, settings.rules.saved.clone(), install).start()?;
+    }
+    Ok(())
+}
+
+/// Starts keeping the history that `weir why` reads. At shutdown, flush the courier.
+pub fn keep_history(
+    settings: &Settings,
+    counts: &Counts,
+    events: &Events,
+) -> (History, Option<Arc<Courier>>) {
+    let length = settings.events.stream_length;
+    let Some((redis, membership)) = &counts.fleet else {
+        return (History::in_memory(events, length), None);
+    };
+    let courier = Arc::new(Courier::new(redis.clone(), events, membership.id(), length));
+    tokio::spawn(courier.clone().run());
+    tokio::spawn(fleet::log_resets(redis.clone()));
+    (History::Redis(redis.clone()), Some(courier))
+}
+
+pub fn api(
+    settings: &Settings,
+    live: &Arc<Live>,
+    counts: &Counts,
+    reporter: &Reporter,
+    history: History,
+) -> Api {
+    let (rules, limiter) = (live.rules.clone(), counts.limiter.clone());
+    let traffic = Traffic::default();
+    tokio::spawn(traffic.clone().follow(reporter.clone()));
+    let routing = live.routing.clone();
+    let check: RulesCheck = Box::new(move |rules| routing.load().could_serve(rules));
+    Api {
+        gate: Gate::beside(rules.clone(), limiter.clone(), reporter.clone()),
+        member: member(live, counts),
+        desk: Desk { rules, limiter, history, redis: counts.fleet.clone().map(|(redis, _)| redis) },
+        traffic,
+        check_rules: (settings.rules.source == RulesSource::Redis).then_some(check),
+    }
+}
+
+fn member(live: &Live, counts: &Counts) -> Box<dyn Fn() -> Member + Send + Sync> {
+    let (rules, fleet) = (live.rules.clone(), counts.fleet.clone());
+    let (id, started) = (counts.gateway_id(), clock::now().timestamp());
+    Box::new(move || {
+        let rules = RulesInUse::of(&rules.load());
+        match &fleet {
+            Some((_, membership)) => membership.member(rules),
+            None => Member::alone(id.clone(), started, rules),
+        }
+    })
+}
