@@ -10,7 +10,8 @@ binary: release
 endif
 export WEIR_BIN
 
-.PHONY: help demo test fleet release binary compilers pgo bench loadtest fleet-test simulate check-deploy
+.PHONY: help demo test fleet release binary compilers pgo bench loadtest fleet-test simulate
+.PHONY: push-test check-deploy
 .PHONY: lint lint-rust lint-shell lint-lua lint-python lint-js
 
 help: ## List these targets
@@ -50,6 +51,10 @@ fleet-test: binary ## Hold 50 gateways on five shards to their promises; ARGS na
 simulate: compilers ## Simulate 50 gateways at 200,000 requests a second; ARGS names cases
 	@scripts/need redis-server
 	cargo test --release --locked --test simulation -- --full $(ARGS)
+
+push-test: binary ## Time rules pushes on three gateways, up to a key file of a million rows
+	@scripts/need python3 redis-server nginx
+	@python3 -m loadtest.push $(ARGS)
 
 check-deploy: binary ## Validate each file in deploy/ with its own tool
 	@scripts/check-deploy

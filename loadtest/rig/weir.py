@@ -46,6 +46,7 @@ class Site:
     behind_proxy: bool = False
     """Whether X-Forwarded-For is believed."""
     fleet_size: int = 1
+    follows_pushes: bool = False
 
     def start(
         self, rig: Rig, cores: Cores = None, port: int | None = None, admin_port: int | None = None
@@ -66,6 +67,8 @@ class Site:
             f'admin.address = "127.0.0.1:{admin_port}"',
             f'events.file = "events-{port}.jsonl"',
         ]
+        if self.follows_pushes:
+            lines += ['rules.source = "redis"', f'rules.saved = "rules-{port}.saved"']
         if self.redis:
             lines.append(f"redis.urls = {json.dumps(self.redis.urls)}")
             lines.append(f"fleet.size = {self.fleet_size}")

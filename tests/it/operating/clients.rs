@@ -1,0 +1,136 @@
+//! `weir usage`, `why` and `reset`.
+
+use serde_json::json;
+
+use super::{KEY, ask, complaint, on_redis, refusals, rules, said};
+use crate::support::{Gateway, RedisCluster, RedisServer, Upstream, eventually, wait_for, weir};
+
+#[test]
+fn why_asked_elsewhere_names_the_limit_and_agrees_with_the_metric() {
+    let (redis, upstream) = (RedisCluster::start(3), Upstream::start());
+    let [flooded, other] = [(); 2].map(|()| on_redis(&rules(11), &redis.url(), &upstream).start());
+    flooded.client().key(KEY).statuses("/search", 1005);
+    flooded.client().key(KEY).statuses("/", 201);
+    flooded.client().key("ak_secret_other").statuses("/", 20);
+    assert_eq!(refusals(&flooded), 1200 + 9);
+
+    let why = wait_for("all are reported", || {
+        Some(ask(&other, &["why", KEY])).filter(|why| why["refused"].as_u64() >= Some(1200))
+    });
+    let cause = &why["causes"][0];
+    assert_eq!((&why["refused"], &cause["limit"]), (&json!(1200), &json!("hourly")));
+    assert_eq!(
+        cause["routes"],
+        json!([{ "route": "search", "refused": 1000 }, { "route": "api", "refused": 200 }])
+    );
+    assert!((3_000_000..3_700_000).contains(&cause["clears_in_ms"].as_u64().unwrap()), "{cause}");
+    eventually("the other's are too", || ask(&other, &["why", "other"])["refused"] == 9);
+
+    let told = said(other.command(&["why", KEY]));
+    assert!(told.starts_with("customer:acme was refused 1,200 times in the last 1h.\n"), "{told}");
+    assert!(!told.contains(KEY));
+}
+
+#[test]
+fn a_stopping_gateway_hands_its_last_refusals_to_the_stream() {
+    let (redis, upstream) = (RedisServer::start(), Upstream::start());
+    let mut gateway = on_redis(&rules(2), &redis.url(), &upstream).start();
+    gateway.client().key(KEY).statuses("/", 52);
+    assert!(gateway.stop().success());
+    assert_eq!(ask(&gateway, &["why", "acme"])["refused"], 50);
+}
+
+#[test]
+fn the_stream_is_capped_and_expires() {
+    let (redis, upstream) = (RedisServer::start(), Upstream::start());
+    let rules = "keys.unknown = 'trust'\nplans.default.limits.none = '0/hour'";
+    let settings = "events = { max_per_second = 100000, stream_length = 10 }";
+    let mut gateway = on_redis(rules, &redis.url(), &upstream).settings(settings).start();
+    (0..500).for_each(|n| drop(gateway.client().key(&format!("key-{n}")).get("/")));
+    gateway.stop();
+    assert!((10..200).contains(&redis.run::<u32>(&["XLEN", "weir:1:{events}"])));
+    let keys: Vec<String> = redis.run(&["KEYS", "*"]);
+    assert!(keys.iter().all(|key| redis.run::<i64>(&["PTTL", key]) != -1), "{keys:?}");
+}
+
+/// The same story on either store.
+fn spend_look_and_reset(gateway: &Gateway) {
+    let mut client = gateway.client().key(KEY);
+    assert_eq!(client.statuses("/search", 3), [200, 200, 429]);
+    gateway.client().key("ak_secret_other").get("/");
+    gateway.get("/search");
+    let left = |name| ask(gateway, &["usage", name])["limits"][0]["remaining"].as_u64().unwrap();
+    assert_eq!([KEY, "acme", "customer:acme", "other", "127.0.0.1"].map(left), [1, 1, 1, 4, 3]);
+
+    // One unit is left, and that is no room for a search.
+    let why = wait_for("it is reported", || {
+        Some(ask(gateway, &["why", "acme"])).filter(|why| why["refused"] == 1)
+    });
+    assert!(why["causes"][0]["clears_in_ms"].as_u64() > Some(0));
+
+    let unknown = complaint(gateway.command(&["usage", "ak_secret_unlisted"]));
+    assert!(unknown.contains("no customer") && !unknown.contains("ak_secret"), "{unknown}");
+    let misspelt = complaint(gateway.command(&["reset", "acme", "--limit", "hourli"]));
+    assert!(misspelt.contains("did you mean `hourly`?"), "{misspelt}");
+
+    let told = said(gateway.command(&["reset", KEY]));
+    assert!(told.contains("had 1 left, and now has 5"), "{told}");
+    assert_eq!(["acme", "other"].map(left), [5, 4]);
+    assert_eq!(ask(gateway, &["why", "acme"])["causes"][0]["clears_in_ms"], 0);
+    eventually("acme passes again", || client.get("/search").status == 200);
+    gateway.wait_for_log(r#"a budget was reset client="customer:acme""#);
+    assert!(!gateway.log().contains("ak_secret"));
+}
+
+#[test]
+fn usage_why_and_reset_work_in_redis() {
+    let (redis, upstream) = (RedisServer::start(), Upstream::start());
+    spend_look_and_reset(&on_redis(&rules(5), &redis.url(), &upstream).start());
+}
+
+#[test]
+fn usage_why_and_reset_work_on_a_gateways_memory() {
+    let upstream = Upstream::start();
+    let setup = Gateway::with_rules(&rules(5)).upstream(&upstream);
+    let mut gateway = setup.settings("admin.token = 'sesame'").start();
+    spend_look_and_reset(&gateway);
+
+    let by_url = |token| {
+        let mut command = weir();
+        command.args(["fleet", "--admin", &gateway.admin.to_string()]);
+        command.env("WEIR_ADMIN_TOKEN", token);
+        command
+    };
+    assert!(said(by_url("sesame")).contains("1 gateway."));
+    assert!(complaint(by_url("wrong")).contains("wants its admin token"));
+    assert!(complaint(gateway.command(&["rules", "history"])).contains("no [redis] table"));
+    gateway.stop();
+    assert!(complaint(gateway.command(&["usage", "acme"])).contains("cannot reach"));
+}
+
+#[test]
+fn a_reset_leaves_shared_limits_alone() {
+    let upstream = Upstream::start();
+    let shared = format!("{}limits.everyone = {{ rate = '2/hour', per = 'all' }}", rules(5));
+    let gateway = Gateway::start(&shared, &upstream);
+    assert_eq!(gateway.client().key(KEY).statuses("/", 2), [200; 2]);
+    said(gateway.command(&["reset", "acme"]));
+    assert_eq!(gateway.client().key(KEY).get("/").status, 429);
+    eventually("`why` blames it", || {
+        let cause = &ask(&gateway, &["why", "acme"])["causes"][0];
+        cause["limit"] == "everyone" && cause["clears_in_ms"].as_u64() > Some(0)
+    });
+}
+
+#[test]
+fn bash_completes_the_commands() {
+    let mut command = weir();
+    command.args(["completions", "bash"]);
+    let script = format!(
+        "{}\nCOMP_WORDS=(weir rules ro); COMP_CWORD=2; _weir weir ro rules; echo $COMPREPLY",
+        said(command)
+    );
+    let mut bash = std::process::Command::new("bash");
+    bash.args(["-c", &script]);
+    assert_eq!(said(bash), "rollback\n");
+}
