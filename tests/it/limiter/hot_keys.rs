@@ -1,0 +1,80 @@
+//! The tally, and the memory of who is over.
+
+use super::*;
+
+#[test]
+fn the_store_is_exact_once_a_hot_key_has_cooled() {
+    for algorithm in [Algorithm::RollingWindow, Algorithm::FixedWindow, Algorithm::SlidingWindow] {
+        let (fleet, charges) =
+            (Fleet::of(2), [charge("a", limit(algorithm, 100_000, Period::MINUTE, None), 3)]);
+        let mut sources = Vec::new();
+        for request in 0..400 {
+            sources.push(fleet.allow(request % 2, &charges).source);
+            fleet.pass(0.003);
+        }
+        assert!(sources[100..].iter().all(|source| *source == Source::Tally), "{algorithm:?}");
+        assert!(fleet.used(&charges[0]) > 1200, "tokens are paid for ahead");
+        fleet.pass(0.4);
+        assert_eq!(fleet.used(&charges[0]), 1200, "{algorithm:?}");
+        assert!(fleet.gateways[0].stats().hot_keys.is_empty());
+    }
+}
+
+#[test]
+fn a_gateway_that_stops_hands_its_tokens_back() {
+    let (fleet, charges) = (Fleet::of(1), [charge("a", per_minute(100_000), 1)]);
+    assert_eq!(fleet.passed(0, &charges, 100), 100);
+    assert!(fleet.used(&charges[0]) > 100);
+    fleet.world.run(async { fleet.gateways[0].hand_back() });
+    assert_eq!(fleet.used(&charges[0]), 100);
+}
+
+#[test]
+fn the_fleet_holds_at_most_three_percent() {
+    let (fleet, charges) = (Fleet::of(3), [charge("a", per_minute(10_000), 1)]);
+    for round in 1..=8 {
+        assert_eq!(fleet.passed_at_once(&charges, 900), 900);
+        fleet.pass(0.1);
+        assert!(fleet.used(&charges[0]) <= round * 900 + 300);
+    }
+}
+
+#[test]
+fn a_lone_gateway_counts_remaining_down_by_one() {
+    let (fleet, charges) = (Fleet::of(1), [charge("a", per_minute(1000), 1)]);
+    let remaining = (0..1000).map(|_| fleet.allow(0, &charges).standings[0].unwrap().remaining);
+    assert!(remaining.eq((0..1000).rev()));
+}
+
+#[test]
+fn a_flood_on_a_spent_key_costs_a_call_a_second() {
+    for algorithm in [Algorithm::RollingWindow, Algorithm::SlidingLog] {
+        let (fleet, charges) =
+            (Fleet::of(1), [charge("a", limit(algorithm, 20, Period::MINUTE, None), 1)]);
+        assert_eq!(fleet.passed(0, &charges, 30), 20);
+        let before = fleet.calls();
+        for _ in 0..100 {
+            fleet.pass(0.05);
+            assert_eq!(fleet.passed_at_once(&charges, 64), 0);
+        }
+        assert_eq!(fleet.calls() - before, 5, "{algorithm:?}");
+    }
+}
+
+#[test]
+fn requests_that_return_together_after_their_wait_all_pass() {
+    let (fleet, charges) =
+        (Fleet::of(1), [charge("a", limit(Algorithm::RollingWindow, 20, Period::SECOND, None), 1)]);
+    assert_eq!(fleet.passed_at_once(&charges, 50), 20);
+    fleet.pass(retry_after(&fleet.allow(0, &charges)));
+    assert_eq!(fleet.passed_at_once(&charges, 50), 20);
+}
+
+#[test]
+fn a_sliding_log_holds_no_tokens() {
+    let (fleet, charges) = (
+        Fleet::of(1),
+        [charge("a", limit(Algorithm::SlidingLog, 100_000, Period::MINUTE, None), 1)],
+    );
+    assert_eq!((fleet.passed(0, &charges, 200), fleet.used(&charges[0])), (200, 200));
+}
