@@ -63,6 +63,8 @@ def _failed_thresholds(name: str, seconds: int, sabotage: Sabotage | None) -> li
                 *("--summary-export", summary, SCRIPTS / f"{name}.js"),
             ],
             env={
+                # k6 shares its cores with the fleet, so it spends memory to save them.
+                "GOGC": "800",
                 **os.environ,
                 "WEIR_URLS": ",".join(fleet.urls),
                 "WEIR_ADMIN_URLS": ",".join(fleet.admin_urls),

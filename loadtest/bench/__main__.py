@@ -99,6 +99,8 @@ def main() -> int:
     _describe_machine(schedule)
     for name in options.measurements:
         {"peers": peers, "train": _train, **STUDIES}[name](schedule, weir)
+    if schedule.void:
+        raise RigError(f"no run counted for {'; '.join(schedule.void)}. Is the machine busy?")
     return 0
 
 

@@ -12,7 +12,7 @@ from loadtest.bench import report
 from loadtest.bench.contestants import LOAD_CORE, Weir
 from loadtest.bench.rules import NO_LIMITS
 from loadtest.bench.trial import WARM_UP_SECONDS, VoidRunError, checked_fallback
-from loadtest.bench.turns import Schedule
+from loadtest.bench.turns import Schedule, median
 from loadtest.rig import nginx
 from loadtest.rig.process import Rig
 
@@ -38,8 +38,8 @@ def run(schedule: Schedule, weir: Weir) -> None:
     )
     medians = {
         name: Latency(
-            statistics.median(run.median_ms for run in runs),
-            statistics.median(run.p99_ms for run in runs),
+            median(run.median_ms for run in runs),
+            median(run.p99_ms for run in runs),
         )
         for name, runs in results.items()
     }

@@ -7,7 +7,7 @@ from functools import partial
 from loadtest.bench import report, variants, wrk
 from loadtest.bench.contestants import LOAD_CORE, Weir
 from loadtest.bench.trial import VoidRunError
-from loadtest.bench.turns import Schedule
+from loadtest.bench.turns import Schedule, median
 from loadtest.rig import nginx
 from loadtest.rig.process import Rig
 
@@ -29,14 +29,17 @@ def run(schedule: Schedule, weir: Weir) -> None:
     report.table(
         f"Bytes of Redis per client, over {CLIENTS:,} clients",
         ["Algorithm", "Redis", "Bytes"],
-        ([f"`{name}`", store, _cell(name, runs[0])] for (name, store), runs in results.items()),
+        (
+            [f"`{name}`", store, _cell(name, median(runs))]
+            for (name, store), runs in results.items()
+        ),
     )
 
 
-def _cell(algorithm: str, size: int) -> str:
+def _cell(algorithm: str, size: float) -> str:
     if algorithm != "gcra":
-        return str(size)
-    return f"{size} (target {TARGET_BYTES}, {report.verdict(size <= TARGET_BYTES)})"
+        return f"{size:.0f}"
+    return f"{size:.0f} (target {TARGET_BYTES}, {report.verdict(size <= TARGET_BYTES)})"
 
 
 def _trial(weir: Weir) -> int:

@@ -16,8 +16,8 @@ def table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> N
 
 def breakdown(title: str, results: Mapping[str, Costs]) -> None:
     """Everything that was measured about each entry."""
-    header = ["", "CPU µs", "Range", "Proxy", "Redis", "Script calls", "Requests/s"]
-    rows = ([name, *_figures(costs)] for name, costs in results.items())
+    header = ["", "CPU µs", "Range", "Proxy", "Redis", "Script calls", "Requests/s", "Busy"]
+    rows = ([name, *_figures(costs)] for name, costs in results.items() if costs.runs)
     table(title, [*header, "Refused", "Fallback"], rows)
 
 
@@ -30,6 +30,7 @@ def _figures(costs: Costs) -> list[str]:
         f"{costs.median(lambda run: run.redis_us):.1f}",
         f"{costs.median(lambda run: run.script_calls):.3f}",
         f"{costs.median(lambda run: run.per_second):,.0f}",
+        f"{costs.median(lambda run: run.total_us * run.per_second / 1e6):.0%}",
         f"{costs.median(lambda run: run.refused):.1%}",
         f"{max(run.fallback for run in costs.runs):.3%}",
     ]

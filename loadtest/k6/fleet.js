@@ -94,8 +94,8 @@ export function paced(exec, perSecond) {
     exec,
     rate: Math.round(perSecond),
     duration: `${SECONDS}s`,
-    // Enough for every request to take a tenth of a second.
-    preAllocatedVUs: Math.ceil(perSecond / 10) + 10,
+    // Enough for every request to take a fifth of a second.
+    preAllocatedVUs: Math.ceil(perSecond / 5) + 10,
   };
 }
 
