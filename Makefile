@@ -89,3 +89,8 @@ compilers:
 .PHONY: bless
 bless: compilers ## Rewrite config/schema/ and the expected error messages from the code
 	WEIR_BLESS=1 cargo test --locked --test it rules::commands
+
+.PHONY: bench-files
+bench-files: binary ## Time the loading of a million keys, and weir replay
+	@scripts/need python3
+	@python3 -m loadtest.files

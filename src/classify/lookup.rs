@@ -10,6 +10,11 @@ use crate::rules::{KeyDigest, Limit, Rules, Subject, Unknown, is_customer_name};
 /// Finds the client that `name` stands for: a label as logs show it, an address, a customer's name,
 /// a key, or a key's `sha256:` digest.
 pub fn lookup<'a>(rules: &'a Rules, name: &str) -> Option<Caller<'a>> {
+    lookup_logged(rules, name, None)
+}
+
+/// Like [`lookup`], with the `plan` that a log gives standing in for a token's claim.
+pub fn lookup_logged<'a>(rules: &'a Rules, name: &str, plan: Option<&str>) -> Option<Caller<'a>> {
     let name = name.trim();
     let address = |text: &str| {
         let address: IpAddr = text.strip_suffix("/64").unwrap_or(text).parse().ok()?;
@@ -20,10 +25,11 @@ pub fn lookup<'a>(rules: &'a Rules, name: &str) -> Option<Caller<'a>> {
     // Any name may be a token's customer.
     let of_token = |name: &str| {
         let is_possible = rules.jwt.is_some() && is_customer_name(name);
-        is_possible.then(|| Caller::named(rules, name.into(), Subject::customer(name), None))
+        let plan = plan.filter(|_| rules.jwt.as_ref().is_some_and(|jwt| jwt.plan_claim.is_some()));
+        is_possible.then(|| Caller::named(rules, name.into(), Subject::customer(name), plan))
     };
     let labelled = match name.split_once(':') {
-        Some(("customer", name)) => return listed(name).or_else(|| of_token(name)),
+        Some(("customer", name)) => return of_token(name).or_else(|| listed(name)),
         Some(("ip", text)) => address(text),
         Some(("key", digits)) => by_key_label(rules, digits),
         _ => None,

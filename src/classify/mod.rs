@@ -26,7 +26,7 @@ pub use classified::{Classified, Rejection};
 pub use client::{Caller, Client, ClientKind};
 pub use context::Context;
 use ledger::Ledger;
-pub use lookup::{lookup, lookup_key};
+pub use lookup::{lookup, lookup_key, lookup_logged};
 use path::Path;
 use routing::Routing;
 

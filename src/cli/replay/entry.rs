@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use http::{Method, StatusCode};
 use memchr::memchr;
@@ -12,9 +13,12 @@ use crate::clock::Time;
 #[derive(Debug, PartialEq)]
 pub struct Entry<'a> {
     pub time: Time,
+    /// How long after `time` it was logged, where the log says.
+    pub lasted: Duration,
     pub address: IpAddr,
     /// Weir's label for the client, or a web server's authenticated user.
     pub client: Option<Cow<'a, str>>,
+    pub plan: Option<&'a str>,
     pub method: Method,
     pub host: Cow<'a, str>,
     pub path: Cow<'a, str>,
@@ -36,15 +40,22 @@ pub struct Parser {
 struct JsonLine<'a> {
     time: jiff::Timestamp,
     address: IpAddr,
-    #[serde(borrow, default)]
-    client: Option<Cow<'a, str>>,
-    method: &'a str,
-    #[serde(borrow, default)]
-    host: Cow<'a, str>,
     #[serde(borrow)]
-    path: Cow<'a, str>,
+    client: Option<Text<'a>>,
+    plan: Option<&'a str>,
+    method: &'a str,
+    #[serde(borrow)]
+    host: Option<Text<'a>>,
+    #[serde(borrow)]
+    path: Text<'a>,
     status: u16,
+    #[serde(default)]
+    duration_ms: f64,
 }
+
+/// Borrowed unless it holds an escape, even inside an `Option`.
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 const NOT_A_LOG: Fault = "not in common, combined or Weir's JSON format";
 const NO_REQUEST: Fault = "its request is not a method and a path";
@@ -74,7 +85,9 @@ impl Parser {
         Ok(Entry {
             time: self.time(time).ok_or("its time is not like 12/May/2024:00:00:17 +0000")?,
             address,
+            lasted: Duration::ZERO,
             client: user.map(Cow::Borrowed),
+            plan: None,
             method: Method::from_bytes(method).map_err(|_| NO_REQUEST)?,
             host: host.into(),
             path: path.into(),
@@ -105,10 +118,12 @@ fn json(line: &[u8]) -> Result<Entry<'_>, Fault> {
     Ok(Entry {
         time: Time::from_micros(line.time.as_microsecond()),
         address: line.address,
-        client: line.client,
+        lasted: Duration::try_from_secs_f64(line.duration_ms / 1000.0).unwrap_or_default(),
+        client: line.client.map(|text| text.0),
+        plan: line.plan,
         method: line.method.parse().map_err(|_| NO_REQUEST)?,
-        host: line.host,
-        path: line.path,
+        host: line.host.map(|text| text.0).unwrap_or_default(),
+        path: line.path.0,
         status: StatusCode::from_u16(line.status).map_err(|_| NO_STATUS)?,
     })
 }

@@ -116,7 +116,7 @@ fn read(mut lines: Lines, mut replay: impl FnMut(&Entry, Time)) -> io::Result<Pr
         if line.is_empty() {
             continue;
         }
-        match parser.parse(line).and_then(|entry| Ok((progress.advance(entry.time)?, entry))) {
+        match parser.parse(line).and_then(|entry| Ok((progress.advance(&entry)?, entry))) {
             Ok((now, entry)) => replay(&entry, now),
             Err(reason) => progress.skip(Skipped { line: number, reason }),
         }
@@ -125,9 +125,9 @@ fn read(mut lines: Lines, mut replay: impl FnMut(&Entry, Time)) -> io::Result<Pr
 }
 
 impl Progress {
-    fn advance(&mut self, time: Time) -> Result<Time, Fault> {
+    fn advance(&mut self, &Entry { time, lasted, .. }: &Entry) -> Result<Time, Fault> {
         let (_, newest) = self.span.get_or_insert((time, time));
-        if newest.since(time) > MOST_LATE {
+        if newest.since(time + lasted) > MOST_LATE {
             return Err("over five minutes older than a line above it; sort the log by time");
         }
         *newest = time.max(*newest);

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use http::HeaderMap;
+use http::header::{ACCESS_CONTROL_REQUEST_METHOD, ORIGIN};
+use http::{HeaderMap, HeaderValue, Method};
 
 use super::entry::Entry;
 use crate::classify::{self, Client, Context, Request};
@@ -17,6 +18,8 @@ pub struct Trial {
     limiter: Offline,
     /// A log holds none.
     headers: HeaderMap,
+    /// Nearly every OPTIONS request is a preflight, so each is given the headers of one.
+    preflight: HeaderMap,
     pub allowed: u64,
     pub refused: u64,
     /// Answered 400 or 404 before any limit was asked.
@@ -57,6 +60,10 @@ impl Trial {
             context: Context::default(),
             limiter: Offline::new(),
             headers: HeaderMap::new(),
+            preflight: HeaderMap::from_iter([
+                (ORIGIN, HeaderValue::from_static("null")),
+                (ACCESS_CONTROL_REQUEST_METHOD, HeaderValue::from_static("OPTIONS")),
+            ]),
             allowed: 0,
             refused: 0,
             rejected: 0,
@@ -68,10 +75,10 @@ impl Trial {
     /// Whether the request would have reached the upstream.
     pub fn run(&mut self, entry: &Entry, now: Time) -> bool {
         let Entry { method, host, path, address, status, .. } = entry;
-        let request =
-            Request { method, host, path, headers: &self.headers, address: *address, now };
+        let headers = if method == Method::OPTIONS { &self.preflight } else { &self.headers };
+        let request = Request { method, host, path, headers, address: *address, now };
         let name = entry.client.as_deref().filter(|name| !name.starts_with("ip:"));
-        let caller = name.and_then(|name| classify::lookup(&self.rules, name));
+        let caller = name.and_then(|name| classify::lookup_logged(&self.rules, name, entry.plan));
         let Ok(found) = classify::classify_logged(&self.rules, &request, &self.context, caller)
         else {
             self.rejected += 1;
