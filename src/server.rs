@@ -8,6 +8,7 @@ mod counts;
 mod live;
 mod operations;
 mod signals;
+mod signing_keys;
 mod sockets;
 mod supervisor;
 mod workers;
@@ -103,6 +104,8 @@ impl Gateway {
         live.report_to(&metrics);
         operations::follow_published_rules(&settings, &live)?;
         let watchers = file.map(|file| live.follow(file)).transpose()?.unwrap_or_default();
+        let context = Arc::default();
+        signing_keys::follow(&live.rules, &context).await;
         let counts = Counts::new(&settings, &metrics)?;
         counts.limiter.report_to(&metrics);
         let events = Events::start(settings.events.options(), &counts.gateway_id(), &metrics)?;
@@ -115,7 +118,7 @@ impl Gateway {
 
         let proxy = Arc::new(Proxy {
             routing: live.routing.clone(),
-            context: Arc::default(),
+            context,
             limiter: counts.limiter.clone(),
             reporter: Reporter::new(&metrics, events.clone()),
             http: settings.http.clone(),

@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderName};
 use super::address::counted_address;
 use super::token::Claims;
 use super::{Context, Rejection, Request};
-use crate::rules::{Account, KeyDigest, MAX_KEY, Plan, Rules, Subject, Unknown};
+use crate::rules::{Account, MAX_KEY, Plan, Rules, Subject, Unknown};
 
 /// Tokens run far longer than API keys.
 const MAX_TOKEN: usize = 8192;
@@ -115,7 +115,7 @@ impl<'a> Caller<'a> {
         let longest = if is_bearer { MAX_TOKEN } else { MAX_KEY };
         let key = credential(request.headers, &rules.keys.header, longest)?;
         // A token that fails its check must not pass as a key on trust.
-        let key = key.filter(|&key| Some(key) != token).and_then(KeyDigest::of);
+        let key = key.filter(|&key| Some(key) != token).and_then(Subject::key);
         let claims = token.and_then(|token| context.tokens.verify(rules, token, request.now));
         if let Some(account) = key.and_then(|key| rules.accounts.by_key(key)) {
             return Ok(Self { claims, ..Self::listed(rules, account) });
@@ -128,7 +128,7 @@ impl<'a> Caller<'a> {
         let is_rejecting = rules.keys.unknown == Unknown::Reject;
         let rejection = match (key, token) {
             (Some(key), _) if rules.keys.unknown == Unknown::Trust => {
-                return Ok(Self::on_trust(rules, key.subject()));
+                return Ok(Self::on_trust(rules, key));
             }
             (_, Some(_)) => {
                 (is_rejecting || rules.keys.required).then_some(Rejection::InvalidToken)

@@ -40,15 +40,18 @@ impl Ledger<'_> {
         }
     }
 
-    /// Part of the stored format.
     fn subject(&self, limit: &Limit) -> Option<Subject> {
-        let client = &self.caller.client.subject;
-        if limit.per == Per::Client {
-            return Some(*client);
+        match &limit.per {
+            Per::Client => Some(self.caller.client.subject),
+            Per::All => Some(limit.pool),
+            Per::Each(parts) => self.combined(limit, parts),
         }
-        let parts = limit.per.parts();
+    }
+
+    /// Part of the stored format.
+    fn combined(&self, limit: &Limit, parts: &[Part]) -> Option<Subject> {
         // Plans share one scope of names. What is not the client's own belongs to one plan, or
-        // the free plan's `per = "all"` pool would be the paid plan's too.
+        // the free plan's count for an address would be the paid plan's too.
         let owner = if parts.contains(&Part::Client) { "" } else { &limit.owner };
         let values: SmallVec<[_; 4]> = parts.iter().map(|part| self.value(part)).collect();
         let address = match values.contains(&None) {

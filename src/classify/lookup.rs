@@ -3,9 +3,11 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use hex::FromHex;
+
 use super::ledger::Ledger;
 use super::{Caller, Charges, ClientKind};
-use crate::rules::{KeyDigest, Limit, Rules, Subject, Unknown, is_customer_name};
+use crate::rules::{Limit, Rules, Subject, Unknown, is_customer_name};
 
 /// Finds the client that `name` stands for: a label as logs show it, an address, a customer's name,
 /// a key, or a key's `sha256:` digest.
@@ -31,34 +33,25 @@ pub fn lookup_logged<'a>(rules: &'a Rules, name: &str, plan: Option<&str>) -> Op
     let labelled = match name.split_once(':') {
         Some(("customer", name)) => return of_token(name).or_else(|| listed(name)),
         Some(("ip", text)) => address(text),
-        Some(("key", digits)) => by_key_label(rules, digits),
+        Some(("key", digits)) => {
+            FromHex::from_hex(digits).ok().and_then(|key| by_digest(rules, Subject(key)))
+        }
         _ => None,
     };
     labelled
         .or_else(|| address(name))
         .or_else(|| listed(name))
-        .or_else(|| by_digest(rules, KeyDigest::listed(name).ok()?))
+        .or_else(|| by_digest(rules, Subject::listed_key(name).ok()?))
 }
 
 /// The client that a request with this API key would be. `None` if it is not listed or trusted.
 pub fn lookup_key<'a>(rules: &'a Rules, key: &str) -> Option<Caller<'a>> {
-    by_digest(rules, KeyDigest::of(key.as_bytes()).filter(|_| !key.is_empty())?)
+    by_digest(rules, Subject::key(key.as_bytes()).filter(|_| !key.is_empty())?)
 }
 
-fn by_digest(rules: &Rules, digest: KeyDigest) -> Option<Caller<'_>> {
-    let listed = rules.accounts.by_key(digest).map(|account| Caller::listed(rules, account));
-    listed.or_else(|| unlisted(rules, digest.subject()))
-}
-
-fn by_key_label<'a>(rules: &'a Rules, digits: &str) -> Option<Caller<'a>> {
-    let subject = Subject(hex::FromHex::from_hex(digits).ok()?);
-    let listed =
-        rules.accounts.by_key_subject(subject).map(|account| Caller::listed(rules, account));
-    listed.or_else(|| unlisted(rules, subject))
-}
-
-fn unlisted(rules: &Rules, subject: Subject) -> Option<Caller<'_>> {
-    (rules.keys.unknown == Unknown::Trust).then(|| Caller::on_trust(rules, subject))
+fn by_digest(rules: &Rules, key: Subject) -> Option<Caller<'_>> {
+    let listed = rules.accounts.by_key(key).map(|account| Caller::listed(rules, account));
+    listed.or_else(|| (rules.keys.unknown == Unknown::Trust).then(|| Caller::on_trust(rules, key)))
 }
 
 impl Caller<'_> {

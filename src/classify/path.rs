@@ -9,7 +9,7 @@ use super::Rejection;
 use crate::rules::fold_case;
 
 /// Decoded and case-folded; none is empty.
-pub(super) type Segments<'a> = SmallVec<[Cow<'a, [u8]>; 8]>;
+pub(super) type Segments<'a> = SmallVec<[Cow<'a, [u8]>; 4]>;
 
 pub(super) struct Path<'a> {
     /// With dot segments resolved, and the rest as sent.
@@ -17,7 +17,7 @@ pub(super) struct Path<'a> {
     /// Split at every slash, encoded or backward too, and without `;` parameters.
     pub merged: Segments<'a>,
     /// Split at plain slashes only, if that reads differently.
-    pub literal: Option<Segments<'a>>,
+    pub literal: Option<Vec<Cow<'a, [u8]>>>,
 }
 
 impl<'a> Path<'a> {
@@ -40,8 +40,10 @@ impl<'a> Path<'a> {
             return Err(Rejection::MalformedPath);
         }
         if is_plain {
-            let segments = path.as_bytes().split(|&byte| byte == b'/').filter(|s| !s.is_empty());
-            let merged = segments.map(Cow::Borrowed).collect();
+            let mut merged = Segments::new();
+            for segment in path.as_bytes().split(|&byte| byte == b'/').filter(|s| !s.is_empty()) {
+                merged.push(segment.into());
+            }
             return Ok(Self { forwarded: path.into(), merged, literal: None });
         }
         Self::parse_any(path)
@@ -66,7 +68,7 @@ impl<'a> Path<'a> {
         } else {
             path.into()
         };
-        let (mut merged, mut literal) = (Segments::new(), Segments::new());
+        let (mut merged, mut literal) = (Segments::new(), Vec::new());
         let folded = |text: &[u8]| Cow::Owned(fold_case(text).into_owned());
         for (_, decoded) in kept.iter().filter(|(sent, _)| !sent.is_empty()) {
             for piece in decoded.split(|byte| b"/\\".contains(byte)).map(without_parameters) {
@@ -78,7 +80,7 @@ impl<'a> Path<'a> {
             let bare = without_parameters(decoded);
             literal.push(folded(if bare.is_empty() { decoded } else { bare }));
         }
-        Ok(Self { forwarded, literal: (literal != merged).then_some(literal), merged })
+        Ok(Self { forwarded, literal: (*literal != *merged).then_some(literal), merged })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use hashbrown::HashTable;
 
-use super::{KeyDigest, Subject};
+use super::Subject;
 
 /// A plan's place in the rules' list of them.
 pub(super) type PlanId = u32;
@@ -35,7 +35,7 @@ struct Record {
 }
 
 struct Key {
-    digest: KeyDigest,
+    digest: Subject,
     record: u32,
     /// Its line in the key file; 0 for a key in the rules.
     line: u32,
@@ -45,14 +45,8 @@ struct Key {
 pub(super) struct Clash<'a>(pub [(Account<'a>, u32); 2]);
 
 impl Accounts {
-    pub fn by_key(&self, digest: KeyDigest) -> Option<Account<'_>> {
-        let key = self.run(digest.subject()).iter().find(|key| key.digest == digest)?;
-        Some(self.account(key.record))
-    }
-
-    /// The owner of the listed key whose own subject this is.
-    pub fn by_key_subject(&self, subject: Subject) -> Option<Account<'_>> {
-        let key = self.run(subject).iter().find(|key| key.digest.subject() == subject)?;
+    pub fn by_key(&self, digest: Subject) -> Option<Account<'_>> {
+        let key = self.run(digest).iter().find(|key| key.digest == digest)?;
         Some(self.account(key.record))
     }
 
@@ -64,7 +58,7 @@ impl Accounts {
         (0..self.records.len() as u32).map(|record| self.account(record))
     }
 
-    pub fn keys(&self) -> impl ExactSizeIterator<Item = (KeyDigest, Account<'_>)> {
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = (Subject, Account<'_>)> {
         self.keys.iter().map(|key| (key.digest, self.account(key.record)))
     }
 
@@ -85,25 +79,29 @@ impl Accounts {
         std::mem::replace(&mut self.records[record as usize].plan, plan + 1).checked_sub(1)
     }
 
-    pub(super) fn add_key(&mut self, digest: KeyDigest, record: u32, line: u32) {
+    pub(super) fn add_key(&mut self, digest: Subject, record: u32, line: u32) {
         self.keys.push(Key { digest, record, line });
     }
 
-    /// Makes room for `rows` more keys and owners. Room that is never used is never resident.
-    pub(super) fn reserve(&mut self, rows: usize, name_bytes: usize) {
+    /// Makes room for up to `rows` more, judging by those so far. Growing step by step would leave
+    /// each smaller copy resident.
+    pub(super) fn reserve(&mut self, rows: usize) {
+        let owners = rows.min(rows * self.records.len() / self.keys.len().max(1));
+        let rehash = |&record: &u32| hash(self.records[record as usize].subject);
+        self.by_subject.reserve(owners, rehash);
+        self.names.reserve(owners * self.names.len().div_ceil(self.records.len().max(1)));
+        self.records.reserve(owners);
         self.keys.reserve(rows);
-        self.records.reserve(rows);
-        self.names.reserve(name_bytes);
     }
 
     /// Makes the keys findable. Call it once, after the last is added.
     pub(super) fn index(&mut self) -> Result<(), Clash<'_>> {
-        self.keys.sort_unstable_by_key(|key| (u128::from_be_bytes(key.digest.0), key.line));
+        self.keys.sort_unstable_by_key(|key| (hash(key.digest), key.digest, key.line));
         self.keys.dedup_by_key(|key| (key.digest, key.record));
         let count = self.keys.len().div_ceil(2);
         self.runs = vec![0; count + 1];
         for key in &self.keys {
-            self.runs[run_of(key.digest.subject(), count) + 1] += 1;
+            self.runs[run_of(key.digest, count) + 1] += 1;
         }
         for run in 0..count {
             self.runs[run + 1] += self.runs[run];

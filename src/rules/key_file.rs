@@ -6,13 +6,18 @@ use csv::{ByteRecord, ReaderBuilder, Terminator};
 
 use super::accounts::{Accounts, CUSTOMER_NAME, PlanId};
 use super::plan::Plans;
-use super::{KeyDigest, Subject, is_customer_name};
+use super::{Subject, is_customer_name};
 use crate::config::{self, Diagnostic};
 
 /// Keeps every offset within 32 bits.
 pub(super) const MAX_BYTES: u64 = 2 << 30;
 /// A title and notes may stand above the header.
 const MAX_LINES_ABOVE: usize = 20;
+
+/// From these, and a sixteenth to spare, the size of the tables is estimated.
+const SAMPLE_ROWS: u64 = 10_000;
+/// Keeps a run of empty rows from inflating the estimate.
+const SHORTEST_ROW: u64 = 16;
 
 struct Header {
     line: usize,
@@ -42,6 +47,7 @@ impl Header {
 pub(super) fn read(
     name: &str,
     input: impl Read,
+    length: u64,
     plans: &Plans,
     accounts: &mut Accounts,
 ) -> Result<(), Diagnostic> {
@@ -57,6 +63,10 @@ pub(super) fn read(
     while rows.read_byte_record(&mut row).map_err(|error| unreadable(error.into()))? {
         let after = rows.position();
         let line = header.line + (after.line() - 1).max(after.record()) as usize;
+        if after.record() == SAMPLE_ROWS {
+            let row_bytes = (after.byte() / SAMPLE_ROWS).max(SHORTEST_ROW);
+            accounts.reserve((length / row_bytes * 17 / 16) as usize);
+        }
         add_row(&row, line, &header.columns, plans, accounts)
             .map_err(|fault| fault.in_file(name).at_line(line))?;
     }
@@ -139,9 +149,9 @@ fn add_row(
         return Err(Diagnostic::new("a spreadsheet has rounded this key as a number")
             .help("format the column as text, and enter the keys again"));
     }
-    let digest = KeyDigest::listed(key).map_err(Diagnostic::new)?;
+    let digest = Subject::listed_key(key).map_err(Diagnostic::new)?;
     let subject = match customer {
-        "" => digest.subject(),
+        "" => digest,
         name if is_customer_name(name) => Subject::customer(name),
         _ => return Err(Diagnostic::new(CUSTOMER_NAME)),
     };

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-use super::{Part, Per, Statuses};
+use super::{Part, Per, Statuses, Subject};
 use crate::algorithm::{Algorithm, Period, Quota};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -24,6 +24,8 @@ pub struct Limit {
     /// The table that it is written in, such as `plans.default`; empty for `[limits]`.
     pub owner: Arc<str>,
     pub per: Per,
+    /// The one subject of a limit that is per `all`, digested ahead of time.
+    pub pool: Subject,
     pub counts: Counts,
     /// The responses that cost nothing. `None` leaves it to the route.
     pub refund: Option<Statuses>,
@@ -42,6 +44,7 @@ impl Limit {
             per_region: false,
             owner: Arc::default(),
             per: Per::default(),
+            pool: Subject([0; 12]),
             counts: Counts::Cost,
             refund: None,
         }

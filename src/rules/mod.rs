@@ -45,7 +45,7 @@ pub use route::{Host, Pattern, Priority, Route, fold_case};
 pub use router::{Ranks, Router};
 pub use sources::Sources;
 pub use statuses::Statuses;
-pub use subject::{KeyDigest, MAX_KEY, Subject};
+pub use subject::{MAX_KEY, Subject};
 
 use crate::config::{self, Diagnostic, Document, Snapshot, Watcher};
 

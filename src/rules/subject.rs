@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use sha2::{Digest, Sha256};
+use smallvec::SmallVec;
 
 /// Whom a limit counts: a digest, so that no API key reaches Redis and no text can shape a key.
 ///
@@ -13,13 +14,13 @@ pub struct Subject(pub [u8; 12]);
 impl Subject {
     /// The digest of `parts`, each prefixed by its length so that no two lists are confused.
     pub fn of(parts: &[&[u8]]) -> Self {
-        let mut digest = Sha256::new();
+        // One call with the whole input is much the quickest way to digest a few bytes.
+        let mut input = SmallVec::<[u8; 64]>::new();
         for part in parts {
-            digest.update((part.len() as u32).to_be_bytes());
-            digest.update(part);
+            input.extend_from_slice(&(part.len() as u32).to_be_bytes());
+            input.extend_from_slice(part);
         }
-        let digest = digest.finalize();
-        Self(std::array::from_fn(|index| digest[index]))
+        Self::cut(&Sha256::digest(&input))
     }
 
     pub fn customer(name: &str) -> Self {
@@ -33,21 +34,15 @@ impl Subject {
             IpAddr::V6(address) => Self::of(&[b"address", &address.octets()[..8]]),
         }
     }
-}
 
-/// The first half of an API key's SHA-256: all that a gateway keeps of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct KeyDigest(pub(super) [u8; 16]);
-
-impl KeyDigest {
-    /// The digest of a key as sent. `None` if it holds a NUL, which no header can: every input
+    /// A key as sent, of which a gateway keeps nothing else. `None` if it holds a NUL, which no header can: every input
     /// of [`Subject::of`] has one, so no key can be made to share another subject's digest.
-    pub fn of(key: &[u8]) -> Option<Self> {
+    pub fn key(key: &[u8]) -> Option<Self> {
         (!key.contains(&0)).then(|| Self::cut(&Sha256::digest(key)))
     }
 
     /// Reads a key as an operator lists it: itself, or `sha256:` and its digest in hex.
-    pub fn listed(text: &str) -> Result<Self, &'static str> {
+    pub fn listed_key(text: &str) -> Result<Self, &'static str> {
         let text = text.trim();
         if let Some((prefix, digits)) = text.split_once(':')
             && prefix.eq_ignore_ascii_case("sha256")
@@ -69,11 +64,6 @@ impl KeyDigest {
 
     fn cut(digest: &[u8]) -> Self {
         Self(std::array::from_fn(|index| digest[index]))
-    }
-
-    /// The subject of a key that belongs to no customer.
-    pub fn subject(self) -> Subject {
-        Subject(std::array::from_fn(|index| self.0[index]))
     }
 }
 

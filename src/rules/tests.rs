@@ -24,7 +24,7 @@ fn only_limit(limit: &str) -> Arc<Limit> {
 
 /// The customer and the plan of a key.
 fn owner<'a>(rules: &'a Rules, key: &str) -> Option<(Option<&'a str>, &'a str)> {
-    let account = rules.accounts.by_key(KeyDigest::of(key.as_bytes())?)?;
+    let account = rules.accounts.by_key(Subject::key(key.as_bytes())?)?;
     Some((account.customer, &rules.plans.of_account(account).name))
 }
 
@@ -150,9 +150,9 @@ fn a_fault_in_a_key_file_is_on_its_own_line_whatever_ends_the_lines() {
 #[test]
 fn every_one_of_many_keys_is_found_and_no_other() {
     let mut text = String::from("key,customer\n");
-    (0..5000).for_each(|n| writeln!(text, "k{n},c{}", n / 2).unwrap());
+    (0..25_000).for_each(|n| writeln!(text, "k{n},c{}", n / 2).unwrap());
     let rules = with_keys("", &text).unwrap();
-    for n in 0..5000 {
+    for n in 0..25_000 {
         assert_eq!(owner(&rules, &format!("k{n}")).unwrap().0.unwrap(), format!("c{}", n / 2));
         assert_eq!(owner(&rules, &format!("x{n}")), None);
     }

@@ -130,7 +130,11 @@ fn json(line: &[u8]) -> Result<Entry<'_>, Fault> {
 
 /// The virtual host if the line starts with one, the address, and the authenticated user.
 fn sender(text: &[u8]) -> Option<(&str, IpAddr, Option<&str>)> {
-    let mut words = str::from_utf8(text).ok()?.split_ascii_whitespace();
+    let text = str::from_utf8(text).ok()?;
+    if let Some(address) = text.strip_suffix(" - - ").and_then(|bare| bare.parse().ok()) {
+        return Some(("", address, None));
+    }
+    let mut words = text.split_ascii_whitespace();
     let first = words.next()?;
     let (host, address) = match first.parse() {
         Ok(address) => ("", address),

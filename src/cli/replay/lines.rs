@@ -14,10 +14,7 @@ const BUFFER: usize = 1 << 16;
 const MAX_LINE: u64 = 1 << 16;
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 
-pub struct Lines {
-    input: BufReader<Box<dyn Read>>,
-    line: Vec<u8>,
-}
+pub struct Lines(BufReader<Box<dyn Read>>);
 
 impl Lines {
     /// Shows a progress bar while it is read, if standard error is a terminal.
@@ -34,17 +31,29 @@ impl Lines {
             true => Box::new(decode_text(MultiGzDecoder::new(input))),
             false => Box::new(decode_text(input)),
         };
-        Ok(Self { input: BufReader::with_capacity(BUFFER, input), line: Vec::new() })
+        Ok(Self(BufReader::with_capacity(BUFFER, input)))
     }
 
-    /// The next line, trimmed.
-    pub fn next(&mut self) -> io::Result<Option<&[u8]>> {
-        self.line.clear();
-        let length = (&mut self.input).take(MAX_LINE).read_until(b'\n', &mut self.line)?;
-        if length as u64 == MAX_LINE && !self.line.ends_with(b"\n") {
-            self.input.skip_until(b'\n')?;
+    /// Hands over each line, trimmed, with its number.
+    pub fn each(mut self, mut visit: impl FnMut(u64, &[u8])) -> io::Result<()> {
+        let mut straddling = Vec::new();
+        for number in 1.. {
+            let buffer = self.0.fill_buf()?;
+            if let Some(end) = memchr::memchr(b'\n', buffer) {
+                visit(number, buffer[..end].trim_ascii());
+                self.0.consume(end + 1);
+                continue;
+            }
+            straddling.clear();
+            if (&mut self.0).take(MAX_LINE).read_until(b'\n', &mut straddling)? == 0 {
+                break;
+            }
+            if !straddling.ends_with(b"\n") {
+                self.0.skip_until(b'\n')?;
+            }
+            visit(number, straddling.trim_ascii());
         }
-        Ok((length > 0).then(|| self.line.trim_ascii()))
+        Ok(())
     }
 }
 

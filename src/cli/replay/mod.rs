@@ -108,19 +108,16 @@ impl Replay {
 }
 
 /// Hands each request to `replay`, with a clock that never runs backwards.
-fn read(mut lines: Lines, mut replay: impl FnMut(&Entry, Time)) -> io::Result<Progress> {
+fn read(lines: Lines, mut replay: impl FnMut(&Entry, Time)) -> io::Result<Progress> {
     let (mut progress, mut parser) = (Progress::default(), Parser::default());
-    let mut number = 0;
-    while let Some(line) = lines.next()? {
-        number += 1;
-        if line.is_empty() {
-            continue;
-        }
-        match parser.parse(line).and_then(|entry| Ok((progress.advance(&entry)?, entry))) {
-            Ok((now, entry)) => replay(&entry, now),
+    lines.each(|number, line| match parser.parse(line) {
+        Ok(ref entry) => match progress.advance(entry) {
+            Ok(now) => replay(entry, now),
             Err(reason) => progress.skip(Skipped { line: number, reason }),
-        }
-    }
+        },
+        Err(_) if line.is_empty() => {}
+        Err(reason) => progress.skip(Skipped { line: number, reason }),
+    })?;
     Ok(progress)
 }
 

@@ -79,7 +79,7 @@ impl Trial {
         let request = Request { method, host, path, headers, address: *address, now };
         let name = entry.client.as_deref().filter(|name| !name.starts_with("ip:"));
         let caller = name.and_then(|name| classify::lookup_logged(&self.rules, name, entry.plan));
-        let Ok(found) = classify::classify_logged(&self.rules, &request, &self.context, caller)
+        let Ok(found) = &classify::classify_logged(&self.rules, &request, &self.context, caller)
         else {
             self.rejected += 1;
             return false;

@@ -9,9 +9,7 @@ use crate::rules::accounts::{CUSTOMER_NAME, Clash};
 use crate::rules::file::{CustomerTable, RulesFile};
 use crate::rules::sources::KeyStream;
 use crate::rules::syntax::Name;
-use crate::rules::{
-    Accounts, KeyDigest, Plan, Plans, Subject, Unknown, is_customer_name, key_file,
-};
+use crate::rules::{Accounts, Plan, Plans, Subject, Unknown, is_customer_name, key_file};
 
 pub(super) fn compile(
     root: &Place,
@@ -26,9 +24,8 @@ pub(super) fn compile(
         open(&customers.child(name), name, table, &plans, &mut accounts)?;
     }
     if let Some(keys) = &mut keys {
-        let length = keys.length as usize;
-        accounts.reserve(length / 24, length / 2);
-        key_file::read(&keys.name.clone(), keys, &plans, &mut accounts)?;
+        let (name, length) = (keys.name.clone(), keys.length);
+        key_file::read(&name, keys, length, &plans, &mut accounts)?;
     }
     if let Err(clash) = accounts.index() {
         return Err(listed_twice(&customers, keys.map_or("", |keys| &keys.name), &clash));
@@ -98,7 +95,7 @@ fn open(
     }
     for (index, key) in table.keys.iter().enumerate() {
         let fault = |fault| place.child("keys").child(&index.to_string()).fault(fault);
-        accounts.add_key(KeyDigest::listed(key).map_err(fault)?, record, 0);
+        accounts.add_key(Subject::listed_key(key).map_err(fault)?, record, 0);
     }
     Ok(())
 }

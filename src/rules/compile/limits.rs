@@ -9,7 +9,7 @@ use crate::algorithm::{Algorithm, Period, Quota, QuotaError};
 use crate::config::Diagnostic;
 use crate::rules::file::{AlgorithmName, LimitEntry, LimitTable, Limits};
 use crate::rules::syntax::Name;
-use crate::rules::{Counts, Limit, Part, Per, Route, Router, Statuses};
+use crate::rules::{Counts, Limit, Part, Per, Route, Router, Statuses, Subject};
 
 const DEFAULT_LEASE: Period = Period::Seconds(NonZeroU32::new(10).unwrap());
 /// Of one table. A request's charges are few, so that one script call can carry them.
@@ -60,7 +60,9 @@ impl<'a> Compiler<'a> {
             let limit = limit(&place, scope, &name.0, &entry.0)?;
             self.check_parts(&place.child("per"), scope, &limit)?;
             self.check_costs(&place, scope, &limit)?;
-            Ok(Arc::new(Limit { owner: owner.keys.join(".").into(), ..limit }))
+            let owner = owner.keys.join(".");
+            let pool = Subject::of(&[b"per", owner.as_bytes()]);
+            Ok(Arc::new(Limit { owner: owner.into(), pool, ..limit }))
         };
         entries.iter().map(compile).collect()
     }

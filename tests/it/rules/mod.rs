@@ -1,6 +1,9 @@
 //! The rules language, and the commands that read it, through the real binary.
 
 mod commands;
+mod examples;
+mod identity;
+mod reload;
 mod replay;
 
 use std::path::{Path, PathBuf};
@@ -33,4 +36,9 @@ fn assert_checked_in(path: &str, text: &str) {
     let kept = fs::read_to_string(project(path)).unwrap();
     let difference = kept.lines().zip(text.lines()).find(|(kept, now)| kept != now);
     assert!(kept == text, "{path} differs at {difference:?}; if that is meant, run `make bless`");
+}
+
+/// How many of `statuses` are `status`.
+fn count(statuses: Vec<u16>, status: u16) -> usize {
+    statuses.into_iter().filter(|&sent| sent == status).count()
 }

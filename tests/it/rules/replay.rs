@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{printed, reported};
-use crate::support::weir;
+use crate::support::{Gateway, Upstream, eventually, weir};
 
 const START: i64 = 1_715_472_000;
 
@@ -125,4 +125,22 @@ fn a_file_that_is_no_log_is_an_error() {
     let output = command.arg("access.log").output().unwrap();
     assert_eq!(output.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&output.stderr).contains("holds no request; line 1: "));
+}
+
+#[test]
+fn a_gateways_own_log_replays_to_the_decisions_that_it_made() {
+    let rules = "plans.default.limits.hour = '4/hour'\ncustomers.acme.keys = ['key']\nroutes.api.path = '/api'";
+    let upstream = Upstream::start();
+    let setup = Gateway::with_rules(rules).upstream(&upstream);
+    let gateway = setup.settings("access_log.file = 'access.log'").start();
+    gateway.client().key("key").statuses("/api/\"x\"", 7);
+    gateway.client().statuses("/api", 5);
+    gateway.get("/nowhere");
+    eventually("all is logged", || gateway.read("access.log").matches('\n').count() == 13);
+    let report = reported(gateway.command(&["replay"]).arg(gateway.path("access.log")));
+    assert_eq!((totals(&report), upstream.count()), ([13, 8, 4, 0], 8));
+    assert_eq!(
+        (&report["clients"][0]["client"], &report["rejected"]),
+        (&json!("customer:acme"), &json!(1))
+    );
 }
