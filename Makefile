@@ -23,6 +23,7 @@ demo: compilers ## Run a gateway before a built-in upstream, and print what to t
 
 test: compilers ## Run every test, against real Redis servers and real clients
 	@scripts/need redis-server curl chromium
+	@scripts/tool grpcio >/dev/null
 	cargo test --locked $(ARGS)
 
 fleet: binary ## Run three gateways on a local Redis Cluster, until Ctrl-C
@@ -47,6 +48,11 @@ loadtest: binary ## Run the k6 suite against a local fleet
 fleet-test: binary ## Hold 50 gateways on five shards to their promises; ARGS names scenarios
 	@scripts/need redis-server nginx wrk
 	@cargo bench --locked --quiet --profile dev --bench fleet -- $(ARGS)
+
+.PHONY: proxy-test
+proxy-test: binary ## Hold the proxy to its promises on 1 GB bodies, stalled clients and overload
+	@scripts/need curl
+	@cargo bench --locked --quiet --profile dev --bench proxy -- $(ARGS)
 
 simulate: compilers ## Simulate 50 gateways at 200,000 requests a second; ARGS names cases
 	@scripts/need redis-server

@@ -8,6 +8,8 @@ mod accuracy;
 mod limit;
 mod outage;
 mod partner;
+#[path = "../common/promises.rs"]
+mod promises;
 mod rig;
 mod shard;
 mod single;
@@ -17,7 +19,7 @@ mod traffic;
 
 use std::process::ExitCode;
 
-type Scenario = fn() -> Vec<Row>;
+use promises::{Row, Scenario, percent};
 
 const SCENARIOS: [(&str, Scenario); 7] = [
     ("calls", single::script_calls),
@@ -29,37 +31,6 @@ const SCENARIOS: [(&str, Scenario); 7] = [
     ("clients", single::ten_million_clients),
 ];
 
-/// One line of the table.
-struct Row {
-    case: String,
-    promise: &'static str,
-    measured: String,
-    holds: bool,
-}
-
 fn main() -> ExitCode {
-    // Cargo adds `--bench`.
-    let chosen: Vec<_> = std::env::args().skip(1).filter(|name| name != "--bench").collect();
-    let names = SCENARIOS.map(|(name, _)| name);
-    if let Some(unknown) = chosen.iter().find(|name| !names.contains(&name.as_str())) {
-        eprintln!("there is no scenario {unknown:?}; choose from {}", names.join(", "));
-        return ExitCode::FAILURE;
-    }
-    rig::raise_file_limit();
-    let mut rows = Vec::new();
-    for (name, scenario) in SCENARIOS {
-        if chosen.is_empty() || chosen.iter().any(|chosen| chosen == name) {
-            eprintln!("{name}");
-            rows.extend(scenario());
-        }
-    }
-    println!("\n| Case | Promise | Measured | Holds |\n|---|---|---|---|");
-    for Row { case, promise, measured, holds } in &rows {
-        println!("| {case} | {promise} | {measured} | {} |", if *holds { "yes" } else { "**no**" });
-    }
-    if rows.iter().all(|row| row.holds) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
-}
-
-fn percent(part: u64, whole: u64) -> f64 {
-    100.0 * part as f64 / whole as f64
+    promises::run(&SCENARIOS)
 }

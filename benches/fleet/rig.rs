@@ -3,7 +3,6 @@
 use std::net::TcpStream;
 use std::process::Command;
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tempfile::TempDir;
 
 use crate::percent;
@@ -34,12 +33,6 @@ impl Rig {
             self.fleet.count("weir_decisions_total", &[]),
         )
     }
-}
-
-/// Every client keeps a connection to every gateway.
-pub fn raise_file_limit() {
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
-    setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
 }
 
 fn nginx() -> (Process, Port, TempDir) {

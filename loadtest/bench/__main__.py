@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from loadtest.bench import latency, memory, race, trial, variants, wrk
+from loadtest.bench import latency, memory, protocols, race, trial, variants, wrk
 from loadtest.bench.contestants import GATEWAY_CORE, LOAD_CORE, Weir
 from loadtest.bench.rules import ON_TRUST, Rules
 from loadtest.bench.turns import Schedule
@@ -21,6 +21,7 @@ STUDIES: dict[str, Callable[[Schedule, Weir], None]] = {
     "threads": variants.threads,
     "cluster": variants.cluster,
     "algorithms": variants.algorithms,
+    "protocols": protocols.run,
     "scale": variants.scale,
 }
 

@@ -1,12 +1,12 @@
 //! How limits show on the wire: refusals, headers, delays and settlements.
 
 use std::io::{Read, Write};
-use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::RwLock;
 
+use super::curl;
 use crate::support::{Gateway, Reply, Upstream, eventually, wait_for};
 
 #[test]
@@ -55,9 +55,7 @@ fn curl_succeeds_by_waiting_out_retry_after() {
     let upstream = Upstream::start();
     let gateway = Gateway::start("plans.default.limits.slow = '1/2s'", &upstream);
     assert_eq!(gateway.get("/").status, 200);
-    let curl =
-        Command::new("curl").args(["-sSf", "--retry", "1", &gateway.url("/")]).output().unwrap();
-    assert!(curl.status.success(), "{curl:?}");
+    assert_eq!(curl(&gateway, &["--fail", "--retry", "1", &gateway.url("/")]).as_deref(), Ok("ok"));
     assert_eq!(upstream.count(), 2);
 }
 

@@ -8,7 +8,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
-use super::{Client, Process, Response, Upstream, eventually, wait_for};
+use super::{Authority, Client, Process, Response, Upstream, eventually, wait_for};
 
 /// The binary under test: `WEIR_BIN`, or the one that Cargo built.
 pub fn binary() -> PathBuf {
@@ -47,6 +47,16 @@ impl Setup {
     pub fn file(self, name: &str, contents: impl AsRef<[u8]>) -> Self {
         fs::write(self.directory.path().join(name), contents).unwrap();
         self
+    }
+
+    /// Serves TLS on the first listener, from `cert.pem` and `key.pem`. `ca.pem` vouches for them.
+    pub fn tls(self, authority: &Authority, names: &[&str]) -> Self {
+        let issued = authority.issue(names);
+        let setup = self.settings("listeners = [{ tls = { cert = 'cert.pem', key = 'key.pem' } }]");
+        setup
+            .file("cert.pem", issued.cert)
+            .file("key.pem", issued.key)
+            .file("ca.pem", authority.pem())
     }
 
     pub fn env(mut self, name: &str, value: &str) -> Self {

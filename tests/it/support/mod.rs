@@ -1,6 +1,7 @@
 //! What the tests stand on: the real binary, an upstream that counts, and a plain HTTP client.
 #![allow(dead_code, reason = "a toolbox: not every tool is in use at all times")]
 
+mod authority;
 mod client;
 mod fleet;
 mod gateway;
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 
 #[allow(unused_imports)]
 pub use self::{
+    authority::Authority,
     client::{Client, Response},
     fleet::Fleet,
     gateway::{Gateway, Metrics, Setup, binary, weir},

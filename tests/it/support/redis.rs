@@ -355,21 +355,14 @@ pub struct Certificates(TempDir);
 
 impl Certificates {
     pub fn generate() -> Self {
-        use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-
         let files = Self(TempDir::new().unwrap());
         let write = |name: String, pem: String| std::fs::write(files.path(&name), pem).unwrap();
-        let mut authority = CertificateParams::default();
-        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        authority.distinguished_name.push(DnType::CommonName, "test authority");
-        let authority =
-            CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
+        let authority = super::Authority::new();
         write("ca.pem".into(), authority.pem());
         for holder in ["server", "client"] {
-            let key = KeyPair::generate().unwrap();
-            let names = CertificateParams::new(["127.0.0.1".into(), "redis.test".into()]).unwrap();
-            write(format!("{holder}.pem"), names.signed_by(&key, &authority).unwrap().pem());
-            write(format!("{holder}.key"), key.serialize_pem());
+            let issued = authority.issue(&["127.0.0.1", "redis.test"]);
+            write(format!("{holder}.pem"), issued.cert);
+            write(format!("{holder}.key"), issued.key);
         }
         files
     }

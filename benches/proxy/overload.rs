@@ -1,0 +1,116 @@
+//! An upstream of 16 workers at 40 ms a request, offered 40% of its capacity and then 300%.
+//!
+//! Requests leave at random, on a schedule that does not wait for answers: a tenth `critical`, six
+//! tenths `normal` and the rest `low`.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::p99_millis;
+use crate::promises::{Row, percent};
+use crate::support::{Client, Gateway, Reply, Upstream};
+
+const WORKERS: usize = 16;
+const SERVICE: Duration = Duration::from_millis(40);
+const CAPACITY: f64 = WORKERS as f64 / SERVICE.as_secs_f64();
+const RULES: &str = "plans.default.limits.minute = '10000000/minute'
+                     routes.normal.path = '/normal'
+                     routes.critical = { path = '/critical', priority = 'critical' }
+                     routes.low = { path = '/low', priority = 'low' }";
+
+struct Sample {
+    path: &'static str,
+    sent: Duration,
+    /// `None` if it was shed.
+    latency: Option<Duration>,
+}
+
+pub fn run() -> Vec<Row> {
+    ["20", "'adaptive'"].into_iter().flat_map(trial).collect()
+}
+
+fn trial(max_in_flight: &str) -> [Row; 2] {
+    let free_at = Mutex::new([Instant::now(); WORKERS]);
+    let upstream = Upstream::answering(move |_| {
+        let done = free_at.lock().iter_mut().min().map(|free_at| {
+            *free_at = Instant::now().max(*free_at) + SERVICE;
+            *free_at
+        });
+        thread::sleep(done.unwrap() - Instant::now());
+        Reply::ok()
+    });
+    let settings = format!("upstreams.api.max_in_flight = {max_in_flight}");
+    let gateway = Gateway::with_rules(RULES).upstream(&upstream).settings(&settings).start();
+
+    let calm = offer(gateway.address, 0.4 * CAPACITY, Duration::from_secs(5));
+    let shed = calm.iter().filter(|sample| sample.latency.is_none()).count();
+    let unloaded = p99_millis(calm.iter().filter_map(|sample| sample.latency).collect());
+
+    let span = Duration::from_secs(12);
+    let storm = offer(gateway.address, 3.0 * CAPACITY, span);
+    let of = |path| storm.iter().filter(move |sample| sample.path == path);
+    let served = |path| {
+        percent(
+            of(path).filter_map(|sample| sample.latency).count() as u64,
+            of(path).count() as u64,
+        )
+    };
+    let p99_from = |from| {
+        p99_millis(
+            of("/critical").filter(|it| it.sent >= from).filter_map(|it| it.latency).collect(),
+        )
+    };
+    let (whole, settled) = (p99_from(Duration::ZERO), p99_from(Duration::from_secs(2)));
+    let used =
+        storm.iter().filter_map(|it| it.latency).count() as f64 / span.as_secs_f64() / CAPACITY;
+    [
+        Row {
+            case: format!("max_in_flight = {max_in_flight}, at 40% of capacity"),
+            promise: "nothing is shed",
+            measured: format!("{shed} of {} shed, p99 {unloaded:.0} ms", calm.len()),
+            holds: shed == 0,
+        },
+        Row {
+            case: format!("max_in_flight = {max_in_flight}, at three times capacity"),
+            promise: "99% of critical served, p99 within twice the unloaded",
+            measured: format!(
+                "critical {:.1}% at p99 {whole:.0} ms ({settled:.0} ms after the first 2 s); \
+                 normal {:.0}%, low {:.0}%; {:.0}% of capacity used",
+                served("/critical"),
+                served("/normal"),
+                served("/low"),
+                used * 100.0
+            ),
+            holds: served("/critical") >= 99.0 && whole <= 2.0 * unloaded,
+        },
+    ]
+}
+
+fn offer(gateway: SocketAddr, per_second: f64, span: Duration) -> Vec<Sample> {
+    let idle = Arc::new(Mutex::new(Vec::<Client>::new()));
+    let mut random = fastrand::Rng::with_seed(1);
+    let (started, mut sent, mut requests) = (Instant::now(), Duration::ZERO, Vec::new());
+    while sent < span {
+        sent += Duration::from_secs_f64(-(1.0 - random.f64()).ln() / per_second);
+        thread::sleep(started + sent - Instant::now());
+        let path = match random.u8(..10) {
+            0 => "/critical",
+            1..=6 => "/normal",
+            _ => "/low",
+        };
+        let idle = idle.clone();
+        requests.push(thread::spawn(move || {
+            let client = idle.lock().pop();
+            let (mut client, began) =
+                (client.unwrap_or_else(|| Client::connect(gateway)), Instant::now());
+            let latency = (client.get(path).status == 200).then(|| began.elapsed());
+            idle.lock().push(client);
+            Sample { path, sent, latency }
+        }));
+    }
+    requests.into_iter().map(|request| request.join().unwrap()).collect()
+}
