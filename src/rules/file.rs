@@ -14,8 +14,9 @@ use super::rate::Span;
 use super::responses::{Origin, Style};
 use super::route::{Host, Pattern};
 use super::statuses::Status;
-use super::syntax::{Header, List, Name, Network, Verb};
+use super::syntax::{Header, List, Name, Verb};
 use super::{Counts, OnStoreFailure, Priority, Rate, Unknown};
+use crate::config::settings::Network;
 
 pub(super) type Limits = BTreeMap<Name, LimitEntry>;
 

@@ -35,6 +35,9 @@ pub struct Plans {
 }
 
 impl Plans {
+    /// What stands in for a missing `default` is called something that no plan can be.
+    pub(super) const NONE: &str = "(none)";
+
     pub(super) fn new(named: Vec<Plan>) -> Self {
         let by_name: BTreeMap<_, _> = named.iter().map(|plan| plan.name.clone()).zip(1..).collect();
         let networks: HashMap<IpNet, PlanId> = (named.iter().zip(1..))
@@ -45,7 +48,7 @@ impl Plans {
         prefixes.dedup();
         let default = by_name.get("default").copied().unwrap_or(0);
         let anonymous = by_name.get("anonymous").copied().unwrap_or(default);
-        let none = Plan { name: "none".into(), ..Plan::default() };
+        let none = Plan { name: Self::NONE.into(), ..Plan::default() };
         let all = [none].into_iter().chain(named).collect();
         Self { all, by_name, default, anonymous, networks, prefixes }
     }

@@ -3,12 +3,10 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
-use std::net::IpAddr;
 use std::ops::Deref;
 use std::str::FromStr;
 
 use http::{HeaderName, Method};
-use ipnet::IpNet;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::value::SeqAccessDeserializer;
 use serde::de::{self, Deserialize, Deserializer, IntoDeserializer, SeqAccess, Visitor};
@@ -156,20 +154,5 @@ impl FromStr for Verb {
         known.and_then(|known| known.parse().ok()).map(Self).ok_or_else(|| {
             format!("`{text}` is not an HTTP method; list them as in [\"GET\", \"POST\"]")
         })
-    }
-}
-
-pub(super) struct Network(pub IpNet);
-written_as_text!(Network, "10.0.0.0/8");
-
-impl FromStr for Network {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let address = || text.parse::<IpAddr>().map(|address| address.to_canonical().into());
-        let network = text.parse::<IpNet>().or_else(|_| address());
-        network
-            .map(|network| Self(network.trunc()))
-            .map_err(|_| format!("`{text}` is not a network; write \"10.0.0.0/8\", or one address"))
     }
 }

@@ -1,8 +1,8 @@
 //! Tests of the real binary against real Redis servers.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
-mod operating;
 mod limiter;
+mod operating;
 mod proxy;
 mod redis;
 mod rules;

@@ -33,6 +33,16 @@ pub(super) fn compile(
     // Last, since the key file may be what names a customer's plan.
     for (name, table) in file.customers.iter().filter(|(_, t)| t.alert || !t.limits.is_empty()) {
         let record = accounts.open(Subject::customer(name), name);
+        let has_claims = file.jwt.as_ref().is_some_and(|jwt| jwt.plan_claim.is_some());
+        if has_claims && accounts.account(record).plan.is_none() {
+            let fault = format!(
+                "customer `{name}` has limits or an alert of its own, so it needs a `plan`"
+            );
+            return Err(customers
+                .child(name)
+                .fault(fault)
+                .help("name the plan that its tokens claim"));
+        }
         let mut plan = plans.of_account(accounts.account(record)).clone();
         let own = compiler.limits(&customers.child(name), Scope::Plan, &table.limits)?;
         plan.limits.retain(|limit| own.iter().all(|own| own.name != limit.name));
@@ -59,7 +69,7 @@ fn plans(place: &Place, file: &RulesFile, compiler: &mut Compiler) -> Result<Pla
             return Err((place.fault(format!("plan `{name}` has no limits")))
                 .help(format!("add one under [plans.{name}.limits], or say `unlimited = true`")));
         }
-        let networks: Vec<_> = table.networks.iter().map(|network| network.0).collect();
+        let networks: Vec<_> = table.networks.iter().map(|network| network.0.trunc()).collect();
         for &network in &networks {
             if let Some(other) = owners.insert(network, name).filter(|other| *other != name) {
                 return Err(place
@@ -122,7 +132,8 @@ fn check_all_have_plans(
 ) -> Result<(), Diagnostic> {
     let is_closed = file.keys.required && file.keys.unknown == Unknown::Reject;
     let planless = accounts.iter().find(|&account| {
-        &*plans.of_account(account).name == "none" && plans.of_account(account).limits.is_empty()
+        &*plans.of_account(account).name == Plans::NONE
+            && plans.of_account(account).limits.is_empty()
     });
     let who = if let Some(account) = planless {
         account.customer.map_or("a key in the key file".into(), |name| format!("customer `{name}`"))
