@@ -16,6 +16,7 @@ for line in io.lines("lua/prelude.lua") do
 end
 files["lua/*.lua"] = { read_globals = shared }
 files["lua/prelude.lua"] = { unused = false }
+files["lua/calls.lua"] = { globals = { "written" } }
 files["lua/region.lua"] = { globals = { "notes" } }
 
 files["loadtest/conf/nginx-limit.lua"] = { std = "ngx_lua" }

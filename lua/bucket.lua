@@ -5,56 +5,50 @@
 -- Such a time is too large for a double, so its seconds and nanoseconds are handled apart.
 -- The step also returns how long the bucket needed to fill before it; negative if it was full.
 
-local DEBT_PERIODS, DEEPEST = 10, 90 * 86400 * 1e9
-local now_nanos = now % 1e6 * 1000
-local now_seconds = (now - now % 1e6) / 1e6
-
--- A tally's sync moves the time by many intervals, and leaves the integer in place.
-local function increment(key, nanos, life)
-  return function()
-    call('INCRBY', key, format('%d', nanos))
-    call('PEXPIRE', key, millis(life))
-  end
-end
-
 return function(key, stored, burst, period, interval, need, amount, at)
+  local DEBT_PERIODS, DEEPEST = 10, 90 * 86400 * 1e9
+  local now_nanos, now_seconds = now % 1e6 * 1000, (now - now % 1e6) / 1e6
   local depth = burst * interval
-  local half = floor(depth / 2)
+  local half = math.floor(depth / 2)
   local was, lag, old_interval = 0, 0, nil
   if stored then
     local full_at = stored
     local space = string.find(stored, ' ', 1, true)
     if space then
-      full_at, old_interval = sub(stored, 1, space - 1), tonumber(sub(stored, space + 1))
+      full_at, old_interval = string.sub(stored, 1, space - 1), tonumber(string.sub(stored, space + 1))
     end
-    was = (sub(full_at, 1, -10) - now_seconds) * 1e9 + (sub(full_at, -9) - now_nanos)
-    lag = max(was, 0)
+    was = (string.sub(full_at, 1, -10) - now_seconds) * 1e9 + (string.sub(full_at, -9) - now_nanos)
+    lag = math.max(was, 0)
   end
 
   -- A raised rate frees the client from its old schedule.
   local changed = false
   if old_interval and old_interval > interval then
-    lag, changed = ceil(lag / old_interval * interval), true
+    lag, changed = math.ceil(lag / old_interval * interval), true
   elseif not old_interval and lag > half then
     lag, changed = half, true
   end
 
-  local change = change_for(max(floor((depth - lag) / interval), 0), need, amount, at)
+  local change = change_for(math.max(math.floor((depth - lag) / interval), 0), need, amount, at)
   if change < 0 or change > 0 and not (at and at + period <= now) then
-    lag = max(min(lag + change * interval, depth + DEBT_PERIODS * period * 1000, DEEPEST), 0)
+    lag = math.max(math.min(lag + change * interval, depth + DEBT_PERIODS * period * 1000, DEEPEST), 0)
     changed = true
   end
 
-  local remaining = max(floor((depth - lag) / interval), 0)
-  local wait = need > remaining and ceil((lag + need * interval - depth) / 1000) or 0
-  local reset = ceil(lag / 1000)
+  local remaining = math.max(math.floor((depth - lag) / interval), 0)
+  local wait = need > remaining and math.ceil((lag + need * interval - depth) / 1000) or 0
+  local reset = math.ceil(lag / 1000)
   local value
   if changed and was > 0 and not old_interval and lag <= half and change * change > 1 then
-    value = increment(key, lag - was, reset)
+    -- A tally's sync moves the time by many intervals, and leaves the integer in place.
+    value = function()
+      redis.call('INCRBY', key, string.format('%d', lag - was))
+      redis.call('PEXPIRE', key, millis(reset))
+    end
   elseif changed then
     local nanos = now_nanos + lag
-    value = format('%d%09d', now_seconds + (nanos - nanos % 1e9) / 1e9, nanos % 1e9)
-    if lag > half then value = format('%s %d', value, interval) end
+    value = string.format('%d%09d', now_seconds + (nanos - nanos % 1e9) / 1e9, nanos % 1e9)
+    if lag > half then value = string.format('%s %d', value, interval) end
   end
   return change, remaining, wait, reset, value, reset, was
 end

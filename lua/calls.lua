@@ -10,55 +10,52 @@
 --          the wait and the reset. All are doubles but the first of each op, which is a byte.
 --          Then the notes of region.lua.
 
-local ENFORCED, COUNT_REFUSED, SHADOW, ADJUST, RESET = 1, 2, 3, 4, 5
-local OP, OP_BYTES, ops = '<BBBddddd', 43, ARGV[1]
+local ENFORCED, COUNT_REFUSED, SHADOW, ADJUST = 1, 2, 3, 4
+local OP_BYTES, LAST_IN_A_STRING, REHEARSAL = 43, 3, 8
 
--- Runs the call's adjustments and resets, and says whether one of its takes refuses it.
-local function prepare(index, last, position)
-  local refused = false
-  for op = index, last do
-    local _, action, algorithm, capacity, period, interval, amount, need_or_at
-    _, action, algorithm, capacity, period, interval, amount, need_or_at, position =
-      unpack_from(OP, ops, position)
-    local key, step = KEYS[op], steps[algorithm] or step_for(algorithm)
-    if action == RESET then
-      write(key, false)
-    elseif action == ADJUST then
-      local _, _, _, _, value, life =
-        step(key, stored_at(op), capacity, period, interval, 0, amount, need_or_at)
-      if value then write(key, value, life) end
-    elseif action ~= SHADOW then
-      local _, room = step(key, stored_at(op), capacity, period, interval, need_or_at, 0)
-      refused = refused or need_or_at > room
+local ops = ARGV[1]
+local count = #ops / OP_BYTES
+local reply, last, refused = { struct.pack('<d', now), false }, 0, false
+
+-- Most checks find their client idle, and idle clients of one limit all get the same answer. So a
+-- lone take's is worked out once a batch: the reading, the value and its life, by the op's bytes.
+local for_idle = count > 1 and {}
+
+for index = 1, count do
+  local key, position = KEYS[index], (index - 1) * OP_BYTES + 1
+  local is_idle = for_idle and index > last and not read[index] and not written[key]
+  local op = is_idle and string.sub(ops, position, index * OP_BYTES)
+  local known = op and for_idle[op]
+  if known then
+    redis.call('SET', key, known[2], 'PX', known[3])
+    reply[index + 1], written[key] = known[1], known[2]
+  else
+    local left, action, algorithm, capacity, period, interval, amount, need =
+      struct.unpack('<BBBddddd', ops, position)
+    -- A lone take needs no rehearsal: it changes nothing unless it fits.
+    local is_lone = index > last and left == 1 and (action == ENFORCED or action == SHADOW)
+    if index > last then
+      last = index + left - 1
+      refused = not is_lone and step_for(REHEARSAL)(index, last, position)
+    end
+
+    local stored, step = stored_at(index), step_for(algorithm)
+    if action >= ADJUST then need = 0 end
+    if action >= ADJUST or refused then amount = 0 end
+    local granted, remaining, wait, reset, value, life =
+      step(key, stored, capacity, period, interval, need, amount)
+    local over = granted == 0 and need > remaining
+    if refused and action == COUNT_REFUSED then
+      granted, remaining, wait, reset, value, life =
+        step(key, stored, capacity, period, interval, need, need, now)
+    end
+    if value then write(key, value, life) end
+    if need > capacity then wait = period end
+    reply[index + 1] = struct.pack('<Bdddd', over and 1 or 0, granted, remaining, wait, reset)
+    if op and is_lone and value and algorithm <= LAST_IN_A_STRING then
+      for_idle[op] = { reply[index + 1], value, millis(life) }
     end
   end
-  return refused
 end
-
-local reply, position, last, refused = { pack('<d', now) }, 1, 0, false
-for index = 1, #ops / OP_BYTES do
-  local left, action, algorithm, capacity, period, interval, amount, need, next_position =
-    unpack_from(OP, ops, position)
-  if index > last then
-    last = index + left - 1
-    -- A lone take needs no rehearsal: it changes nothing unless it fits.
-    refused = (left > 1 or action ~= ENFORCED and action ~= SHADOW) and prepare(index, last, position)
-  end
-  position = next_position
-
-  local key, step = KEYS[index], steps[algorithm] or step_for(algorithm)
-  local current = stored_at(index)
-  if action >= ADJUST then need = 0 end
-  if action >= ADJUST or refused then amount = 0 end
-  local granted, remaining, wait, reset, value, life =
-    step(key, current, capacity, period, interval, need, amount)
-  local over = granted == 0 and need > remaining
-  if refused and action == COUNT_REFUSED then
-    granted, remaining, wait, reset, value, life =
-      step(key, current, capacity, period, interval, need, need, now)
-  end
-  if value then write(key, value, life) end
-  if need > capacity then wait = period end
-  reply[index + 1] = pack('<Bdddd', over and 1 or 0, granted, remaining, wait, reset)
-end
-return table.concat(reply) .. table.concat(notes)
+if notes then reply[count + 2] = table.concat(notes) end
+return table.concat(reply)

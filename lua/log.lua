@@ -4,6 +4,13 @@
 -- two doubles, when it leaves the window and its count, scored by the first. One more member,
 -- `total`, is scored by their sum, negated so that it sorts before them.
 
+local call, pack, unpack_from = redis.call, struct.pack, struct.unpack
+local min, max = math.min, math.max
+local format = string.format
+
+-- No count grows beyond this, whatever is added.
+local MOST = 2e13
+
 -- Entries are read this many at a time, so that a long log never holds Redis up.
 local PAGE = 256
 

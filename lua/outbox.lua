@@ -6,6 +6,10 @@
 -- applies only numbers above the last that it heard, so a repeat does no harm, and any gateway can
 -- finish what a dead one began.
 
+local pack, unpack_from = struct.pack, struct.unpack
+local max = math.max
+local sub = string.sub
+
 local FIELDS = {
   'untold', -- the sum of the entries
   'waiting_since', -- when a courier was first called for them, or 0

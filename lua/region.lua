@@ -6,6 +6,9 @@
 -- Each leaves a note for the reply: a byte for the caller's duty, a byte that counts entries, and
 -- the entries.
 
+local pack, unpack_from = struct.pack, struct.unpack
+local ceil, floor, min, max = math.ceil, math.floor, math.min, math.max
+
 local COUNT, COLLECT, LEARN, CONFIRM, RESET = 0, 1, 2, 3, 4
 local NO_DUTY, WATCH, SEND_SOON, SEND_NOW = '\0\0', '\1\0', '\2\0', '\3\0'
 local TERMS, TERMS_BYTES = '<BBBddd', 27
@@ -28,12 +31,17 @@ local function life_of_outbox(period)
   return max(2.1 * period, 900e6)
 end
 
+local function is_overdue(box)
+  return box.waiting_since > 0 and now > box.waiting_since + OVERDUE
+end
+
 -- This region's part of the client's recent traffic; half, until there is some to go by.
 local function share_of(box, limit, period)
   local prior = limit / 10
   local function part(own) return (own + prior) / (own + box.peer + 2 * prior) end
-  -- The peer gives up only what it has heard of, so untold traffic earns no more than half.
-  local share = max(part(box.own), min(part(box.own + max(box.untold, 0)), 0.5)) + SHARE_SLACK
+  -- The peer gives up only what it hears of, so traffic on its way there earns no more than half.
+  local on_its_way = is_overdue(box) and 0 or max(box.untold, 0)
+  local share = max(part(box.own), min(part(box.own + on_its_way), 0.5)) + SHARE_SLACK
   -- By now the peer may have forgotten the client, and be giving it half.
   if now > box.delivered_at + life_of_outbox(period) then share = min(share, 0.5) end
   return min(max(share, LEAST_SHARE), 1)
@@ -59,10 +67,6 @@ local function narrow_apart(box, share, used, algorithm, capacity, interval, nee
   local known = algorithm == BUCKET and 0 or max(used - unheard, 0)
   local extra = now < box.heard_at + OVERDUE and known or (1 - share) * known
   return narrow(share, extra, algorithm, capacity, interval, need)
-end
-
-local function is_overdue(box)
-  return box.waiting_since > 0 and now > box.waiting_since + OVERDUE
 end
 
 -- Makes the caller the courier, unless there is one. Those who are not watch that it arrives.
@@ -122,7 +126,7 @@ return function(key, stored, capacity, period, terms, need, amount, at)
     end
   end
 
-  outbox = outbox or chunks[OUTBOX]()
+  outbox = outbox or step_for(OUTBOX)
   local box, grain = outbox.load(stored_box), max(floor(period / 60), is_short and 1e6 or 0)
   local used = capacity - select(2, step(key, stored, capacity, period, interval, 0, 0))
   if not stored_box and used > 0 then outbox.add(box, used, now - now % grain) end

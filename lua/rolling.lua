@@ -3,39 +3,40 @@
 -- Stored: doubles: the total, then for each entry when it leaves the window and its count, in
 -- order of leaving. There are at most 161 entries, and most steps read only the first and last.
 
-local SLICES, EXACT_UP_TO, ENTRY = 60, 100, 16
+local ENTRY = 16
 
 -- Each of these takes the entries alone, without the total.
 
 local function insert(entries, count, leaves)
   local before = #entries
   while before > 0 do
-    local other, other_count = unpack_from('<dd', entries, before - ENTRY + 1)
+    local other, other_count = struct.unpack('<dd', entries, before - ENTRY + 1)
     if other < leaves then break end
     if other == leaves then
-      local merged = pack('<dd', leaves, other_count + count)
-      return sub(entries, 1, before - ENTRY) .. merged .. sub(entries, before + 1)
+      local merged = struct.pack('<dd', leaves, other_count + count)
+      return string.sub(entries, 1, before - ENTRY) .. merged .. string.sub(entries, before + 1)
     end
     before = before - ENTRY
   end
-  return sub(entries, 1, before) .. pack('<dd', leaves, count) .. sub(entries, before + 1)
+  local entry = struct.pack('<dd', leaves, count)
+  return string.sub(entries, 1, before) .. entry .. string.sub(entries, before + 1)
 end
 
 -- Removes up to `count` from the entries that leave between the two times, earliest first.
 local function remove(entries, count, earliest, latest)
   local kept, left = {}, count
   for position = 1, #entries, ENTRY do
-    local leaves, held = unpack_from('<dd', entries, position)
-    local removed = leaves >= earliest and leaves <= latest and min(left, held) or 0
+    local leaves, held = struct.unpack('<dd', entries, position)
+    local removed = leaves >= earliest and leaves <= latest and math.min(left, held) or 0
     left = left - removed
-    if held > removed then kept[#kept + 1] = pack('<dd', leaves, held - removed) end
+    if held > removed then kept[#kept + 1] = struct.pack('<dd', leaves, held - removed) end
   end
   return table.concat(kept), count - left
 end
 
 local function until_gone(entries, excess)
   for position = 1, #entries, ENTRY do
-    local leaves, count = unpack_from('<dd', entries, position)
+    local leaves, count = struct.unpack('<dd', entries, position)
     excess = excess - count
     if excess <= 0 then return leaves - now end
   end
@@ -43,33 +44,34 @@ local function until_gone(entries, excess)
 end
 
 return function(_, stored, limit, period, _, need, amount, at)
+  local SLICES, EXACT_UP_TO, MOST = 60, 100, 2e13
   local total, entries = 0, ''
   if stored then
     local position
-    total, position = unpack_from('<d', stored)
+    total, position = struct.unpack('<d', stored)
     while position < #stored do
-      local leaves, count = unpack_from('<dd', stored, position)
+      local leaves, count = struct.unpack('<dd', stored, position)
       if leaves > now then break end
       total, position = total - count, position + ENTRY
     end
-    entries = sub(stored, position)
+    entries = string.sub(stored, position)
   end
 
   local change = change_for(total < limit and limit - total or 0, need, amount, at)
-  at = at and min(at, now) or now
-  local slice = floor(period / SLICES)
+  at = at and math.min(at, now) or now
+  local slice = math.floor(period / SLICES)
   local exact, sliced = at + period, at - at % slice + slice + period
   local moved = 0
   if change > 0 and exact > now and total < MOST then
     -- Usage beyond the limit goes into slices, so that the entries stay few.
     local leaves = limit <= EXACT_UP_TO and total < limit and exact or sliced
-    moved = min(change, MOST - total)
+    moved = math.min(change, MOST - total)
     if total == 0 then
       -- A client's first request in a window is the commonest step of all.
-      local remaining = max(limit - moved, 0)
+      local remaining = math.max(limit - moved, 0)
       local life = leaves - now
       return change, remaining, need > remaining and life or 0, life,
-        pack('<ddd', moved, leaves, moved), life
+        struct.pack('<ddd', moved, leaves, moved), life
     end
     entries, total = insert(entries, moved, leaves), total + moved
   elseif change < 0 and exact > now then
@@ -77,10 +79,10 @@ return function(_, stored, limit, period, _, need, amount, at)
     total = total - moved
   end
 
-  local remaining = max(limit - total, 0)
+  local remaining = math.max(limit - total, 0)
   local wait = need > remaining and until_gone(entries, total + need - limit) or 0
   local reset = until_gone(entries, 1)
   if moved == 0 then return change, remaining, wait, reset end
-  local life = total > 0 and unpack_from('<d', entries, #entries - ENTRY + 1) - now or 0
-  return change, remaining, wait, reset, pack('<d', total) .. entries, life
+  local life = total > 0 and struct.unpack('<d', entries, #entries - ENTRY + 1) - now or 0
+  return change, remaining, wait, reset, struct.pack('<d', total) .. entries, life
 end

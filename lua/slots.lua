@@ -8,18 +8,18 @@
 local WAIT = 1e6
 
 return function(key, _, limit, lease, slot, need, amount, at)
-  local used = call('ZCOUNT', key, format('(%d', now), '+inf')
-  local change = change_for(max(limit - used, 0), need, amount, at)
-  local remaining = max(limit - used - (at and 0 or change), 0)
+  local used = redis.call('ZCOUNT', key, string.format('(%d', now), '+inf')
+  local change = change_for(math.max(limit - used, 0), need, amount, at)
+  local remaining = math.max(limit - used - (at and 0 or change), 0)
   local write
   if change > 0 then
     write = function()
-      call('ZADD', key, format('%d', now + lease), format('%d', slot))
-      call('PEXPIRE', key, millis(lease))
-      call('ZREMRANGEBYSCORE', key, '-inf', format('%d', now))
+      redis.call('ZADD', key, string.format('%d', now + lease), string.format('%d', slot))
+      redis.call('PEXPIRE', key, millis(lease))
+      redis.call('ZREMRANGEBYSCORE', key, '-inf', string.format('%d', now))
     end
   elseif change < 0 then
-    write = function() call('ZREM', key, format('%d', slot)) end
+    write = function() redis.call('ZREM', key, string.format('%d', slot)) end
   end
   return change, remaining, need > remaining and WAIT or 0, 0, write
 end

@@ -3,6 +3,12 @@
 -- Stored: four doubles: the window's start and end, its count, and the count of the window before.
 -- `interval` is unused by windows, and carries their variant instead.
 
+local pack, unpack_from = struct.pack, struct.unpack
+local ceil, floor, min, max = math.ceil, math.floor, math.min, math.max
+
+-- No count grows beyond this, whatever is added.
+local MOST = 2e13
+
 local SLIDES, MONTHLY = 1, 2
 local DAY = 86400e6
 local WEEK, FIRST_MONDAY = 7 * DAY, 4 * DAY

@@ -47,13 +47,15 @@ impl Record {
         self.admitted.iter().filter(|(time, _)| span.contains(time)).map(|(_, cost)| cost).sum()
     }
 
-    /// The most that was admitted in any span of one period.
+    /// The most that was admitted in any span of one period, less a millisecond: replies vary by
+    /// up to that, so two that Redis made a period apart can arrive closer together.
     pub fn worst_period(&mut self) -> u64 {
         self.admitted.sort_unstable();
+        let period = self.quota.period().duration() - Duration::from_millis(1);
         let (mut oldest, mut inside, mut worst) = (0, 0, 0);
         for (time, cost) in &self.admitted {
             inside += cost;
-            while self.admitted[oldest].0 + self.quota.period().duration() <= *time {
+            while self.admitted[oldest].0 + period <= *time {
                 inside -= self.admitted[oldest].1;
                 oldest += 1;
             }

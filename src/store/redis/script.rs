@@ -14,13 +14,13 @@ use crate::classify::Subject;
 use crate::clock::Time;
 use crate::store::{Action, Call, Counter, Duty, Mode, Op, Reach, Reading, Reply, Usage};
 
-/// Wraps a file as a function, so that Redis builds only the algorithms that a batch uses.
+/// Makes a file a branch of `run_chunk`, so that Redis builds only the parts that a batch uses.
 macro_rules! chunk {
     ($number:literal, $name:literal) => {
         concat!(
-            "chunks[",
+            "if number == ",
             $number,
-            "] = function()\n",
+            " then\n",
             include_str!(concat!("../../../lua/", $name, ".lua")),
             "end\n"
         )
@@ -29,6 +29,7 @@ macro_rules! chunk {
 
 const SOURCE: &str = concat!(
     include_str!("../../../lua/prelude.lua"),
+    "run_chunk = function(number)\n",
     chunk!(1, "bucket"),
     chunk!(2, "rolling"),
     chunk!(3, "window"),
@@ -36,6 +37,8 @@ const SOURCE: &str = concat!(
     chunk!(5, "slots"),
     chunk!(6, "region"),
     chunk!(7, "outbox"),
+    chunk!(8, "rehearsal"),
+    "end\n",
     include_str!("../../../lua/calls.lua"),
 );
 

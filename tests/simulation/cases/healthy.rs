@@ -64,7 +64,8 @@ pub fn floods(size: Size, scale: Scale) -> Vec<Row> {
         let base = flood(0.3..duration(&limit, scale), (per_second(&limit) * 3.0).max(2500.0));
         let floods = [
             ("steady", base.clone()),
-            ("in volleys", base.clone().in_volleys_of(500)),
+            // Not a divisor of the period, where a microsecond would decide a whole volley.
+            ("in volleys", base.clone().in_volleys_of(470)),
             (
                 "with pauses",
                 base.clone().with_pauses(0.35, if scale == Scale::Full { 2.0 } else { 0.3 }),
