@@ -3,11 +3,12 @@
 use std::net::{SocketAddr, TcpListener};
 use std::num::NonZeroU32;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::time::Duration;
 use std::{env, io};
 
 use anyhow::Context;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use socket2::{Domain, SockRef, Type};
+use socket2::{Domain, SockRef, TcpKeepalive, Type};
 use tokio::runtime::Handle;
 
 use super::{Addresses, admin};
@@ -63,6 +64,9 @@ impl Socket {
         let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         socket.set_reuse_address(true)?;
         socket.set_nonblocking(true)?;
+        // Connections inherit this, so a client that vanishes mid-stream gives up what it holds.
+        let probes = TcpKeepalive::new().with_time(Duration::from_secs(60));
+        socket.set_tcp_keepalive(&probes.with_interval(Duration::from_secs(10)))?;
         socket.bind(&address.into())?;
         // The kernel lowers this to its own most, `somaxconn`.
         socket.listen(i32::MAX)?;

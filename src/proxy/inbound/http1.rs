@@ -4,14 +4,13 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use http::{StatusCode, Version, header};
 use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::protocols::http::v1::server::HttpSession;
 
-use super::{Connection, Downstream, MOST_DISCARDED, ResponseHead};
+use super::{Connection, Downstream, LINGER, MOST_DISCARDED, ResponseHead};
 use crate::clock;
 use crate::proxy::exchange;
 use crate::proxy::problem::Problem;
@@ -19,9 +18,6 @@ use crate::proxy::request::Request;
 use crate::proxy::wire::{
     Alarm, End, Fields, Framing, Length, Link, Piece, Transport, poll_session,
 };
-
-/// How long a closing connection waits for its client to close too.
-const LINGER: Duration = Duration::from_secs(2);
 
 pub(super) async fn serve(connection: &Connection<'_>, transport: Transport) -> io::Result<()> {
     let (mut link, mut alarm, mut pipelined) = (Link::new(transport), Alarm::default(), None);

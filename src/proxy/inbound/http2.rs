@@ -14,7 +14,7 @@ use pingora::http::RequestHeader;
 use pingora::protocols::http::authority::validate_request_authority;
 use pingora::protocols::http::v2::server::default_h2_options;
 
-use super::{Connection, Downstream, ResponseHead};
+use super::{Connection, Downstream, LINGER, ResponseHead};
 use crate::clock;
 use crate::proxy::exchange;
 use crate::proxy::problem::Problem;
@@ -45,8 +45,14 @@ pub(super) async fn serve(connection: &Connection<'_>, transport: Transport) -> 
             // Exchanges go first, so that all that they wrote leaves in one system call.
             while let Poll::Ready(Some(())) = exchanges.poll_next_unpin(cx) {}
             let has_timed_out = exchanges.is_empty() && {
-                let patience = if has_said_goodbye { http.body_timeout } else { http.idle_timeout };
-                alarm.poll(cx, *idle_since.get_or_insert_with(clock::now) + *patience).is_ready()
+                let since = *idle_since.get_or_insert_with(clock::now);
+                let deadline = match has_said_goodbye {
+                    false => connection.idle_deadline(since),
+                    // The end of a response may still be on its way.
+                    true if h2.has_streams() => since + *http.body_timeout,
+                    true => since + LINGER,
+                };
+                alarm.poll(cx, deadline).is_ready()
             };
             if has_timed_out && has_said_goodbye {
                 return Poll::Ready(());

@@ -10,6 +10,7 @@ mod proxy_protocol;
 use std::io;
 use std::net::IpAddr;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 pub use census::Census;
 pub use drain::Drain;
@@ -22,6 +23,8 @@ use crate::clock::Time;
 
 /// A refused request's body is read and dropped, up to this size, to keep its connection open.
 pub const MOST_DISCARDED: u64 = 1 << 20;
+/// How long a closing connection waits for its client to close too.
+const LINGER: Duration = Duration::from_secs(2);
 
 /// What the requests on one connection share.
 pub struct Connection<'a> {

@@ -112,6 +112,11 @@ impl Upstream {
         protocol: Protocol,
     ) -> io::Result<Transport> {
         stream.set_nodelay(true)?;
+        // A stream that times out leaves its connection in use, even if the server has vanished.
+        #[cfg(target_os = "linux")]
+        if protocol == Protocol::Http2 {
+            socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(*self.settings.timeout))?;
+        }
         let Some((tls, name)) =
             self.dialler.0.as_ref().zip(self.settings.tls_name(&server.settings))
         else {
