@@ -33,7 +33,7 @@ use crate::admin::Admin;
 use crate::config::{Settings, Watcher};
 use crate::fleet::Courier;
 use crate::limiter::Reporter;
-use crate::proxy::{Census, Drain, Listener, Proxy, ProxyMetrics, Warnings};
+use crate::proxy::{Census, Drain, Listener, Proxy, ProxyMetrics, Upstreams, Warnings};
 use crate::rules::Rules;
 use crate::telemetry::{self, Destination, Events, LineWriter, Metrics};
 
@@ -68,6 +68,18 @@ pub fn run(launch: Launch, on_ready: impl FnOnce(&Addresses)) -> anyhow::Result<
     served
 }
 
+/// Finds the faults that would stop a gateway with these settings, short of opening a socket.
+pub fn check(settings: &Settings) -> anyhow::Result<()> {
+    listeners(settings)?;
+    Upstreams::check(&settings.upstreams)
+}
+
+fn listeners(settings: &Settings) -> anyhow::Result<Vec<Arc<Listener>>> {
+    ensure!(!settings.listeners.is_empty(), "the settings have no [[listeners]]");
+    ensure!(!settings.upstreams.is_empty(), "the settings have no [upstreams.NAME]");
+    settings.listeners.iter().map(|listener| Listener::new(listener).map(Arc::new)).collect()
+}
+
 struct Gateway {
     settings: Settings,
     proxy: Arc<Proxy>,
@@ -86,11 +98,7 @@ struct Gateway {
 impl Gateway {
     async fn start(launch: Launch, log: &LineWriter) -> anyhow::Result<Self> {
         let Launch { mut settings, rules, file } = launch;
-        ensure!(!settings.listeners.is_empty(), "the settings have no [[listeners]]");
-        ensure!(!settings.upstreams.is_empty(), "the settings have no [upstreams.NAME]");
-        let listeners =
-            settings.listeners.iter().map(|listener| Listener::new(listener).map(Arc::new));
-        let listeners = listeners.collect::<anyhow::Result<Vec<_>>>()?;
+        let listeners = listeners(&settings)?;
         let sockets = Sockets::open(&settings)?;
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let threads = settings.threads.map_or(cores, |threads| threads.get().into());

@@ -7,7 +7,7 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use super::rules_file::RulesFile;
-use crate::config::Settings;
+use crate::config::{Diagnostic, Settings};
 use crate::rules::words::counted;
 use crate::rules::{Advice, Deployment, Limit, Rules, Weight};
 
@@ -23,7 +23,7 @@ pub struct Check {
 impl Check {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let mut out = io::stdout().lock();
-        let (rules, settings) = match self.file.load() {
+        let (rules, settings) = match self.file.load().and_then(would_start) {
             Err(fault) if self.json => {
                 writeln!(out, "{:#}", json!({ "valid": false, "error": fault }))?;
                 return Ok(ExitCode::FAILURE);
@@ -38,6 +38,11 @@ impl Check {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn would_start(loaded: (Rules, Option<Settings>)) -> Result<(Rules, Option<Settings>), Diagnostic> {
+    let checked = loaded.1.iter().try_for_each(crate::server::check);
+    checked.map(|()| loaded).map_err(|fault| Diagnostic::new(format!("{fault:#}")))
 }
 
 fn deployment(settings: &Settings) -> Deployment {

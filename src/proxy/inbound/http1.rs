@@ -32,7 +32,7 @@ pub(super) async fn serve(connection: &Connection<'_>, transport: Transport) -> 
             Err(problem) => {
                 connection.proxy.metrics.answered(&problem);
                 link.become_tunnel();
-                link.write(&Piece::Last(problem.as_last_words().into()))?;
+                link.write(Piece::Last(problem.as_last_words().into()))?;
                 break;
             }
         }
@@ -218,7 +218,7 @@ impl End for Http1<'_> {
     }
 
     fn write(&mut self, piece: Piece) -> io::Result<()> {
-        self.link.write(&piece)
+        self.link.write(piece)
     }
 
     fn poll_flush(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {

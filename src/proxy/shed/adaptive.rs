@@ -14,7 +14,7 @@ const WINDOW: Duration = Duration::from_millis(100);
 const SAMPLES: usize = 30;
 /// Latency over its usual level: what is taken for overload, and what the bound aims at.
 const OVERLOADED: f64 = 2.0;
-const WANTED: f64 = 1.2;
+const WANTED: f64 = 1.1;
 /// Seconds of latency that may be the scheduler's or the network's, and so mean nothing.
 const JITTER: f64 = 0.001;
 /// Fewer requests in flight than this are not a queue.

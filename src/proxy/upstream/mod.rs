@@ -53,7 +53,16 @@ impl Upstream {
 #[derive(Default)]
 pub struct Upstreams(BTreeMap<Arc<str>, Arc<Upstream>>);
 
+fn dialler(name: &str, settings: &UpstreamSettings) -> anyhow::Result<Dialler> {
+    Dialler::new(settings).with_context(|| format!("upstream `{name}`"))
+}
+
 impl Upstreams {
+    /// Whether [`revised`](Self::revised) would take these settings.
+    pub fn check(settings: &BTreeMap<String, UpstreamSettings>) -> anyhow::Result<()> {
+        settings.iter().try_for_each(|(name, settings)| dialler(name, settings).map(drop))
+    }
+
     /// These upstreams as `settings` would have them. One that has not changed is carried over
     /// with its connections and what is known of its health. Each of the others has its names
     /// looked up, and is then tended on this runtime for as long as it is in use.
@@ -64,7 +73,7 @@ impl Upstreams {
         metrics: &ProxyMetrics,
     ) -> anyhow::Result<Self> {
         let revise = async |(name, settings): (&String, &UpstreamSettings)| {
-            let dialler = Dialler::new(settings).with_context(|| format!("upstream `{name}`"))?;
+            let dialler = dialler(name, settings)?;
             if let Some(old) = self.0.get(name.as_str())
                 && old.settings == *settings
                 && old.dialler.trusts_the_same(&dialler)

@@ -237,7 +237,7 @@ impl End for Origin {
         // A client's trailers could pass for headers that only the gateway may set.
         let piece = if let Piece::Trailers(_) = piece { Piece::Last(Bytes::new()) } else { piece };
         match self {
-            Self::Http1 { link, .. } => link.write(&piece),
+            Self::Http1 { link, .. } => link.write(piece),
             Self::Http2 { outflow, .. } => outflow.write(piece),
         }
     }

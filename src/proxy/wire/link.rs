@@ -1,18 +1,23 @@
 //! An HTTP/1 connection's way out.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io::{self, IoSlice, Write};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
+use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 use tokio::io::ReadBuf;
 
 use super::socket::{Reader, Socket};
 use super::{Fields, Piece, Transport, malformed};
 
-/// Below this many bytes, pieces are gathered so that a small message takes one write.
-const GATHER: usize = 16 << 10;
+/// A piece smaller than this is copied in beside its neighbours, and a larger one is not.
+const LARGE: usize = 16 << 10;
+/// Bytes gathered, while more are at hand, before a write. Fewer and larger writes cost less.
+const BACKLOG: usize = 192 << 10;
 
 /// How the reader of a body will know where it ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,9 +30,9 @@ pub enum Framing {
 
 pub struct Link {
     socket: Arc<Mutex<Socket>>,
+    /// Large pieces, and what came before each. They leave before `out`.
+    bulk: VecDeque<Bytes>,
     out: Vec<u8>,
-    /// How much of `out` the socket has taken.
-    sent: usize,
     /// Something was written since the last flush. TLS can hold bytes that `out` no longer does.
     is_dirty: bool,
     framing: Framing,
@@ -36,7 +41,13 @@ pub struct Link {
 impl Link {
     pub fn new(transport: Transport) -> Self {
         let socket = Arc::new(Mutex::new(Socket { transport, received: 0 }));
-        Self { socket, out: Vec::new(), sent: 0, is_dirty: false, framing: Framing::Counted(0) }
+        Self {
+            socket,
+            bulk: VecDeque::new(),
+            out: Vec::new(),
+            is_dirty: false,
+            framing: Framing::Counted(0),
+        }
     }
 
     /// The stream for a Pingora session to read the next message from.
@@ -74,80 +85,87 @@ impl Link {
     }
 
     /// Fails rather than send a body that disagrees with its declared length.
-    pub fn write(&mut self, piece: &Piece) -> io::Result<()> {
-        let data = piece.data();
+    pub fn write(&mut self, piece: Piece) -> io::Result<()> {
+        let is_last = piece.is_last();
+        let (data, trailers) = match piece {
+            Piece::Data(data) | Piece::Last(data) => (data, None),
+            Piece::Trailers(trailers) => (Bytes::new(), Some(trailers)),
+        };
         self.is_dirty = true;
         match &mut self.framing {
             Framing::Counted(left) => {
                 let after = left.checked_sub(data.len() as u64);
-                *left =
-                    after.filter(|left| *left == 0 || !piece.is_last()).ok_or_else(malformed)?;
-                self.queue(data)
+                *left = after.filter(|left| *left == 0 || !is_last).ok_or_else(malformed)?;
+                self.queue(data);
             }
             Framing::UntilClose => self.queue(data),
             Framing::Chunked => {
                 if !data.is_empty() {
                     write!(self.out, "{:x}\r\n", data.len())?;
-                    self.queue(data)?;
+                    self.queue(data);
                     self.out.extend_from_slice(b"\r\n");
                 }
-                if piece.is_last() {
+                if is_last {
                     self.out.extend_from_slice(b"0\r\n");
-                    if let Piece::Trailers(trailers) = piece {
-                        let mut fields = Fields::Lines(&mut self.out);
-                        trailers.iter().for_each(|(name, value)| fields.add(name, value));
-                    }
+                    let mut fields = Fields::Lines(&mut self.out);
+                    trailers
+                        .iter()
+                        .flat_map(|all| all.iter())
+                        .for_each(|(name, value)| fields.add(name, value));
                     self.out.extend_from_slice(b"\r\n");
                 }
-                Ok(())
             }
         }
-    }
-
-    /// A large piece is offered to the socket where it lies, and only the rest is copied.
-    fn queue(&mut self, mut data: &[u8]) -> io::Result<()> {
-        if data.len() >= GATHER {
-            // If the socket is full, the flush that follows asks to be woken.
-            let cx = &mut Context::from_waker(Waker::noop());
-            let waiting = &self.out[self.sent..];
-            let slices = [IoSlice::new(waiting), IoSlice::new(data)];
-            let write = self.socket.lock().transport.as_mut().poll_write_vectored(cx, &slices)?;
-            if let Poll::Ready(written) = write {
-                data = &data[written.saturating_sub(waiting.len())..];
-                self.sent += written.min(waiting.len());
-            }
-        }
-        if self.sent > 0 {
-            self.out.drain(..std::mem::take(&mut self.sent));
-        }
-        self.out.extend_from_slice(data);
         Ok(())
     }
 
+    fn queue(&mut self, data: Bytes) {
+        if data.len() < LARGE {
+            return self.out.extend_from_slice(&data);
+        }
+        if !self.out.is_empty() {
+            self.bulk.push_back(std::mem::take(&mut self.out).into());
+        }
+        self.bulk.push_back(data);
+    }
+
     pub fn poll_room(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
-        if self.out.len() < GATHER { Poll::Ready(Ok(())) } else { self.poll_flush(cx) }
+        let waiting = self.out.len() + self.bulk.iter().map(Bytes::len).sum::<usize>();
+        if waiting < BACKLOG { Poll::Ready(Ok(())) } else { self.poll_flush(cx) }
     }
 
     pub fn poll_flush(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
-        if self.is_dirty {
-            let transport = &mut self.socket.lock().transport;
-            while self.sent < self.out.len() {
-                match ready!(transport.as_mut().poll_write(cx, &self.out[self.sent..]))? {
-                    0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                    written => self.sent += written,
-                }
-            }
-            self.out.clear();
-            self.sent = 0;
-            ready!(transport.as_mut().poll_flush(cx))?;
-            self.is_dirty = false;
+        if !self.is_dirty {
+            return Poll::Ready(Ok(()));
         }
+        let transport = &mut self.socket.lock().transport;
+        while !(self.bulk.is_empty() && self.out.is_empty()) {
+            let mut written = if self.bulk.is_empty() {
+                ready!(transport.as_mut().poll_write(cx, &self.out))?
+            } else {
+                let all = self.bulk.iter().map(|piece| &**piece).chain([&*self.out]);
+                let slices: SmallVec<[IoSlice; 16]> = all.map(IoSlice::new).collect();
+                ready!(transport.as_mut().poll_write_vectored(cx, &slices))?
+            };
+            if written == 0 {
+                return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+            }
+            self.bulk.retain_mut(|piece| {
+                let taken = written.min(piece.len());
+                piece.advance(taken);
+                written -= taken;
+                !piece.is_empty()
+            });
+            self.out.drain(..written);
+        }
+        ready!(transport.as_mut().poll_flush(cx))?;
+        self.is_dirty = false;
         Poll::Ready(Ok(()))
     }
 
     /// Gives back the memory that a large message took.
     pub fn rest(&mut self) {
-        self.out.shrink_to(GATHER);
+        self.out.shrink_to(LARGE);
     }
 
     /// Whether an idle connection has neither closed nor spoken. It takes no system call to say yes.

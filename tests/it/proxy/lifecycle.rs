@@ -41,6 +41,18 @@ fn each_fault_at_start_up_ends_the_process_with_one_message() {
 }
 
 #[test]
+fn check_finds_a_certificate_that_would_stop_the_next_start() {
+    let upstream = Upstream::start();
+    let gateway = before(&upstream).tls(&Authority::new(), &["a.test"]).start();
+    let check = || gateway.command(&["check"]).output().unwrap();
+    assert!(check().status.success());
+    gateway.write("key.pem", "");
+    assert!(
+        String::from_utf8_lossy(&check().stderr).contains("holds no unencrypted PEM private key")
+    );
+}
+
+#[test]
 fn sigterm_fails_readiness_finishes_what_is_in_flight_and_exits() {
     let gate = Arc::new(RwLock::new(()));
     let (upstream_gate, closed) = (gate.clone(), gate.write());
