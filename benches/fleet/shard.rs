@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use weir::algorithm::Algorithm::RollingWindow;
-use weir::rules::KeyDigest;
+use weir::rules::Subject;
 use weir::store::redis::slot_of;
 
 use crate::limit::{self, per_minute};
@@ -88,7 +88,7 @@ impl Waits {
 pub fn run() -> Vec<Row> {
     let rules = limit::rules(per_minute(RollingWindow, LIMIT), []);
     let mut rig = Rig::start(GATEWAYS, RedisCluster::behind_relays(SHARDS), &rules);
-    let slot = |key: &str| slot_of(KeyDigest::listed(key).unwrap().subject());
+    let slot = |key: &str| slot_of(Subject::listed_key(key).unwrap());
     let (sick, well): (Vec<_>, Vec<_>) = (0..50)
         .map(|number| format!("key-{number}"))
         .partition(|key| rig.cluster.first_owner(slot(key)) == SICK);
