@@ -5,6 +5,7 @@ import re
 import secrets
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from loadtest.rig import nginx, redis, weir
@@ -22,7 +23,7 @@ def _seconds_until(
     gateways: Sequence[weir.Gateway], started: float, holds: Callable[[weir.Gateway], bool]
 ) -> float:
     for gateway in gateways:
-        gateway.server.wait_until("take the rules", lambda it=gateway: holds(it))  # type: ignore[misc]
+        gateway.server.wait_until("take the rules", partial(holds, gateway))
     return time.monotonic() - started
 
 

@@ -75,13 +75,18 @@ pub async fn connect(settings: &RedisSettings) -> anyhow::Result<Redis> {
     Ok(redis)
 }
 
+/// The published rules, if a gateway with these settings runs them rather than its file.
+pub async fn published_rules(settings: &Settings) -> anyhow::Result<Option<Rules>> {
+    let (RulesSource::Redis, Some(redis)) = (settings.rules.source, &settings.redis) else {
+        return Ok(None);
+    };
+    Ok(Draft::current(&connect(redis).await?).await?.map(|current| current.rules))
+}
+
 /// A desk on the rules that a gateway with these settings runs.
 pub async fn desk(redis: Redis, settings: &Settings) -> anyhow::Result<Desk> {
-    let published = match settings.rules.source {
-        RulesSource::Redis => Draft::current(&redis).await?,
-        RulesSource::File => None,
-    };
-    let rules = published.map_or_else(|| Rules::load(&settings.rules.file), |now| Ok(now.rules))?;
+    let published = published_rules(settings).await?;
+    let rules = published.map_or_else(|| Rules::load(&settings.rules.file), Ok)?;
     tokio::spawn(redis.clone().run());
     Ok(Desk {
         rules: Arc::new(ArcSwap::from_pointee(rules)),

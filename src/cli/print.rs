@@ -32,13 +32,12 @@ pub fn moment(time: Timestamp) -> String {
     time.strftime("%F %T UTC").to_string()
 }
 
-/// Such as `450ms`, `2m 5s` or `3days 4h`, rounded up.
+/// Such as `450ms`, `2m 5s` or `3h 20m`, rounded up.
 pub fn wait(milliseconds: u64) -> String {
     let unit = match milliseconds {
         ..1000 => 1,
         1000..3_600_000 => 1000,
-        3_600_000..86_400_000 => 60_000,
-        _ => 3_600_000,
+        _ => 60_000,
     };
     let rounded = milliseconds.div_ceil(unit).saturating_mul(unit);
     humantime::format_duration(Duration::from_millis(rounded)).to_string()

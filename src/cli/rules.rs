@@ -26,6 +26,7 @@ const ROLLOUT: Duration = Duration::from_secs(10);
 pub enum RulesCommand {
     /// Check a rules file, say what it changes, and publish it with its key file
     Push {
+        /// The rules file
         file: PathBuf,
         /// Why, for the history
         #[arg(short, long, default_value = "", hide_default_value = true)]

@@ -49,7 +49,7 @@ fn outlook(budget: &Budget) -> String {
     match budget {
         Budget { spent: true, .. } => format!("spent; room in {wait}"),
         Budget { remaining, capacity, reset_in_ms: 1.., .. } if remaining < capacity => {
-            format!("refills in {wait}")
+            format!("more in {wait}")
         }
         _ => String::new(),
     }

@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{io, thread};
 
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{error, info, warn};
 
 use super::pieces::Contents;
@@ -19,7 +19,7 @@ const RENEW_INTERVAL: Duration = Duration::from_secs(3600);
 /// A version that fails is tried again, since the cause may be this gateway's own settings.
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 /// How long a starting gateway waits for Redis to answer at all.
-const FIRST_ANSWER: Duration = Duration::from_secs(1);
+const FIRST_ANSWER: Duration = Duration::from_secs(3);
 
 /// Puts rules in force, or says why not. It also hears of those that do not compile, so that every
 /// reload is counted in one place.
@@ -63,7 +63,7 @@ impl Follower {
         let (starting, started) = mpsc::channel::<()>();
         thread::Builder::new().name("rules".into()).spawn(move || {
             runtime.block_on(async {
-                if self.redis.ready(FIRST_ANSWER).await.is_ok() {
+                if let Ok(Ok(_)) = timeout(FIRST_ANSWER, registry::head(&self.redis)).await {
                     self.poll().await;
                 }
                 drop(starting);

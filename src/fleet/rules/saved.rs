@@ -47,3 +47,62 @@ fn write(path: &Path, version: &Version, contents: &Contents) -> io::Result<()> 
     }
     file.into_inner()?.sync_all()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+
+    use super::*;
+    use crate::clock::Time;
+    use crate::fleet::rules::Note;
+    use crate::fleet::rules::version::Files;
+    use crate::rules::Sources;
+
+    const RULES: &str = "plans.default.limits.minute = '5/minute'";
+    /// The first format, which every later Weir must read or refuse, and never misread.
+    const FORMAT_1: &str = r#"{"format":1,"lineage":7,"number":3,"published":"2027-01-15T08:00:00Z","note":{"author":"a","message":"m"},"digest":"d","files":{"rules":[["ba7816bf8f01cfea414140de",3]],"keys":null,"jwks":null}}
+abc"#;
+
+    fn rules_in(bytes: &[u8]) -> Option<String> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, bytes).unwrap();
+        let (version, contents) = load(file.path()).ok()??;
+        Some(version.sources(&contents).ok()?.rules)
+    }
+
+    #[test]
+    fn the_first_format_is_read_and_a_later_one_is_refused() {
+        assert_eq!(rules_in(FORMAT_1.as_bytes()).as_deref(), Some("abc"));
+        assert_eq!(rules_in(FORMAT_1.replace("format\":1", "format\":2").as_bytes()), None);
+    }
+
+    #[test]
+    fn a_saved_version_comes_back_and_is_private() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("state/rules.saved");
+        let mut contents = Contents::default();
+        let files = Files::cut(Sources::from_text(RULES), &mut contents);
+        let version = Version::after(None, Time::EPOCH, Note::new("a", "b\nc"), "d", files);
+        save(&path, &version, &contents).unwrap();
+        assert_eq!(rules_in(&fs::read(&path).unwrap()).as_deref(), Some(RULES));
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn a_damaged_file_never_yields_other_rules(place: Index, byte: u8, is_cut: bool) {
+            let mut bytes = FORMAT_1.as_bytes().to_vec();
+            let place = place.index(bytes.len());
+            if is_cut { bytes.truncate(place) } else { bytes[place] = byte }
+            prop_assert!(rules_in(&bytes).is_none_or(|rules| rules == "abc"));
+        }
+    }
+}

@@ -11,6 +11,8 @@ use crate::rules::Sources;
 
 /// Raise it when an older gateway would misread a version. Adding a field does not.
 const FORMAT: u32 = 1;
+/// Twice the largest key file.
+const MOST_BYTES: u64 = 4 << 30;
 const LONGEST_NOTE: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -97,7 +99,8 @@ impl Version {
 
     pub(super) fn parse(json: &[u8]) -> Result<Self, Error> {
         let version = serde_json::from_slice::<Self>(json).ok();
-        version.filter(|version| version.format == FORMAT).ok_or(Error::Unreadable)
+        let size = |version: &Self| version.pieces().map(|piece| piece.size() as u64).sum::<u64>();
+        version.filter(|it| it.format == FORMAT && size(it) <= MOST_BYTES).ok_or(Error::Unreadable)
     }
 
     pub(super) fn to_json(&self) -> String {

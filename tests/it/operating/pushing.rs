@@ -47,6 +47,8 @@ fn a_pushed_limit_frees_a_customer_on_three_gateways_and_a_rollback_binds_it_aga
     assert!(told.contains("added customers.acme.limits.hourly: 100 an hour"), "{told}");
     assert!(told.ends_with("Published version 2.\n"), "{told}");
 
+    assert!(said(fleet[0].command(&["explain", "GET", "/", "--key", KEY])).contains("100 an hour"));
+
     let started = Instant::now();
     said(fleet[2].command(&["rules", "rollback"]));
     fleet.iter().for_each(|gateway| eventually("it is on version 3", || version(gateway) == 3));
