@@ -9,8 +9,8 @@ const MEMORY: Duration = Duration::from_secs(1);
 /// Beyond this, even a swamped gateway had better decide for itself.
 const MOST: Duration = Duration::from_millis(50);
 
-/// The longest that a ready task has lately waited for its turn: some microseconds, unless the
-/// gateway is saturated.
+/// The longest that a ready task has lately waited for its turn, or calls for room in the window:
+/// some microseconds, unless the gateway is saturated.
 ///
 /// Redis gets that much longer to answer. Requests are waiting that long in any case, and what
 /// swamps the gateway (a shared processor, a full network queue) holds up Redis's replies too.
@@ -18,14 +18,23 @@ const MOST: Duration = Duration::from_millis(50);
 pub struct Lag {
     longest: Duration,
     until: Time,
+    /// Since when every write has left calls waiting.
+    backlog_began: Option<Time>,
 }
 
 impl Lag {
     pub fn observe(&mut self, waited: Duration, now: Time) {
         let waited = waited.min(MOST);
         if waited >= self.longest || now >= self.until {
-            *self = Self { longest: waited, until: now + MEMORY };
+            (self.longest, self.until) = (waited, now + MEMORY);
         }
+    }
+
+    /// A shard that has stalled takes no writes, and so earns no more time by this.
+    pub fn observe_write(&mut self, left_calls_waiting: bool, now: Time) {
+        let began = self.backlog_began.take().unwrap_or(now);
+        self.backlog_began = left_calls_waiting.then_some(began);
+        self.observe(now.since(began), now);
     }
 
     /// As of the last observation.
@@ -46,5 +55,14 @@ mod tests {
         assert_eq!(lag.get(), MOST);
         lag.observe(short, start + MEMORY);
         assert_eq!(lag.get(), short);
+    }
+
+    #[test]
+    fn a_backlog_counts_for_as_long_as_writes_do_not_clear_it() {
+        let (mut lag, ms) = (Lag::default(), Duration::from_millis);
+        for (at, left_calls_waiting) in [(0, true), (4, true), (9, false), (40, false)] {
+            lag.observe_write(left_calls_waiting, Time::EPOCH + ms(at));
+        }
+        assert_eq!(lag.get(), ms(9));
     }
 }

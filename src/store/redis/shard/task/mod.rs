@@ -130,6 +130,7 @@ impl Task {
                 let written = connection.write().await;
                 let now = clock::now();
                 self.pipeline.written(commands, now);
+                self.lag.observe_write(self.pipeline.most_urgent_waiting().is_some(), now);
                 self.wake_by(now + self.timeout);
                 if let Err(cause) = written {
                     self.disconnect(Error::unusable(&self.address, cause), now);
