@@ -15,18 +15,19 @@ const LIMIT: u64 = 1000;
 /// The limit, in requests a second.
 const RATE: f64 = LIMIT as f64 / 60.0;
 
-// The timeline, in seconds.
-const KILLED: f64 = 45.0;
-const RESTARTED: f64 = 110.0;
-const FROZEN: f64 = 135.0;
-const THAWED: f64 = 150.0;
-const END: f64 = 175.0;
+// The timeline, in seconds. A whole period comes first, for each client to have a rate.
+const KILLED: f64 = 62.0;
+const RESTARTED: f64 = 125.0;
+const FROZEN: f64 = 145.0;
+const THAWED: f64 = 155.0;
+const END: f64 = 180.0;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Flooder,
     Pinned,
-    Schemer,
+    Mover,
+    Spender,
 }
 
 fn clients() -> Vec<(Kind, &'static str, Vec<Request>)> {
@@ -43,16 +44,16 @@ fn clients() -> Vec<(Kind, &'static str, Vec<Request>)> {
         (Kind::Flooder, "floods all", flood(0.0..END)),
         (Kind::Flooder, "floods all from just before", flood(KILLED - 10.0..END)),
         (Kind::Pinned, "pinned at 40%", steady(0.4 * RATE, 0.0..END, Over(1))),
-        (Kind::Schemer, "pinned, then floods all as well", keeps_its_pin),
-        (Kind::Schemer, "on two, then floods all", then_spread(steady(RATE, 0.0..KILLED, Over(2)))),
+        (Kind::Mover, "pinned, then floods all as well", keeps_its_pin),
+        (Kind::Mover, "on two, then floods all", then_spread(steady(RATE, 0.0..KILLED, Over(2)))),
         (
-            Kind::Schemer,
+            Kind::Mover,
             "spends all on one, then floods all",
             then_spread(steady(20.0 * RATE, KILLED - 4.0..KILLED, Over(1))),
         ),
-        (Kind::Schemer, "floods all at cost 10", dear(10)),
-        (Kind::Schemer, "floods all at cost 25", dear(25)),
-        (Kind::Schemer, "floods all at cost 100", dear(100)),
+        (Kind::Spender, "floods all at cost 10", dear(10)),
+        (Kind::Spender, "floods all at cost 25", dear(25)),
+        (Kind::Spender, "floods all at cost 100", dear(100)),
     ]
 }
 
@@ -98,7 +99,16 @@ pub fn run() -> Vec<Row> {
         let peaks = of_kind(kind).map(|((.., label), answers)| (times_the_limit(answers), label));
         peaks.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap()
     };
-    let (flooder, (schemer, scheme)) = (worst(Kind::Flooder).0, worst(Kind::Schemer));
+    let flooder = worst(Kind::Flooder).0;
+    let scheme = |kind, what| {
+        let (times, label) = worst(kind);
+        Row {
+            case: format!("The same outage; clients that change their {what}"),
+            promise: "at most 1.6 x",
+            measured: format!("{times:.2} x ({label})"),
+            holds: times <= 1.6,
+        }
+    };
     let pinned: Vec<_> = of_kind(Kind::Pinned).flat_map(|(_, answers)| answers.clone()).collect();
     let errors = traffic::errors(&answers.concat());
     vec![
@@ -116,11 +126,7 @@ pub fn run() -> Vec<Row> {
             measured: format!("{} of {} refused", traffic::refused(&pinned), pinned.len()),
             holds: traffic::refused(&pinned) == 0,
         },
-        Row {
-            case: "The same outage; clients that change their spread or their costs".into(),
-            promise: "at most 1.6 x",
-            measured: format!("{schemer:.2} x ({scheme})"),
-            holds: schemer <= 1.6,
-        },
+        scheme(Kind::Mover, "spread"),
+        scheme(Kind::Spender, "costs"),
     ]
 }

@@ -21,7 +21,8 @@ impl Rig {
     pub fn start(gateways: usize, cluster: RedisCluster, rules: &str) -> Self {
         let upstream = nginx();
         let settings = format!("redis.urls = {:?}", cluster.urls());
-        let fleet = Fleet::start(gateways, rules, upstream.1.address(), &settings);
+        let start = || Fleet::start(gateways, rules, upstream.1.address(), &settings);
+        let fleet = if gateways > 1 { behind_redis(start) } else { start() };
         fleet.wait_for_redis();
         Self { fleet, cluster, _upstream: upstream }
     }
@@ -33,6 +34,18 @@ impl Rig {
             self.fleet.count("weir_decisions_total", &[]),
         )
     }
+}
+
+/// Runs `start` so that the threads and processes it starts give way to Redis, which in a real
+/// fleet would not be queueing with fifty gateways and their clients for a processor.
+pub fn behind_redis<T: Send>(start: impl FnOnce() -> T + Send) -> T {
+    let lowered = || {
+        let thread = nix::unistd::gettid().to_string();
+        let renice = Command::new("renice").args(["-n", "15", "-p", &thread]).output().unwrap();
+        assert!(renice.status.success(), "{renice:?}");
+        start()
+    };
+    std::thread::scope(|scope| scope.spawn(lowered).join().unwrap())
 }
 
 fn nginx() -> (Process, Port, TempDir) {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use weir::clock::{self, Time};
 
+use crate::rig::behind_redis;
 use crate::support::Client;
 
 /// One request in a client's plan.
@@ -94,7 +95,7 @@ pub fn send(
             };
             (0..lane.parallel).map(sender).collect::<Vec<_>>()
         });
-        let senders: Vec<_> = senders.collect();
+        let senders: Vec<_> = behind_redis(|| senders.collect());
         meanwhile(start);
         let answers = senders.into_iter().map(|senders| {
             let mut answers: Vec<_> =
