@@ -1,9 +1,11 @@
 //! The Redis store against real servers, as they are run and as they fail.
 
+mod acl;
 mod batches;
 mod cluster;
 mod failover;
 mod faults;
+mod gateways;
 mod security;
 
 use std::time::Duration;
