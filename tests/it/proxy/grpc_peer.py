@@ -1,7 +1,7 @@
 """A gRPC server and client, from the reference implementation, with bytes for messages.
 
-    grpc_peer.py serve           prints its port, and serves until it is killed
-    grpc_peer.py call ADDRESS    makes calls through ADDRESS, and prints what came of them as JSON
+grpc_peer.py serve           prints its port, and serves until it is killed
+grpc_peer.py call ADDRESS    makes calls through ADDRESS, and prints what came of them as JSON
 """
 
 import json
@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import grpc  # type: ignore[import-not-found]
+import grpc  # type: ignore[import-untyped]
 
 TIMEOUT_SECONDS = 60
 
