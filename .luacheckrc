@@ -18,6 +18,7 @@ files["lua/*.lua"] = { read_globals = shared }
 files["lua/prelude.lua"] = { unused = false }
 files["lua/calls.lua"] = { globals = { "written" } }
 files["lua/region.lua"] = { globals = { "notes" } }
+files["lua/exchange.lua"] = { globals = { "notes" } }
 
 files["loadtest/conf/nginx-limit.lua"] = { std = "ngx_lua" }
 files["loadtest/conf/wrk.lua"] = {

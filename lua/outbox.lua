@@ -7,8 +7,7 @@
 -- finish what a dead one began.
 
 local pack, unpack_from = struct.pack, struct.unpack
-local max = math.max
-local sub = string.sub
+local max, sub = math.max, string.sub
 
 local FIELDS = {
   'untold', -- the sum of the entries

@@ -38,6 +38,8 @@ const SOURCE: &str = concat!(
     chunk!(6, "region"),
     chunk!(7, "outbox"),
     chunk!(8, "rehearsal"),
+    chunk!(9, "shares"),
+    chunk!(10, "exchange"),
     "end\n",
     include_str!("../../../lua/calls.lua"),
 );
