@@ -71,6 +71,7 @@ pub fn run(launch: Launch, on_ready: impl FnOnce(&Addresses)) -> anyhow::Result<
 /// Finds the faults that would stop a gateway with these settings, short of opening a socket.
 pub fn check(settings: &Settings) -> anyhow::Result<()> {
     listeners(settings)?;
+    Counts::new(settings, &Metrics::default())?;
     Upstreams::check(&settings.upstreams)
 }
 

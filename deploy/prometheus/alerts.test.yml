@@ -96,6 +96,20 @@ tests:
             exp_annotations:
               summary: A change of rules was rejected, and the last good rules are still in force
 
+  - name: the link hiccups, is cut, and then the peer is declared down
+    interval: 30s
+    input_series:
+      - { series: 'weir_region_link{instance="a", peer="us", state="cut"}', values: 0 1 0x7 1x9 0x9 }
+      - { series: 'weir_region_link{instance="a", peer="us", state="declared_down"}', values: 0x19 1x9 }
+    alert_rule_test:
+      - { eval_time: 1m, alertname: WeirRegionLinkCut }
+      - eval_time: 8m
+        alertname: WeirRegionLinkCut
+        exp_alerts:
+          - exp_labels: { severity: warning, peer: us }
+            exp_annotations: { summary: "Gateways that cannot reach the region us: 1" }
+      - { eval_time: 12m, alertname: WeirRegionLinkCut }
+
   - name: a restart, then a loss
     interval: 1m
     input_series:

@@ -33,6 +33,14 @@ groups:
         annotations:
           summary: Limits with on_store_failure = "deny" are answering 503
 
+      # Declaring the peer down ends it, since the link is then no longer reported as cut.
+      - alert: WeirRegionLinkCut
+        expr: sum by (peer) (weir_region_link{state="cut"}) > 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "Gateways that cannot reach the region {{ $labels.peer }}: {{ $value }}"
+
       - alert: WeirCustomerAtLimit
         expr: >
           sum by (customer) (rate(weir_customer_decisions_total{outcome="refused"}[2m]))

@@ -9,11 +9,13 @@ use serde::Deserialize;
 
 use super::desk::{Desk, DeskError, ResetOrder};
 use super::endpoint::Endpoint;
+use super::region::{self, UNREACHED};
 use super::reply::Problem;
 use super::status::{self, Traffic};
 use super::{FleetReport, versions};
 use crate::config::Diagnostic;
 use crate::fleet::Member;
+use crate::fleet::region::Reached;
 use crate::gate::{Decision, Gate, GateError};
 use crate::rules::Rules;
 
@@ -50,15 +52,23 @@ pub(super) fn endpoints() -> Vec<Endpoint> {
             .does("Which limits refused a client lately, across the fleet")
             .fails(&[UNKNOWN_CLIENT, NO_ANSWER]),
         Endpoint::post("/v1/reset", |api, order: ResetOrder, peer| async move {
-            Ok(api.desk.reset(&order, &author(peer)).await?)
+            let done = api.desk.reset(&order, &author(peer)).await?;
+            Reached::check(done.peer.as_ref())?;
+            Ok(done)
         })
         .does("Give a client a fresh budget; the answer is its usage before")
-        .fails(&[UNKNOWN_CLIENT, (422, "The client has no such limit."), NO_ANSWER]),
+        .fails(&[
+            UNKNOWN_CLIENT,
+            (422, "The client has no such limit."),
+            UNREACHED,
+            NO_ANSWER,
+        ]),
         Endpoint::get("/v1/fleet", |api| async move { api.fleet().await })
             .does("The gateways, their rules and their breakers")
             .fails(&[NO_ANSWER]),
         Endpoint::get("/v1/status", |api| async move { Ok(status::read(&api).await) })
             .does("What the status page shows"),
+        region::endpoint(),
     ];
     endpoints.extend(versions::endpoints());
     endpoints

@@ -10,8 +10,10 @@ use tokio::runtime::Handle;
 
 use super::api::{self, Api, NO_ANSWER, RulesCheck};
 use super::endpoint::Endpoint;
+use super::region::UNREACHED;
 use super::reply::Problem;
-use crate::fleet::rules::{self, Draft, Error, Note, Published, Summary, Version};
+use crate::fleet::region::Reached;
+use crate::fleet::rules::{self, Draft, Error, Note, Proposal, Published, Summary, Version};
 use crate::rules::Sources;
 use crate::store::redis::Redis;
 
@@ -29,11 +31,11 @@ pub(super) fn endpoints() -> [Endpoint; 3] {
             .fails(&[(409, "The gateway does not follow published rules."), NO_ANSWER]),
         Endpoint::post("/v1/rules", |api, push, peer| off_thread(self::push(api, push, peer)))
             .does("Publish a version of the rules")
-            .fails(&[CONFLICT, INVALID, NO_ANSWER])
+            .fails(&[CONFLICT, INVALID, UNREACHED, NO_ANSWER])
             .takes_up_to(LARGEST_PUSH),
         Endpoint::post("/v1/rules/rollback", |api, to, peer| off_thread(roll_back(api, to, peer)))
             .does("Publish an earlier version's rules again")
-            .fails(&[(404, "There is no such version."), CONFLICT, INVALID, NO_ANSWER]),
+            .fails(&[(404, "There is no such version."), CONFLICT, INVALID, UNREACHED, NO_ANSWER]),
     ]
 }
 
@@ -86,7 +88,7 @@ async fn push(api: Arc<Api>, push: Push, peer: IpAddr) -> Result<Published, Prob
     if push.dry_run {
         return Ok(proposal.unpublished());
     }
-    Ok(proposal.publish(Note::new(&api::author(peer), &push.message)).await?)
+    publish(&api, proposal, Note::new(&api::author(peer), &push.message)).await
 }
 
 async fn roll_back(api: Arc<Api>, rollback: Rollback, peer: IpAddr) -> Result<Published, Problem> {
@@ -96,7 +98,13 @@ async fn roll_back(api: Arc<Api>, rollback: Rollback, peer: IpAddr) -> Result<Pu
     if rollback.dry_run {
         return Ok(proposal.unpublished());
     }
-    Ok(proposal.publish(Note::new(&api::author(peer), &earlier.message)).await?)
+    publish(&api, proposal, Note::new(&api::author(peer), &earlier.message)).await
+}
+
+async fn publish(api: &Api, proposal: Proposal<'_>, note: Note) -> Result<Published, Problem> {
+    let published = proposal.publish(note, api.desk.region.as_ref()).await?;
+    Reached::check(published.peer.as_ref())?;
+    Ok(published)
 }
 
 /// Compiling rules can take seconds, which health checks must not wait for.

@@ -7,6 +7,7 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use super::rules_file::RulesFile;
+use crate::config::settings::RegionSettings;
 use crate::config::{Diagnostic, Settings};
 use crate::rules::words::counted;
 use crate::rules::{Advice, Deployment, Limit, Rules, Weight};
@@ -34,6 +35,10 @@ impl Check {
         if self.json {
             writeln!(out, "{:#}", report(&rules, &advice))?;
         } else {
+            if let Some(RegionSettings { name, peer_name, .. }) = settings.and_then(|it| it.region)
+            {
+                writeln!(out, "region\n    {name}, which shares its budgets with {peer_name}\n")?;
+            }
             write_words(&mut out, &rules, &advice)?;
         }
         Ok(ExitCode::SUCCESS)
@@ -46,7 +51,10 @@ fn would_start(loaded: (Rules, Option<Settings>)) -> Result<(Rules, Option<Setti
 }
 
 fn deployment(settings: &Settings) -> Deployment {
-    Deployment { fleet_size: settings.redis.as_ref().map(|_| settings.fleet.size.get()) }
+    Deployment {
+        fleet_size: settings.redis.as_ref().map(|_| settings.fleet.size.get()),
+        has_peer: settings.region.is_some(),
+    }
 }
 
 fn customers(rules: &Rules) -> u64 {

@@ -8,6 +8,7 @@ use super::office::{Office, Target};
 use super::print::{self, Table};
 use crate::admin::FleetReport;
 use crate::clock;
+use crate::fleet::region::{LinkState, LinkStatus};
 use crate::fleet::{Member, RulesInUse};
 use crate::rules::words::counted;
 use crate::store::redis::BreakerState;
@@ -51,7 +52,37 @@ fn in_words(FleetReport { rules_version, gateways }: &FleetReport) -> String {
             breakers(gateway),
         ]);
     }
-    format!("{table}\n{summary}")
+    format!("{table}\n{}{summary}", links(gateways))
+}
+
+/// Empty without a second region.
+fn links(gateways: &[Member]) -> String {
+    if gateways.iter().all(|gateway| gateway.link.is_none()) {
+        return String::new();
+    }
+    let mut table = Table::new(["GATEWAY", "REGION", "PEER", "ROUND TRIP", "LAG", "LINK"]);
+    for Member { id, link, .. } in gateways {
+        let [region, peer, round_trip, lag, state] = match link.clone() {
+            None => ["-", "-", "-", "-", "none: it has no [region]"].map(String::from),
+            Some(LinkStatus { region, peer, state, round_trip_ms, problem, lag_ms }) => {
+                let state = match (state, problem) {
+                    (LinkState::Up, _) => "up".into(),
+                    (LinkState::Cut, problem) => format!("cut: {}", problem.unwrap_or_default()),
+                    (LinkState::DeclaredDown, Some(_)) => "declared down".into(),
+                    (LinkState::DeclaredDown, None) => "declared down, but it answers".into(),
+                };
+                [
+                    region,
+                    peer,
+                    round_trip_ms.map_or("-".into(), print::wait),
+                    print::wait(lag_ms),
+                    state,
+                ]
+            }
+        };
+        table.row([id.clone(), region, peer, round_trip, lag, state]);
+    }
+    format!("{table}\n")
 }
 
 fn running(rules: &RulesInUse, current: Option<u64>) -> String {

@@ -7,6 +7,7 @@ mod explain;
 mod fleet;
 mod office;
 mod print;
+mod region;
 mod replay;
 mod reset;
 mod rules;
@@ -57,6 +58,9 @@ enum Command {
     Rules(rules::RulesCommand),
     /// List the gateways, with their rules and breakers
     Fleet(fleet::Fleet),
+    /// Declare the other region down, or back
+    #[command(subcommand)]
+    Region(region::RegionCommand),
     /// Print a shell's completion script
     Completions(completions::Completions),
 }
@@ -75,6 +79,7 @@ impl Command {
             Self::Reset(command) => office::block_on(command.run()),
             Self::Rules(command) => office::block_on(command.run()),
             Self::Fleet(command) => office::block_on(command.run()),
+            Self::Region(command) => office::block_on(command.run()),
             Self::Completions(command) => command.run(),
         }
     }

@@ -16,6 +16,7 @@ use crate::admin::desk::Desk;
 use crate::config::Settings;
 use crate::config::settings::{AdminSettings, RedisSettings, RulesSource};
 use crate::fleet::History;
+use crate::fleet::region::Region;
 use crate::fleet::rules::Draft;
 use crate::limiter::Limiter;
 use crate::rules::Rules;
@@ -83,6 +84,10 @@ pub async fn published_rules(settings: &Settings) -> anyhow::Result<Option<Rules
     Ok(Draft::current(&connect(redis).await?).await?.map(|current| current.rules))
 }
 
+pub fn region(home: &Redis, settings: &Settings) -> anyhow::Result<Option<Region>> {
+    Ok(settings.region.as_ref().map(|region| Region::new(region, home.clone())).transpose()?)
+}
+
 /// A desk on the rules that a gateway with these settings runs.
 pub async fn desk(redis: Redis, settings: &Settings) -> anyhow::Result<Desk> {
     let published = published_rules(settings).await?;
@@ -92,6 +97,7 @@ pub async fn desk(redis: Redis, settings: &Settings) -> anyhow::Result<Desk> {
         rules: Arc::new(ArcSwap::from_pointee(rules)),
         limiter: Limiter::on_redis(redis.clone(), 1),
         history: History::Redis(redis.clone()),
+        region: region(&redis, settings)?,
         redis: Some(redis),
     })
 }

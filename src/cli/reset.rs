@@ -6,7 +6,9 @@ use clap::Args;
 
 use super::office::{self, Office, Target};
 use super::print;
-use crate::admin::desk::{ResetOrder, Usage};
+use super::region::reached_in_words;
+use crate::admin::desk::{ResetDone, ResetOrder, Usage};
+use crate::fleet::region::Reached;
 use crate::rules::words::grouped;
 
 #[derive(Args)]
@@ -24,17 +26,19 @@ impl Reset {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let Self { client, limit, target } = self;
         let order = ResetOrder { client, limit };
-        let before = match target.open().await? {
+        let done = match target.open().await? {
             Office::Redis(redis, settings) => {
                 office::desk(redis, &settings).await?.reset(&order, &office::operator()).await?
             }
             Office::Gateway(gateway) => gateway.post("/v1/reset", order)?,
         };
-        print::report(&before, target.json, in_words)
+        print::report(&done, target.json, in_words)?;
+        Reached::check(done.peer.as_ref())?;
+        Ok(ExitCode::SUCCESS)
     }
 }
 
-fn in_words(Usage { client, limits, .. }: &Usage) -> String {
+fn in_words(ResetDone { before: Usage { client, limits, .. }, peer }: &ResetDone) -> String {
     if limits.is_empty() {
         return format!("{client} has no limit to itself, so there was nothing to reset.\n");
     }
@@ -42,5 +46,6 @@ fn in_words(Usage { client, limits, .. }: &Usage) -> String {
         let (had, has) = (grouped(budget.remaining), grouped(budget.capacity));
         format!("  {}: had {had} left, and now has {has}\n", budget.rule)
     });
-    format!("{client} has a fresh budget.\n{}", lines.collect::<String>())
+    let there = reached_in_words(peer.as_ref(), "has reset it too");
+    format!("{client} has a fresh budget.\n{}{there}", lines.collect::<String>())
 }

@@ -10,9 +10,11 @@ use clap::{Args, Subcommand};
 use tokio::time::{Instant, sleep};
 
 use super::print::{self, Table};
+use super::region::reached_in_words;
 use super::{ConfigFile, office};
 use crate::config::settings::RulesSource;
 use crate::config::{Diagnostic, Settings};
+use crate::fleet::region::Reached;
 use crate::fleet::rules::{self, Draft, Error, Note, Proposal, Published, Summary, Version};
 use crate::fleet::{Member, Membership};
 use crate::rules::words::counted;
@@ -134,13 +136,14 @@ impl Options {
         if !self.json {
             print::text(&changes_in_words(&proposal))?;
         }
+        let region = office::region(redis, settings)?;
         let outcome = if self.dry_run {
             proposal.unpublished()
         } else {
             if !proposal.changes.is_empty() && !self.yes && !self.json {
                 confirm()?;
             }
-            proposal.publish(Note::new(&office::operator(), message)).await?
+            proposal.publish(Note::new(&office::operator(), message), region.as_ref()).await?
         };
         print::report(&outcome, self.json, outcome_in_words)?;
         if settings.rules.source == RulesSource::File {
@@ -148,8 +151,13 @@ impl Options {
                 "warning: these settings lack `source = \"redis\"` under [rules], and a gateway without it ignores published rules"
             );
         }
+        Reached::check(outcome.peer.as_ref())?;
         if self.wait && !self.dry_run {
-            wait_for_rollout(redis, outcome.version).await?;
+            wait_for_rollout(redis, outcome.version, "").await?;
+            if let Some((region, version)) = region.zip(outcome.peer_version) {
+                wait_for_rollout(&region.peer, version, &format!(" in {}", region.peer_name))
+                    .await?;
+            }
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -166,18 +174,21 @@ fn confirm() -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn wait_for_rollout(redis: &Redis, version: u64) -> anyhow::Result<()> {
+async fn wait_for_rollout(redis: &Redis, version: u64, place: &str) -> anyhow::Result<()> {
     let deadline = Instant::now() + ROLLOUT;
     loop {
         let gateways = Membership::members(redis).await?;
         let is_behind = |gateway: &&Member| gateway.rules.version < Some(version);
         let behind: Vec<&str> = gateways.iter().filter(is_behind).map(|late| &*late.id).collect();
         if behind.is_empty() {
-            eprintln!("It is in force on {}.", counted(gateways.len() as u64, "gateway"));
+            eprintln!("It is in force on {}{place}.", counted(gateways.len() as u64, "gateway"));
             return Ok(());
         }
         if Instant::now() >= deadline {
-            bail!("version {version} is not in force on {}; their logs say why", behind.join(", "));
+            bail!(
+                "version {version} is not in force on {}{place}; their logs say why",
+                behind.join(", ")
+            );
         }
         sleep(Duration::from_millis(200)).await;
     }
@@ -195,12 +206,15 @@ fn changes_in_words(proposal: &Proposal) -> String {
     format!("{heading}\n{}\n", lines.collect::<String>())
 }
 
-fn outcome_in_words(Published { published, version, changes }: &Published) -> String {
-    match published {
+fn outcome_in_words(outcome: &Published) -> String {
+    let Published { published, version, changes, peer, peer_version } = outcome;
+    let there = format!("has them as its version {}", peer_version.unwrap_or_default());
+    let here = match published {
         true => format!("Published version {version}.\n"),
         false if changes.is_empty() => format!("Version {version} has these rules already.\n"),
         false => "Nothing was published.\n".into(),
-    }
+    };
+    here + &reached_in_words(peer.as_ref(), &there)
 }
 
 fn history_in_words(history: &[Summary]) -> String {

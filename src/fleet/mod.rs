@@ -2,6 +2,7 @@
 
 mod history;
 mod membership;
+pub mod region;
 mod resets;
 pub mod rules;
 mod stream;

@@ -25,7 +25,7 @@ pub use self::shared::{Exchange, HotKey, Remote, Shared};
 pub use self::verdict::{Outcome, Source, Standing, Verdict};
 use crate::classify::Charge;
 use crate::clock;
-use crate::store::redis::Redis;
+use crate::store::redis::{self, Redis};
 use crate::store::{Action, Mode};
 use crate::telemetry::Metrics;
 
@@ -53,8 +53,6 @@ pub struct Stats {
     /// Tally syncs since start-up.
     pub syncs: u64,
     pub fleet_size: u32,
-    /// `None` without a peer region.
-    pub exchange: Option<Exchange>,
 }
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -108,6 +106,15 @@ impl Limiter {
         self.ask(charges, |_| Action::Reset).await.map(drop)
     }
 
+    /// The same in a Redis that this limiter does not count in.
+    pub async fn reset_in(redis: &Redis, charges: &[Charge]) -> Result<(), redis::Error> {
+        let resets = (0..charges.len()).map(|index| (index, Action::Reset));
+        for (call, _) in calls::by_subject(charges, resets) {
+            redis.perform(call).await?;
+        }
+        Ok(())
+    }
+
     async fn ask(
         &self,
         charges: &[Charge],
@@ -138,6 +145,21 @@ impl Limiter {
     pub fn set_peer_down(&self, is_down: bool) {
         if let Counts::Redis(shared) = &self.0 {
             shared.set_peer_down(is_down);
+        }
+    }
+
+    /// While the exchange is held, nothing is sent to the peer, as if the link were cut.
+    pub fn hold_exchange(&self, is_held: bool) {
+        if let Counts::Redis(shared) = &self.0 {
+            shared.hold_exchange(is_held);
+        }
+    }
+
+    /// All zeros without a peer region.
+    pub fn exchange(&self) -> Exchange {
+        match &self.0 {
+            Counts::Memory(_) => Exchange::default(),
+            Counts::Redis(shared) => shared.exchange(),
         }
     }
 

@@ -10,6 +10,8 @@ use crate::algorithm::{Algorithm, Period};
 const LARGE_RATE: u64 = 1000;
 /// From this many entries, a client's log takes megabytes of Redis.
 const LARGE_LOG: u64 = 100_000;
+/// Below this, one request is more than the tenth by which a region may run ahead.
+const SMALL_FOR_REGIONS: u64 = 10;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Advice {
@@ -32,6 +34,8 @@ pub enum Weight {
 pub struct Deployment {
     /// `None` without Redis, or when the settings are not at hand.
     pub fleet_size: Option<u32>,
+    /// Budgets are shared with a second region.
+    pub has_peer: bool,
 }
 
 impl Rules {
@@ -41,7 +45,12 @@ impl Rules {
             |about: &str, (weight, message)| Advice { weight, about: about.into(), message };
         let mut advice = Vec::new();
         for limit in self.limits().filter(|limit| !limit.shadow && limit.quota.limit() > 0) {
-            let found = [chosen_subject(limit), shape(limit), outage(limit, deployment)];
+            let found = [
+                chosen_subject(limit),
+                shape(limit),
+                outage(limit, deployment),
+                regions(limit, deployment),
+            ];
             advice.extend(found.into_iter().flatten().map(|one| advise(&limit.full_name(), one)));
         }
         let gaps = self.gaps().into_iter().filter(|(_, is_open, _)| *is_open);
@@ -115,6 +124,21 @@ fn shape(limit: &Limit) -> Option<(Weight, String)> {
         _ => return None,
     };
     Some((Weight::Note, message))
+}
+
+fn regions(limit: &Limit, deployment: Deployment) -> Option<(Weight, String)> {
+    let message = match limit.quota.algorithm() {
+        _ if !deployment.has_peer || limit.per_region => return None,
+        Algorithm::Concurrency => {
+            "each region counts its own requests in flight, so the two allow twice this"
+        }
+        _ if limit.quota.limit() < SMALL_FOR_REGIONS => {
+            "each region may admit a request before it hears from the other, which is more than a \
+             tenth of this limit"
+        }
+        _ => return None,
+    };
+    Some((Weight::Note, message.into()))
 }
 
 fn outage(limit: &Limit, deployment: Deployment) -> Option<(Weight, String)> {

@@ -235,7 +235,7 @@ fn advice_names_the_limits_that_give_way() {
          strict = { rate = '5/minute', on_store_failure = 'deny' }
          chosen = { rate = '500/minute', per = 'header:X-User' }",
     );
-    let advice = rules.advice(Deployment { fleet_size: Some(50) });
+    let advice = rules.advice(Deployment { fleet_size: Some(50), has_peer: false });
     let about = advice.iter().map(|one| (one.about.rsplit('.').next().unwrap(), one.weight));
     let warnings = ["chosen", "small", "unknown"].map(|name| (name, Weight::Warning));
     assert_eq!(about.collect::<Vec<_>>(), [&warnings[..], &[("large", Weight::Note)]].concat());

@@ -8,6 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use super::live::Live;
 use crate::config::Settings;
+use crate::fleet::region::{Link, Region};
 use crate::fleet::{Membership, RulesInUse};
 use crate::limiter::Limiter;
 use crate::store::redis::Redis;
@@ -19,17 +20,24 @@ const FIRST_CONTACT: Duration = Duration::from_secs(1);
 pub struct Counts {
     pub limiter: Limiter,
     pub fleet: Option<(Redis, Membership)>,
+    pub link: Option<Link>,
 }
 
 impl Counts {
     pub fn new(settings: &Settings, metrics: &Metrics) -> anyhow::Result<Self> {
         let Some(redis) = settings.redis.as_ref().map(Redis::new).transpose()? else {
-            return Ok(Self { limiter: Limiter::in_memory(), fleet: None });
+            return Ok(Self { limiter: Limiter::in_memory(), fleet: None, link: None });
         };
         redis.report_to(metrics);
         let membership = Membership::new(redis.clone(), &settings.fleet);
         let limiter = Limiter::on_redis(redis.clone(), membership.size());
-        Ok(Self { limiter, fleet: Some((redis, membership)) })
+        let region = settings.region.as_ref().map(|region| Region::new(region, redis.clone()));
+        let link = region.transpose()?.map(|region| Link::new(region, limiter.clone()));
+        if let Some(link) = &link {
+            link.report_to(metrics);
+            membership.tell_of(link.clone());
+        }
+        Ok(Self { limiter, fleet: Some((redis, membership)), link })
     }
 
     pub fn gateway_id(&self) -> String {
@@ -45,6 +53,9 @@ impl Counts {
         worker.spawn(async move { limiter.run().await });
         let Some((redis, membership)) = &self.fleet else { return };
         worker.spawn(redis.clone().run());
+        if let Some(link) = self.link.clone() {
+            tokio::spawn(link.run());
+        }
         let (limiter, live) = (self.limiter.clone(), live.clone());
         tokio::spawn(membership.clone().run(
             move || RulesInUse::of(&live.rules.load()),

@@ -57,7 +57,13 @@ pub fn api(
     Api {
         gate: Gate::beside(rules.clone(), limiter.clone(), reporter.clone()),
         member: member(live, counts),
-        desk: Desk { rules, limiter, history, redis: counts.fleet.clone().map(|(redis, _)| redis) },
+        desk: Desk {
+            rules,
+            limiter,
+            history,
+            redis: counts.fleet.clone().map(|(redis, _)| redis),
+            region: counts.link.clone().map(|link| link.region),
+        },
         traffic,
         check_rules: (settings.rules.source == RulesSource::Redis).then_some(check),
     }

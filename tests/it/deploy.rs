@@ -49,14 +49,17 @@ fn alerts_and_the_dashboard_name_only_metrics_and_labels_that_are_served() {
 fn scrape_of_a_busy_gateway() -> Metrics {
     let (redis, upstream) = (RedisServer::start(), Upstream::start());
     let rules = "
-        plans.default.limits.day = '2/day'
+        plans.default.limits.day = { rate = '2/day', per_region = true }
         plans.default.limits.trial = { rate = '1/day', shadow = true }
         customers.acme = { keys = ['ak_acme'], alert = true }";
+    let abroad = RedisServer::start();
     let gateway = Gateway::with_rules(rules)
+        .settings(&format!("region = {{ name = 'eu', peers.us.urls = ['{}'] }}", abroad.url()))
         .upstream(&upstream)
         .settings(&format!("redis = {{ urls = ['{}'], timeout = '30s' }}", redis.url()))
         .start();
     eventually("Redis is known", || gateway.metrics().count("weir_redis_shards", &[]) == 1);
+    gateway.wait_for_log("the link to the peer is up");
     assert_eq!(gateway.client().key("ak_acme").statuses("/", 3), [200, 200, 429]);
     gateway.metrics()
 }

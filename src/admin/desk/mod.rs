@@ -8,11 +8,14 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 pub use refusals::{Refused, most_refused};
-pub use reports::{Budget, Cause, ClientQuery, ResetOrder, RouteCount, Usage, Why, WhyQuery};
+pub use reports::{
+    Budget, Cause, ClientQuery, ResetDone, ResetOrder, RouteCount, Usage, Why, WhyQuery,
+};
 
 use crate::classify::{Caller, Charge, lookup};
 use crate::clock;
 use crate::config::Diagnostic;
+use crate::fleet::region::Region;
 use crate::fleet::{History, Reset};
 use crate::limiter::{Limiter, Unreachable};
 use crate::rules::{Counts, Rules};
@@ -23,6 +26,7 @@ pub struct Desk {
     pub limiter: Limiter,
     pub history: History,
     pub redis: Option<Redis>,
+    pub region: Option<Region>,
 }
 
 /// None repeats the name that was asked about, which may be a key.
@@ -80,9 +84,8 @@ impl Desk {
         })
     }
 
-    /// Gives a client a fresh budget in this desk's Redis, or its memory. Returns the usage that was
-    /// forgotten. Limits that clients share are never reset.
-    pub async fn reset(&self, order: &ResetOrder, by: &str) -> Result<Usage, DeskError> {
+    /// Gives a client a fresh budget here, and then in the other region. Limits that clients share are never reset.
+    pub async fn reset(&self, order: &ResetOrder, by: &str) -> Result<ResetDone, DeskError> {
         let rules = self.rules.load_full();
         let caller = lookup(&rules, &order.client).ok_or(DeskError::UnknownClient)?;
         let mut charges = caller.own_counts(&rules);
@@ -109,7 +112,12 @@ impl Desk {
             None => reset.log(),
         }
         self.limiter.reset(&charges).await?;
-        Ok(before)
+        let Some(region) = &self.region else { return Ok(ResetDone { before, peer: None }) };
+        let reset_there = async {
+            reset.announce(&region.peer).await?;
+            Ok(Limiter::reset_in(&region.peer, &charges).await?)
+        };
+        Ok(ResetDone { before, peer: Some(region.reach(reset_there).await) })
     }
 
     async fn read(&self, caller: &Caller<'_>, charges: &[Charge]) -> Result<Usage, DeskError> {

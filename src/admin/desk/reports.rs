@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::classify::Charge;
 use crate::clock;
+use crate::fleet::region::Reached;
 use crate::limiter::Standing;
 use crate::rules::words;
 
@@ -37,6 +38,16 @@ pub struct ResetOrder {
     pub client: String,
     /// The one limit to reset, by its `limit` or its `rule`. Default: all of the client's own.
     pub limit: Option<String>,
+}
+
+/// The usage that a reset forgot in this region.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ResetDone {
+    #[serde(flatten)]
+    pub before: Usage,
+    /// Left out without a second region.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peer: Option<Reached>,
 }
 
 /// What a client has left under each limit that it has to itself.

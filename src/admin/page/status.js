@@ -3,13 +3,15 @@
 import { drawChart } from "./chart.js";
 import { bar, byId, element, show, table } from "./dom.js";
 import { lookUp } from "./lookup.js";
-import { moment, rate, whole } from "./words.js";
+import { moment, rate, span, whole } from "./words.js";
 
 /**
  * @typedef {{allowed: number, refused: number, from_redis: number, from_fallback: number}} Second
  * @typedef {{address: string, breaker: "closed" | "open" | "recovering", problem: string | null}} Shard
  * @typedef {{version: number | null, digest: string}} Rules
- * @typedef {{id: string, version: string, started: string, rules: Rules, shards: Shard[]}} Gateway
+ * @typedef {{region: string, peer: string, state: "up" | "cut" | "declared_down",
+ *   round_trip_ms: number | null, problem: string | null, lag_ms: number}} Link
+ * @typedef {{id: string, version: string, started: string, rules: Rules, shards: Shard[], link: Link | null}} Gateway
  * @typedef {{client: string | null, digest: string, limit: string, requests_per_second: number}} HotKey
  * @typedef {"good" | "warn" | "bad"} Tone
  *
@@ -31,6 +33,8 @@ const NO_REDIS = "This gateway counts in its own memory.";
 
 /** @type {Record<Shard["breaker"], Tone>} */
 const BREAKER_TONES = { closed: "good", recovering: "warn", open: "bad" };
+/** @type {Record<Link["state"], Tone>} */
+const LINK_TONES = { up: "good", declared_down: "warn", cut: "bad" };
 
 /** @type {(tone: Tone, text: string) => HTMLElement} */
 const badge = (tone, text) => element("span", `badge ${tone}`, text);
@@ -61,9 +65,12 @@ function health({ gateway, shared, traffic, fleet }) {
   const digests = new Set(fleet?.gateways.map((other) => other.rules.digest));
   if (open) return ["bad", `Local shares for ${open} of ${gateway.shards.length} shards`];
   if (shared && gateway.shards.length === 0) return ["bad", "Redis has not answered yet"];
+  if (gateway.link?.state === "cut") return ["bad", `The link to ${gateway.link.peer} is cut`];
   if (!fleet || total(traffic.slice(-RECENT), "from_fallback")) return ["warn", "Redis is slow"];
   if (fleet.gateways.some(openBreakers)) return ["warn", "Another gateway has lost a shard"];
   if (digests.size > 1) return ["warn", "Gateways are on different rules"];
+  if (gateway.link?.state === "declared_down") return ["warn", `${gateway.link.peer} is declared down`];
+  if (fleet.gateways.some((other) => other.link?.state === "cut")) return ["warn", "Another gateway's link is cut"];
   return ["good", "Healthy"];
 }
 
@@ -130,6 +137,18 @@ function showFleet({ gateway, shared, fleet }) {
   ], NO_ANSWER));
 }
 
+/** @param {Status} status */
+function showLink({ gateway: { link } }) {
+  byId("regions").hidden = !link;
+  show("link", table(link ? [link] : [], [
+    { title: "From", cell: (row) => row.region },
+    { title: "To", cell: (row) => element("div", "", row.peer, element("p", "note", row.problem ?? "")) },
+    { title: "Round trip", isNumber: true, cell: (row) => row.round_trip_ms === null ? "–" : `${whole(row.round_trip_ms)} ms` },
+    { title: "Lag", isNumber: true, cell: (row) => row.lag_ms < 1000 ? `${row.lag_ms} ms` : span(row.lag_ms) },
+    { title: "Link", isNumber: true, cell: (row) => badge(LINK_TONES[row.state], row.state.replace("_", " ")) },
+  ], ""));
+}
+
 async function refresh() {
   const page = byId("page");
   try {
@@ -142,6 +161,7 @@ async function refresh() {
     showTraffic(status);
     showClients(status);
     showFleet(status);
+    showLink(status);
     showHealth(...health(status));
     page.classList.remove("stale");
   } catch (error) {

@@ -6,6 +6,7 @@ mod events;
 mod fleet;
 mod listener;
 mod redis;
+mod region;
 mod rules;
 #[cfg(test)]
 mod tests;
@@ -22,6 +23,7 @@ pub use events::EventsSettings;
 pub use fleet::FleetSettings;
 pub use listener::{CertificateFiles, HttpSettings, ListenerSettings};
 pub use redis::{Address, Login, RedisSettings, RedisTls, RedisUrls};
+pub use region::RegionSettings;
 pub use rules::{RulesSettings, RulesSource};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -47,6 +49,8 @@ pub struct Settings {
     /// Without this table, one gateway counts in its own memory.
     pub redis: Option<RedisSettings>,
     pub fleet: FleetSettings,
+    /// With this table, budgets are shared with a second region, which has its own Redis.
+    pub region: Option<RegionSettings>,
     pub admin: AdminSettings,
     pub events: EventsSettings,
     /// With this table, each request is logged as a line of JSON.
@@ -94,6 +98,7 @@ impl Settings {
             *path = directory.join(&*path);
         }
         settings.redis.iter_mut().for_each(|redis| redis.resolve_paths(directory));
+        settings.region.iter_mut().for_each(|region| region.peer.resolve_paths(directory));
         Ok(settings)
     }
 
@@ -112,6 +117,7 @@ impl Settings {
                 .help("add a [redis] table with its `urls`");
             return Err(document.locate(&["rules", "source"], fault));
         }
+        self.region.iter().try_for_each(|region| region.check(self.redis.as_ref(), document))?;
         if let Some((name, _)) = self.upstreams.iter().find(|(_, pool)| pool.servers.is_empty()) {
             let fault = Diagnostic::new(format!("the upstream `{name}` has no servers"))
                 .help(r#"list them, as in `servers = ["127.0.0.1:9000"]`"#);

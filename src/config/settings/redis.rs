@@ -94,6 +94,20 @@ impl TryFrom<Table> for RedisSettings {
     }
 }
 
+/// Another region's Redis, which no request waits for.
+#[derive(Deserialize)]
+#[serde(try_from = "Table")]
+pub(super) struct DistantRedis(pub RedisSettings);
+
+impl TryFrom<Table> for DistantRedis {
+    type Error = &'static str;
+
+    fn try_from(mut table: Table) -> Result<Self, Self::Error> {
+        table.timeout.get_or_insert(Timeout(Duration::from_secs(1)));
+        table.try_into().map(Self)
+    }
+}
+
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
 struct Timeout(Duration);

@@ -89,6 +89,37 @@ fn each_fault_is_told_with_its_line_and_a_fix() {
     }
 }
 
+const HOME: &str = "redis.urls = ['redis://a', 'redis://b']\n[region]\nname = 'eu'\n";
+
+#[test]
+fn a_peer_takes_the_settings_of_redis_but_has_a_second_to_answer() {
+    let peer = |more: &str| parse(&format!("{HOME}[region.peers.us]\n{more}")).unwrap().region;
+    let plain = peer("urls = ['rediss://c']\ntls.ca = 'ca.pem'").unwrap().peer;
+    assert_eq!(plain.timeout, Duration::from_secs(1));
+    assert_eq!(plain.tls.unwrap().ca.unwrap(), Path::new("/site/ca.pem"));
+    assert_eq!(peer("urls = ['redis://c']\ntimeout = '5ms'").unwrap().peer.timeout.as_millis(), 5);
+    assert!(peer("urls = ['redis://a/1']").is_some());
+    assert!(peer("urls = ['redis://a']\nsentinel = 'us'").is_some());
+}
+
+#[test]
+fn a_region_has_one_peer_that_is_not_itself() {
+    let us = "peers.us.urls = ['redis://c']";
+    for (text, expected) in [
+        (HOME.into(), "`peers` is missing"),
+        (format!("{HOME}peers = {{}}"), "0 peers are listed"),
+        (format!("{HOME}{us}\npeers.asia.urls = ['redis://d']"), "2 peers are listed"),
+        (format!("{HOME}peers.EU.urls = ['redis://c']"), "3:8: the region `eu` is listed as its"),
+        (format!("{HOME}peers.us.urls = ['redis://:sesame@b:6379']"), "has this region's Redis"),
+        (format!("{HOME}peers.'u s'.urls = ['redis://c']"), "a region's name is"),
+        (format!("{HOME}peers.us.url = ['redis://c']"), "did you mean `urls`?"),
+        (format!("[region]\nname = 'eu'\n{us}"), "add a [redis] table"),
+    ] {
+        let message = parse(&text).unwrap_err();
+        assert!(message.contains(expected) && !message.contains("sesame"), "{text}\n{message}");
+    }
+}
+
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), ..Config::default() })]
 

@@ -2,8 +2,8 @@
 
 mod census;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -12,6 +12,7 @@ use tokio::sync::Mutex;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use self::census::{Census, Count};
+use super::region::{Link, LinkStatus};
 use crate::clock;
 use crate::config::settings::FleetSettings;
 use crate::rules::Rules;
@@ -36,6 +37,8 @@ pub struct Member {
     pub started: jiff::Timestamp,
     pub rules: RulesInUse,
     pub shards: Vec<ShardStatus>,
+    /// Null without a second region.
+    pub link: Option<LinkStatus>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -54,7 +57,14 @@ impl RulesInUse {
 impl Member {
     /// A gateway with no Redis.
     pub fn alone(id: String, started: jiff::Timestamp, rules: RulesInUse) -> Self {
-        Self { id, version: env!("CARGO_PKG_VERSION").into(), started, rules, shards: Vec::new() }
+        Self {
+            id,
+            version: env!("CARGO_PKG_VERSION").into(),
+            started,
+            rules,
+            shards: Vec::new(),
+            link: None,
+        }
     }
 }
 
@@ -67,6 +77,7 @@ struct Shared {
     id: String,
     started: jiff::Timestamp,
     size: AtomicU32,
+    link: OnceLock<Link>,
     /// Held through each exchange, so that no beat follows the leaving.
     has_left: Mutex<bool>,
 }
@@ -79,8 +90,14 @@ impl Membership {
             id: format!("{}-{:08x}", host.display(), fastrand::u32(..)),
             started: clock::now().timestamp(),
             size: settings.size.get().into(),
+            link: OnceLock::new(),
             has_left: Mutex::new(false),
         }))
+    }
+
+    /// From now on, each heartbeat says how `link` stands.
+    pub fn tell_of(&self, link: Link) {
+        self.0.link.get_or_init(|| link);
     }
 
     pub fn id(&self) -> &str {
@@ -146,7 +163,7 @@ impl Membership {
     /// This gateway as it would describe itself now.
     pub fn member(&self, rules: RulesInUse) -> Member {
         let alone = Member::alone(self.0.id.clone(), self.0.started, rules);
-        Member { shards: self.0.redis.shards(), ..alone }
+        Member { shards: self.0.redis.shards(), link: self.0.link.get().map(Link::status), ..alone }
     }
 
     async fn tell(&self, report: Option<String>) -> Result<Count, Error> {

@@ -7,6 +7,7 @@ use super::pieces::Contents;
 use super::version::Files;
 use super::{Error, Note, Version, registry};
 use crate::config::Diagnostic;
+use crate::fleet::region::{Outcome, Reached, Region};
 use crate::rules::{self, Rules, Sources};
 use crate::store::redis::Redis;
 
@@ -15,6 +16,7 @@ pub struct Draft {
     pub rules: Rules,
     files: Files,
     contents: Contents,
+    is_rollback: bool,
 }
 
 /// A draft, set against what one Redis held when it was asked.
@@ -43,6 +45,12 @@ pub struct Published {
     pub version: u64,
     /// In plain words.
     pub changes: Vec<String>,
+    /// Left out without a second region, and in a dry run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peer: Option<Reached>,
+    /// The current version in the other region, which numbers its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peer_version: Option<u64>,
 }
 
 impl Draft {
@@ -55,7 +63,7 @@ impl Draft {
         let sealed = sources.sealed()?;
         let rules = Rules::compile(&sealed)?;
         let mut contents = Contents::default();
-        Ok(Self { rules, files: Files::cut(sealed, &mut contents), contents })
+        Ok(Self { rules, files: Files::cut(sealed, &mut contents), contents, is_rollback: false })
     }
 
     /// The current version's rules, if there is one.
@@ -64,22 +72,29 @@ impl Draft {
         Self::download(redis, &version, Contents::default()).await.map(Some)
     }
 
-    /// The rules of version `number`, or else of the one before the current.
+    /// The rules of version `number`, or else of the one before the current. A rollback that has
+    /// not reached the other region is taken up again, since going back from it would undo it.
     pub async fn earlier(
         redis: &Redis,
         number: Option<u64>,
         check: impl FnOnce(&Rules) -> Result<(), Diagnostic>,
     ) -> Result<Earlier, Error> {
         let history = registry::history(redis).await?;
+        let unfinished = registry::unfinished_rollback(redis).await?;
+        let resumed =
+            history.first().filter(|it| number.is_none() && unfinished == Some(it.stamp()));
         let version = match number {
             Some(number) => (history.iter().find(|version| version.number == number))
                 .ok_or(Error::NoSuchVersion(number))?,
-            None => history.get(1).ok_or(Error::NoEarlierVersion)?,
+            None => resumed.or(history.get(1)).ok_or(Error::NoEarlierVersion)?,
         };
         let draft = Self::download(redis, version, Contents::default()).await?;
         check(&draft.rules)?;
-        let message = format!("back to version {}", version.number);
-        Ok(Earlier { draft, from: history[0].number, message })
+        let message = match resumed {
+            Some(rollback) => rollback.note.message.clone(),
+            None => format!("back to version {}", version.number),
+        };
+        Ok(Earlier { draft: Self { is_rollback: true, ..draft }, from: history[0].number, message })
     }
 
     async fn download(
@@ -89,11 +104,12 @@ impl Draft {
     ) -> Result<Self, Error> {
         registry::download(redis, version, &mut contents).await?;
         let rules = Rules::compile(&version.sources(&contents)?)?;
-        Ok(Self { rules, files: version.files.clone(), contents })
+        Ok(Self { rules, files: version.files.clone(), contents, is_rollback: false })
     }
 
     /// Works out what publishing would change. With `expected`, that version must be the current
-    /// one, where 0 stands for none.
+    /// one, where 0 stands for none; or else this draft must be what came next, so that a command
+    /// can be repeated.
     pub async fn propose<'a>(
         &'a self,
         redis: &'a Redis,
@@ -101,12 +117,14 @@ impl Draft {
     ) -> Result<Proposal<'a>, Error> {
         let history = registry::history(redis).await?;
         let current = history.first().map_or(0, |version| version.number);
-        if let Some(expected) = expected.filter(|&expected| expected != current) {
+        let is_current = history.first().is_some_and(|current| current.files == self.files);
+        let holds = |expected| expected == current || is_current && expected == current - 1;
+        if let Some(expected) = expected.filter(|&expected| !holds(expected)) {
             return Err(Error::NotCurrent { expected, current });
         }
         let changes = match history.first() {
             None => self.as_additions(),
-            Some(current) if current.files == self.files => Vec::new(),
+            Some(_) if is_current => Vec::new(),
             Some(current) => match Self::download(redis, current, self.contents.clone()).await {
                 Ok(current) => rules::changes(&current.rules, &self.rules),
                 // A broken version must not stand in the way of its replacement.
@@ -135,13 +153,39 @@ impl Proposal<'_> {
 
     pub fn unpublished(self) -> Published {
         let version = self.current().map_or(0, |current| current.number);
-        Published { published: false, version, changes: self.changes }
+        Published {
+            published: false,
+            version,
+            changes: self.changes,
+            peer: None,
+            peer_version: None,
+        }
+    }
+
+    /// Publishes here, and then in the peer of `region`. Only a failure here is an error.
+    pub async fn publish(self, note: Note, region: Option<&Region>) -> Result<Published, Error> {
+        let (home, draft) = (self.redis, self.draft);
+        let published = self.publish_here(note.clone()).await?;
+        let Some(region) = region else { return Ok(published) };
+        registry::set_rollback_unfinished(home, draft.is_rollback).await?;
+        let note = Note::new(&format!("{} in {}", note.author, region.name), &note.message);
+        let mut peer_version = None;
+        let publish_there = async {
+            let proposal = draft.propose(&region.peer, None).await?;
+            peer_version = Some(proposal.publish_here(note).await?.version);
+            Ok(())
+        };
+        let reached = region.reach(publish_there).await;
+        if reached.outcome != Outcome::Failed {
+            registry::set_rollback_unfinished(home, false).await?;
+        }
+        Ok(Published { peer: Some(reached), peer_version, ..published })
     }
 
     /// Fails if any version has been published since the proposal was made. If the draft already is
     /// the current version, this only puts back what Redis has lost of it.
-    pub async fn publish(self, note: Note) -> Result<Published, Error> {
-        let (redis, Draft { rules, files, contents }) = (self.redis, self.draft);
+    async fn publish_here(self, note: Note) -> Result<Published, Error> {
+        let (redis, Draft { rules, files, contents, .. }) = (self.redis, self.draft);
         if let Some(current) = self.current().filter(|current| current.files == *files) {
             registry::upload(redis, current, contents).await?;
             return Ok(self.unpublished());
@@ -149,6 +193,6 @@ impl Proposal<'_> {
         let now = registry::now(redis).await?;
         let version = Version::after(self.current(), now, note, rules.digest(), files.clone());
         registry::publish(redis, &version, contents, &self.history).await?;
-        Ok(Published { published: true, version: version.number, changes: self.changes })
+        Ok(Published { published: true, version: version.number, ..self.unpublished() })
     }
 }

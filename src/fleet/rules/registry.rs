@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io::Read;
-use std::time::Duration;
 
 use flate2::Compression;
 use flate2::read::{ZlibDecoder, ZlibEncoder};
@@ -14,6 +13,7 @@ use crate::store::redis::Redis;
 
 const PUBLISH: &str = include_str!("../../../lua/fleet/publish.lua");
 const VERSIONS: &str = "weir:1:{rules}";
+const UNFINISHED: &str = "weir:1:{rules}:unfinished";
 const HEAD: &str = "head";
 
 /// Every key expires, and gateways [`renew`] them once a day.
@@ -30,8 +30,23 @@ fn key(piece: &Piece) -> String {
 
 /// Redis's clock, which orders the versions.
 pub async fn now(redis: &Redis) -> Result<Time, Error> {
-    let (seconds, micros) = redis.query(VERSIONS, &redis::cmd("TIME")).await?;
-    Ok(Time::from_secs(seconds) + Duration::from_micros(micros))
+    Ok(redis.now(VERSIONS).await?)
+}
+
+/// The stamp of the version that a rollback made here, if it has yet to reach the other region.
+pub async fn unfinished_rollback(redis: &Redis) -> Result<Option<i64>, Error> {
+    Ok(redis.query(UNFINISHED, redis::cmd("GET").arg(UNFINISHED)).await?)
+}
+
+/// Notes the current version as that rollback, or that there is none.
+pub async fn set_rollback_unfinished(redis: &Redis, is_unfinished: bool) -> Result<(), Error> {
+    let command = match head(redis).await?.filter(|_| is_unfinished) {
+        Some(stamp) => {
+            redis::cmd("SET").arg(UNFINISHED).arg(stamp).arg("PX").arg(LIFETIME_MS).clone()
+        }
+        None => redis::cmd("DEL").arg(UNFINISHED).clone(),
+    };
+    Ok(redis.query(UNFINISHED, &command).await?)
 }
 
 /// The current version's stamp: a few bytes, which gateways poll.

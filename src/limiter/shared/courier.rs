@@ -1,7 +1,7 @@
 //! Carries usage to the other region, off the request path.
 //!
-//! What is untold lives in Redis (`lua/outbox.lua`), which picks one gateway at a time to carry it:
-//! collect it here, have the peer learn it, and confirm. Each step can be repeated safely.
+//! What is untold lives in Redis (`lua/exchange.lua`), which picks one gateway at a time to carry
+//! it: collect it here, have the peer learn it, and confirm. Each step can be repeated safely.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -29,6 +29,7 @@ const MOST_PLANNED: usize = 100_000;
 pub(super) struct Courier<R> {
     peer: R,
     is_peer_down: AtomicBool,
+    is_held: AtomicBool,
     /// The keys are digests, and a fixed order keeps the simulation repeatable.
     planned: Mutex<HashMap<Counter, Trip, FixedState>>,
     delivered: AtomicU64,
@@ -59,6 +60,7 @@ impl<R: Remote> Shared<R> {
         self.courier.get_or_init(|| Courier {
             peer,
             is_peer_down: AtomicBool::new(false),
+            is_held: AtomicBool::new(false),
             planned: Mutex::default(),
             delivered: AtomicU64::new(0),
             failed: AtomicU64::new(0),
@@ -68,6 +70,12 @@ impl<R: Remote> Shared<R> {
     pub fn set_peer_down(&self, is_down: bool) {
         if let Some(courier) = self.courier.get() {
             courier.is_peer_down.store(is_down, Relaxed);
+        }
+    }
+
+    pub fn hold_exchange(&self, is_held: bool) {
+        if let Some(courier) = self.courier.get() {
+            courier.is_held.store(is_held, Relaxed);
         }
     }
 
@@ -110,16 +118,18 @@ impl<R: Remote> Shared<R> {
         }
     }
 
-    pub(super) fn exchange(&self) -> Option<Exchange> {
-        let courier = self.courier.get()?;
-        let (now, planned) = (self.remote.now(), courier.planned.lock());
-        let assigned = || planned.values().filter_map(|trip| trip.assigned);
-        Some(Exchange {
-            backlog: assigned().count(),
-            lag: assigned().min().map_or(Duration::ZERO, |oldest| now.since(oldest)),
+    pub fn exchange(&self) -> Exchange {
+        let Some(courier) = self.courier.get() else { return Exchange::default() };
+        let now = self.remote.now();
+        let (backlog, oldest) = (courier.planned.lock().values())
+            .filter_map(|trip| trip.assigned)
+            .fold((0, now), |(count, oldest), assigned| (count + 1, oldest.min(assigned)));
+        Exchange {
+            backlog,
+            lag: now.since(oldest),
             delivered: courier.delivered.load(Relaxed),
             failed: courier.failed.load(Relaxed),
-        })
+        }
     }
 
     fn set_out(self: &Arc<Self>, counter: Counter, trip: Trip) {
@@ -142,28 +152,29 @@ impl<R: Remote> Shared<R> {
         counter: Counter,
         quota: Quota,
     ) -> Result<(), Failure> {
-        let call = |actions: &mut dyn Iterator<Item = Action>| {
-            let op = |action| Op { limit: counter.limit, quota, action, reach: Reach::BothRegions };
-            Call {
-                subject: counter.subject,
-                ops: actions.map(op).collect(),
-                urgency: Urgency::Background,
-            }
-        };
         courier.planned.lock().remove(&counter);
-        let untold = self.submit(call(&mut [Action::Collect].into_iter())).await?.untold;
+        let untold = self.submit(call(counter, quota, [Action::Collect])).await?.untold;
         let Some(last) = untold.last() else { return Ok(()) };
-        courier.peer.submit(call(&mut untold.iter().copied().map(Action::Learn))).await?;
-        let reply = self.submit(call(&mut [Action::Confirm(last.number)].into_iter())).await?;
+        courier
+            .peer
+            .submit(call(counter, quota, untold.iter().copied().map(Action::Learn)))
+            .await?;
+        let reply = self.submit(call(counter, quota, [Action::Confirm(last.number)])).await?;
         courier.delivered.fetch_add(1, Relaxed);
         self.accept_duties(counter, quota, &reply.readings);
         Ok(())
     }
 }
 
+fn call(counter: Counter, quota: Quota, actions: impl IntoIterator<Item = Action>) -> Call {
+    let op = |action| Op { limit: counter.limit, quota, action, reach: Reach::BothRegions };
+    let ops = actions.into_iter().map(op).collect();
+    Call { subject: counter.subject, ops, urgency: Urgency::Background }
+}
+
 impl<R: Remote> Courier<R> {
     fn can_reach(&self, counter: Counter) -> bool {
-        self.peer.is_available(counter.subject)
+        !self.is_held.load(Relaxed) && self.peer.is_available(counter.subject)
     }
 
     /// A trip of the gateway's own is never put off; a watch is, by each new sighting.

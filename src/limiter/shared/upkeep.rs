@@ -106,7 +106,6 @@ impl<R: Remote> Shared<R> {
             debtors,
             syncs: self.syncs.load(Relaxed),
             fleet_size: self.fleet.load(Relaxed),
-            exchange: self.exchange(),
         }
     }
 }

@@ -40,6 +40,7 @@ use self::router::Router;
 pub use self::shard::ShardStatus;
 use super::Call;
 use crate::classify::Subject;
+use crate::clock::Time;
 use crate::config::settings::RedisSettings;
 use crate::telemetry::Metrics;
 
@@ -53,8 +54,24 @@ pub struct Redis {
 impl Redis {
     /// Connects to nothing yet. Fails only if the TLS files are of no use.
     pub fn new(settings: &RedisSettings) -> Result<Self, Error> {
-        let router = Router::new(Directory::new(settings)?, settings.timeout);
-        Ok(Self { router: Arc::new(router), control: Arc::default() })
+        Ok(Self::on(Router::new(Directory::new(settings)?, settings.timeout)))
+    }
+
+    /// The same for another region's Redis. Its outages are for the caller to log, since they are
+    /// no outage of this region's counts.
+    pub fn of_peer(name: &str, settings: &RedisSettings) -> Result<Self, Error> {
+        let unusable = |error| Error::Settings(format!("the peer `{name}`: {error}"));
+        let mut router = Router::new(Directory::new(settings).map_err(unusable)?, settings.timeout);
+        router.peer = Some(name.into());
+        Ok(Self::on(router))
+    }
+
+    fn on(router: Router) -> Self {
+        Self { router: Arc::new(router), control: Arc::default() }
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.router.timeout
     }
 
     /// Serves [`submit`](Self::submit) for ever. Spawn it once, on the runtime that handles
@@ -97,6 +114,19 @@ impl Redis {
         let mut command = redis::cmd("EVAL");
         command.arg(script).arg(keys.len()).arg(keys).arg(args);
         self.query(keys.first().unwrap_or(&""), &command).await
+    }
+
+    /// Runs a call as [`query`](Self::query) runs a command, and ignores its readings.
+    pub async fn perform(&self, call: Call) -> Result<(), Error> {
+        let tag = script::tag(call.subject);
+        let command = script::command(&[call], script::Load::WithSource);
+        self.query(&String::from_utf8_lossy(&tag), &command).await
+    }
+
+    /// The clock of the primary that holds `key`.
+    pub async fn now(&self, key: &str) -> Result<Time, Error> {
+        let (seconds, micros) = self.query(key, &redis::cmd("TIME")).await?;
+        Ok(Time::from_secs(seconds) + Duration::from_micros(micros))
     }
 
     /// In order of their slots. Empty until Redis has first answered.

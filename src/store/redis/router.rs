@@ -46,6 +46,8 @@ impl Routes {
 pub struct Router {
     pub directory: Arc<Directory>,
     pub timeout: Duration,
+    /// The region's name, if this is not the gateway's own Redis.
+    pub peer: Option<Arc<str>>,
     pub round_trips: OnceLock<Histogram>,
     routes: ArcSwap<Routes>,
     /// The shards of `routes`, and any that a redirect has named since.
@@ -61,6 +63,7 @@ impl Router {
         Self {
             directory: Arc::new(directory),
             timeout,
+            peer: None,
             round_trips: OnceLock::new(),
             routes: ArcSwap::from_pointee(Routes::Starting(starting)),
             shards: Mutex::default(),
@@ -160,7 +163,7 @@ impl Router {
             // Once there are shards, they report their own trouble.
             (Err(_), Routes::Known(..)) => None,
             (Err(error), _) => {
-                if !was_lost {
+                if !was_lost && self.peer.is_none() {
                     tracing::warn!("{error}; limits follow on_store_failure until it answers");
                 }
                 None
@@ -187,7 +190,9 @@ impl Router {
         };
         let shards = layout.primaries.iter().enumerate().map(shard).collect();
         self.shards.lock().retain(|address, _| layout.primaries.contains(address));
-        if !matches!(old, Routes::Known(known, _) if known.primaries == layout.primaries) {
+        if self.peer.is_none()
+            && !matches!(old, Routes::Known(known, _) if known.primaries == layout.primaries)
+        {
             let primaries: Vec<_> = layout.primaries.iter().map(Address::to_string).collect();
             tracing::info!(
                 cluster = layout.is_cluster(),

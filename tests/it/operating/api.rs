@@ -13,7 +13,15 @@ use crate::support::{Gateway, PATIENCE, RedisServer, Upstream, eventually};
 #[test]
 fn every_operation_answers_as_the_openapi_document_says() {
     let (redis, upstream) = (RedisServer::start(), Upstream::start());
-    let gateway = following(&rules(5), &redis.url(), &upstream).start();
+    let abroad = RedisServer::start();
+    let region = format!("region = {{ name = 'eu', peers.us.urls = ['{}'] }}", abroad.url());
+    let rules = |per_hour| {
+        rules(per_hour).replace(
+            &format!("'{per_hour}/hour'"),
+            &format!("{{ rate = '{per_hour}/hour', per_region = true }}"),
+        )
+    };
+    let gateway = following(&rules(5), &redis.url(), &upstream).settings(&region).start();
     let document = gateway.admin_client().get("/v1/openapi.json").json();
     gateway.client().key(KEY).statuses("/", 8);
     eventually("there is something to show", || {
@@ -43,6 +51,8 @@ fn every_operation_answers_as_the_openapi_document_says() {
         ("/v1/rules", json!({ "rules": rules(8), "if_version": 1 }), 200),
         ("/v1/rules/rollback", json!({ "to": 1 }), 200),
         ("/v1/rules", Value::Null, 200),
+        ("/v1/region", json!({ "peer": "asia", "down": true }), 404),
+        ("/v1/region", json!({ "peer": "us", "down": true }), 200),
         ("/v1/fleet", Value::Null, 200),
         ("/v1/status", Value::Null, 200),
     ];

@@ -5,6 +5,7 @@ mod browser;
 mod clients;
 mod page;
 mod pushing;
+mod regions;
 mod schema;
 mod telemetry;
 

@@ -96,7 +96,7 @@ fn of_pushes_made_from_one_version_exactly_one_is_published() {
             let draft = Draft::new(Sources::from_text(rules(per_hour)), |_| Ok(())).unwrap();
             let proposal = draft.propose(&redis, None).await.unwrap();
             proposed.wait();
-            proposal.publish(Note::new("test", "")).await
+            proposal.publish(Note::new("test", ""), None).await
         })
     };
     let outcomes = thread::scope(|scope| {
@@ -114,7 +114,13 @@ async fn only_twenty_versions_are_kept_and_every_key_expires() {
     let redis = Redis::new(&RedisSettings::new(server.url().parse().unwrap())).unwrap();
     for per_hour in 2..27 {
         let draft = Draft::new(Sources::from_text(rules(per_hour)), |_| Ok(())).unwrap();
-        draft.propose(&redis, None).await.unwrap().publish(Note::new("test", "")).await.unwrap();
+        draft
+            .propose(&redis, None)
+            .await
+            .unwrap()
+            .publish(Note::new("test", ""), None)
+            .await
+            .unwrap();
     }
     let history = versions::history(&redis).await.unwrap();
     assert!(history.iter().map(|version| version.number).eq((6..=25).rev()));

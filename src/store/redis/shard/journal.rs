@@ -1,5 +1,6 @@
 //! A shard's log lines: a few for each outage, however many calls fail.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::health::Health;
@@ -12,6 +13,8 @@ const QUIET: Duration = Duration::from_secs(10);
 
 pub struct Journal {
     address: Address,
+    /// The region that the shard is in, if it is not this one.
+    peer: Option<Arc<str>>,
     /// The last line about the breaker left it open.
     said_open: bool,
     next_opening: Time,
@@ -20,12 +23,15 @@ pub struct Journal {
 
 impl Journal {
     /// A shard that starts open continues an outage that has been logged.
-    pub fn new(address: Address, state: BreakerState) -> Self {
+    pub fn new(address: Address, peer: Option<Arc<str>>, state: BreakerState) -> Self {
         let said_open = state == BreakerState::Open;
-        Self { address, said_open, next_opening: Time::EPOCH, next_refusal: Time::EPOCH }
+        Self { address, peer, said_open, next_opening: Time::EPOCH, next_refusal: Time::EPOCH }
     }
 
     pub fn breaker(&mut self, state: BreakerState, health: &Health, now: Time) {
+        if self.peer.is_some() {
+            return;
+        }
         let shard = &self.address;
         if state == BreakerState::Open && !self.said_open && now >= self.next_opening {
             let problem = health.problem.lock();
@@ -40,7 +46,7 @@ impl Journal {
     /// An error reply, which may meet too few calls to open the breaker.
     pub fn refused(&mut self, error: &Error, now: Time) {
         if !self.said_open && now >= self.next_refusal {
-            tracing::warn!(shard = %self.address, "{error}");
+            tracing::warn!(peer = self.peer.as_deref(), shard = %self.address, "{error}");
             self.next_refusal = now + 6 * QUIET;
         }
     }

@@ -63,7 +63,7 @@ impl Task {
             link: Link::connect(directory.clone(), address.clone(), start.probe, grace),
             pipeline: Pipeline::new(router.timeout),
             breaker: start.breaker,
-            journal: Journal::new(address.clone(), start.breaker.state(now)),
+            journal: Journal::new(address.clone(), router.peer.clone(), start.breaker.state(now)),
             lag: Lag::default(),
             last_probe: now,
             wake: now,

@@ -1,0 +1,69 @@
+//! An operator's word that the peer is down, or back.
+//!
+//! It is kept in this region's Redis. Each gateway remembers the latest that it has seen, and puts
+//! it back if Redis forgets.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Error, Region};
+use crate::clock::Time;
+
+const SCRIPT: &str = include_str!("../../../lua/fleet/declare.lua");
+/// Renewed at every reading, so it runs out only where no gateway runs.
+const LIFETIME: Duration = Duration::from_secs(30 * 86_400);
+
+/// An operator's word on the other region.
+// A stored format, whose version is in its key: fields may be added, but none may change.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Declaration {
+    pub peer: String,
+    /// While the peer is down, this region gives whole budgets.
+    pub down: bool,
+    /// On Redis's clock, and later than the declaration before.
+    #[schemars(with = "String")]
+    pub time: Timestamp,
+    pub by: String,
+}
+
+impl Region {
+    /// The declaration in force, if one was ever made.
+    pub async fn declaration(&self) -> Result<Option<Declaration>, Error> {
+        self.later_of_stored_and(None).await
+    }
+
+    /// Returns the declaration in force afterwards. `peer` is named, so that a command run in the
+    /// wrong region does nothing.
+    pub async fn declare(&self, peer: &str, down: bool, by: &str) -> Result<Declaration, Error> {
+        if !peer.eq_ignore_ascii_case(&self.peer_name) {
+            let Self { name, peer_name, .. } = self.clone();
+            return Err(Error::NotThePeer { name, peer_name });
+        }
+        let last = self.declaration().await?.map_or(Time::EPOCH, |last| last.time.into());
+        let now = self.home.now(&self.declaration_key()).await?;
+        let time = now.max(last + Duration::from_micros(1)).timestamp();
+        let new = Declaration { peer: self.peer_name.to_string(), down, time, by: by.into() };
+        self.later_of_stored_and(Some(&new)).await?.ok_or(Error::Unreadable)
+    }
+
+    /// Stores `known` if it is the later.
+    pub(super) async fn later_of_stored_and(
+        &self,
+        known: Option<&Declaration>,
+    ) -> Result<Option<Declaration>, Error> {
+        let known = known.map(|known| {
+            (known.time.as_microsecond(), serde_json::to_string(known).expect("plain data"))
+        });
+        let args = (LIFETIME.as_millis() as u64, known);
+        let json: Option<Vec<u8>> =
+            self.home.eval(SCRIPT, &[&self.declaration_key()], args).await?;
+        json.map(|json| serde_json::from_slice(&json).map_err(|_| Error::Unreadable)).transpose()
+    }
+
+    fn declaration_key(&self) -> String {
+        format!("weir:1:{{region}}:declared:{}", self.peer_name.to_lowercase())
+    }
+}

@@ -1,0 +1,236 @@
+//! One gateway's link to the other region: it follows declarations, and probes the peer.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{Declaration, Region};
+use crate::clock;
+use crate::limiter::Limiter;
+use crate::store::redis::BreakerState;
+use crate::telemetry::{Metrics, Scrape};
+
+/// With the second for which a refusal is remembered, a declaration is in force within two.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// As long as a counter waits for a delivery before it turns to shares.
+const CUT_AFTER: Duration = Duration::from_secs(3);
+/// Far longer than a probe takes.
+const MARK_SECONDS: u64 = 60;
+const OWN_REDIS: &str = "its `urls` lead to this region's own Redis, so nothing is sent there";
+
+/// The link to the other region, as one gateway sees it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LinkStatus {
+    /// The gateway's own region.
+    pub region: String,
+    pub peer: String,
+    pub state: LinkState,
+    /// To the peer's Redis. Null while it cannot be used.
+    pub round_trip_ms: Option<u64>,
+    /// Why it cannot be used.
+    pub problem: Option<String>,
+    /// How long the oldest usage that this gateway is to carry has waited.
+    pub lag_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum LinkState {
+    Up,
+    Cut,
+    DeclaredDown,
+}
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct Link {
+    pub region: Region,
+    limiter: Limiter,
+    known: Arc<Mutex<Known>>,
+}
+
+#[derive(Clone, Default)]
+struct Known {
+    declaration: Option<Declaration>,
+    /// The round trip, or why there is none. `None` at start-up.
+    contact: Option<Result<Duration, String>>,
+    /// The peer's Redis has been found not to be this region's own.
+    is_distinct: bool,
+}
+
+impl Link {
+    /// From now on `limiter` shares its budgets, as over a cut link until the peer has answered.
+    pub fn new(region: Region, limiter: Limiter) -> Self {
+        limiter.join(region.peer.clone());
+        limiter.hold_exchange(true);
+        Self { region, limiter, known: Arc::default() }
+    }
+
+    /// Never returns. Spawn it away from the runtimes that serve requests.
+    pub async fn run(self) {
+        tokio::join!(self.region.peer.clone().run(), self.follow_declarations(), self.watch_peer());
+    }
+
+    async fn follow_declarations(&self) {
+        loop {
+            let known = self.known.lock().declaration.clone();
+            let latest = timeout(CUT_AFTER, self.region.later_of_stored_and(known.as_ref())).await;
+            // The shards log outages, and what is known holds through them.
+            if let Ok(Ok(Some(latest))) = latest
+                && Some(&latest) != known.as_ref()
+            {
+                self.limiter.set_peer_down(latest.down);
+                let Declaration { peer, by, time, down } = &latest;
+                if *down {
+                    tracing::warn!(?peer, ?by, %time, "the peer is declared down: this region gives whole budgets");
+                } else if known.is_some() {
+                    tracing::info!(?peer, ?by, %time, "the peer is declared back: budgets are shared");
+                }
+                self.known.lock().declaration = Some(latest);
+            }
+            sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    async fn watch_peer(&self) {
+        let mark = format!("weir:1:{{region}}:mark:{:016x}", fastrand::u64(..));
+        let mut last_good = Instant::now();
+        loop {
+            match self.probe(&mark).await {
+                Ok(round_trip) => {
+                    last_good = Instant::now();
+                    self.record(Ok(round_trip));
+                }
+                Err(problem) if last_good.elapsed() >= CUT_AFTER => {
+                    self.record(Err(problem.to_string()));
+                }
+                Err(_perhaps_a_hiccup) => {}
+            }
+            sleep(PROBE_INTERVAL).await;
+        }
+    }
+
+    /// Leaves a mark in this region's Redis and looks for it in the peer's. If it is there the two
+    /// are one, under whatever names, and usage sent to the peer would be counted twice.
+    async fn probe(&self, mark: &str) -> anyhow::Result<Duration> {
+        let Region { home, peer, .. } = &self.region;
+        let mut set = redis::cmd("SET");
+        set.arg(mark).arg(1).arg("EX").arg(MARK_SECONDS);
+        let is_marked = matches!(timeout(CUT_AFTER, home.query(mark, &set)).await, Ok(Ok(())));
+
+        let (sent, patience) = (Instant::now(), CUT_AFTER.max(peer.timeout()));
+        let found = timeout(patience, peer.query(mark, redis::cmd("GET").arg(mark))).await;
+        let found: Option<u8> = found.context("its Redis does not answer")??;
+        let round_trip = sent.elapsed();
+        if found.is_some() {
+            self.set_distinct(false);
+            bail!(OWN_REDIS);
+        } else if is_marked {
+            self.set_distinct(true);
+        }
+        ensure!(self.known.lock().is_distinct, "it is not used until this region's Redis answers");
+        match peer.shards().into_iter().find(|shard| shard.breaker == BreakerState::Open) {
+            Some(shard) => bail!(shard.problem.unwrap_or(format!("{} is down", shard.address))),
+            None => Ok(round_trip),
+        }
+    }
+
+    fn set_distinct(&self, is_distinct: bool) {
+        self.known.lock().is_distinct = is_distinct;
+        self.limiter.hold_exchange(!is_distinct);
+    }
+
+    fn record(&self, contact: Result<Duration, String>) {
+        let peer = &*self.region.peer_name;
+        let mut known = self.known.lock();
+        // An outage is logged once, however its symptoms vary.
+        let kind = |contact: &Result<_, String>| contact.as_ref().err().map(|why| why == OWN_REDIS);
+        if known.contact.as_ref().map(kind) != Some(kind(&contact)) {
+            match &contact {
+                Ok(_) if known.is_peer_down() => {
+                    tracing::warn!(
+                        peer,
+                        "the peer answers, but is declared down; see `weir region back`"
+                    );
+                }
+                Ok(_) => tracing::info!(peer, "the link to the peer is up"),
+                Err(problem) => tracing::warn!(peer, "the link to the peer is cut: {problem}"),
+            }
+        }
+        known.contact = Some(contact);
+    }
+
+    pub fn status(&self) -> LinkStatus {
+        let known = self.known.lock().clone();
+        let state = known.state();
+        let contact = known.contact.unwrap_or(Err("its Redis has not answered yet".into()));
+        LinkStatus {
+            region: self.region.name.to_string(),
+            peer: self.region.peer_name.to_string(),
+            state,
+            round_trip_ms: contact.as_ref().ok().copied().map(clock::millis_up),
+            problem: contact.err(),
+            lag_ms: clock::millis_up(self.limiter.exchange().lag),
+        }
+    }
+
+    /// Registers the `weir_region_` metrics.
+    pub fn report_to(&self, metrics: &Metrics) {
+        let link = self.clone();
+        metrics.on_scrape(move |scrape| link.report(scrape));
+    }
+
+    fn report(&self, scrape: &mut Scrape) {
+        let (known, exchange) = (self.known.lock().clone(), self.limiter.exchange());
+        let peer = ("peer", &*self.region.peer_name);
+        for state in LinkState::ALL {
+            let help = "1 for the state that the link to the other region is in.";
+            let is_current = u8::from(state == known.state()).into();
+            scrape.gauge("weir_region_link", help, &[peer, ("state", state.label())], is_current);
+        }
+        if let Some(Ok(round_trip)) = known.contact {
+            let help = "The last probe of the other region's Redis.";
+            scrape.gauge("weir_region_round_trip_seconds", help, &[peer], round_trip.as_secs_f64());
+        }
+        let help = "How long the oldest usage that this gateway is to carry has waited.";
+        scrape.gauge("weir_region_lag_seconds", help, &[peer], exchange.lag.as_secs_f64());
+        let help = "Counters whose usage this gateway is to carry.";
+        scrape.gauge("weir_region_backlog", help, &[peer], exchange.backlog as f64);
+        for (result, total) in [("ok", exchange.delivered), ("error", exchange.failed)] {
+            let help = "Attempts to tell the other region of one counter's usage.";
+            scrape.counter("weir_region_exchanges_total", help, &[peer, ("result", result)], total);
+        }
+    }
+}
+
+impl Known {
+    fn is_peer_down(&self) -> bool {
+        self.declaration.as_ref().is_some_and(|declared| declared.down)
+    }
+
+    fn state(&self) -> LinkState {
+        match self.contact {
+            _ if self.is_peer_down() => LinkState::DeclaredDown,
+            Some(Ok(_)) => LinkState::Up,
+            _ => LinkState::Cut,
+        }
+    }
+}
+
+impl LinkState {
+    const ALL: [Self; 3] = [Self::Up, Self::Cut, Self::DeclaredDown];
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Up => "up",
+            Self::Cut => "cut",
+            Self::DeclaredDown => "declared_down",
+        }
+    }
+}
