@@ -10,6 +10,7 @@ mod outage;
 mod partner;
 #[path = "../common/promises.rs"]
 mod promises;
+mod regions;
 mod rig;
 mod shard;
 mod single;
@@ -21,7 +22,7 @@ use std::process::ExitCode;
 
 use promises::{Row, Scenario, percent};
 
-const SCENARIOS: [(&str, Scenario); 7] = [
+const SCENARIOS: [(&str, Scenario); 11] = [
     ("calls", single::script_calls),
     ("accuracy", accuracy::run),
     ("partner", partner::run),
@@ -29,8 +30,15 @@ const SCENARIOS: [(&str, Scenario); 7] = [
     ("outage", outage::run),
     ("saturation", single::saturation),
     ("clients", single::ten_million_clients),
+    ("regions", regions::connected),
+    ("region-down", regions::faults::peer_declared_down),
+    ("region-light", regions::cost::light_keys),
+    ("region-exchange", regions::cost::exchanged_keys),
 ];
+/// It takes nearly seven minutes.
+const BY_NAME_ONLY: (&str, Scenario) = ("region-cut", regions::faults::link_cut);
 
 fn main() -> ExitCode {
-    promises::run(&SCENARIOS)
+    let named = std::env::args().any(|name| name == BY_NAME_ONLY.0).then_some(BY_NAME_ONLY);
+    promises::run(&Vec::from_iter(SCENARIOS.into_iter().chain(named)))
 }

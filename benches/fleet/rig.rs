@@ -11,10 +11,12 @@ use crate::support::{Fleet, Port, Process, RedisCluster, eventually};
 pub const GATEWAYS: usize = 50;
 pub const SHARDS: usize = 5;
 
+pub type Nginx = (Process, Port, TempDir);
+
 pub struct Rig {
     pub fleet: Fleet,
     pub cluster: RedisCluster,
-    _upstream: (Process, Port, TempDir),
+    _upstream: Nginx,
 }
 
 impl Rig {
@@ -48,7 +50,7 @@ pub fn behind_redis<T: Send>(start: impl FnOnce() -> T + Send) -> T {
     std::thread::scope(|scope| scope.spawn(lowered).join().unwrap())
 }
 
-fn nginx() -> (Process, Port, TempDir) {
+pub fn nginx() -> Nginx {
     let (port, directory) = (Port::reserve(), TempDir::new().unwrap());
     let config = include_str!("../../loadtest/conf/backend.conf")
         .replace("@{conf}", concat!(env!("CARGO_MANIFEST_DIR"), "/loadtest/conf"))

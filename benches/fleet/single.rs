@@ -9,7 +9,7 @@ use weir::algorithm::Algorithm::{Gcra, RollingWindow};
 use crate::Row;
 use crate::limit::{self, per_minute};
 use crate::rig::{Rig, SHARDS};
-use crate::support::{Process, RedisCluster, RedisServer};
+use crate::support::{Fleet, Process, RedisCluster, RedisServer};
 
 const MEGABYTE: u64 = 1_000_000;
 
@@ -20,35 +20,36 @@ fn one_gateway() -> Rig {
 }
 
 /// Floods the gateway until it is dropped.
-fn wrk(rig: &Rig, connections: u32, arguments: &[&str]) -> Process {
+fn wrk(fleet: &Fleet, connections: u32, arguments: &[&str]) -> Process {
     let mut command = Command::new("wrk");
     command.args(["--threads", "1", "--duration", "30m", "--timeout", "30s"]);
-    command.args(["--connections", &connections.to_string(), &rig.fleet.gateways[0].url("/")]);
+    command.args(["--connections", &connections.to_string(), &fleet.gateways[0].url("/")]);
     Process::spawn(command.args(arguments).stdout(Stdio::null()))
 }
 
 /// Waits, without taking much of the gateway's time, until it has made `total` such decisions.
-fn wait_for_decisions(rig: &Rig, wrk: &mut Process, labels: &[(&str, &str)], total: u64) {
-    while rig.fleet.count("weir_decisions_total", labels) < total {
+fn wait_for_decisions(fleet: &Fleet, wrk: &mut Process, labels: &[(&str, &str)], total: u64) {
+    while fleet.count("weir_decisions_total", labels) < total {
         assert_eq!(wrk.exit_status(), None, "wrk ended early");
         sleep(Duration::from_millis(250));
     }
 }
 
 /// Sends requests from new clients until the gateway has made `total` decisions in all.
-fn drive(rig: &Rig, connections: u32, total: u64) {
+pub fn drive(fleet: &Fleet, connections: u32, total: u64) {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/fleet/clients.lua");
-    let mut wrk = wrk(rig, connections, &["--script", script, "--", &total.to_string()]);
-    wait_for_decisions(rig, &mut wrk, &[], total);
+    let mut wrk = wrk(fleet, connections, &["--script", script, "--", &total.to_string()]);
+    wait_for_decisions(fleet, &mut wrk, &[], total);
 }
 
 pub fn script_calls() -> Vec<Row> {
     let rig = one_gateway();
-    let flood =
-        |customer| wrk(&rig, 64, &["--header", &format!("X-Api-Key: {}", limit::key(customer))]);
+    let flood = |customer| {
+        wrk(&rig.fleet, 64, &["--header", &format!("X-Api-Key: {}", limit::key(customer))])
+    };
     let refused = || rig.fleet.count("weir_decisions_total", &[("outcome", "refused")]);
     let until_refused = |wrk: &mut Process| {
-        wait_for_decisions(&rig, wrk, &[("outcome", "refused")], refused() + 1);
+        wait_for_decisions(&rig.fleet, wrk, &[("outcome", "refused")], refused() + 1);
     };
     // Heartbeats and probes are counted too.
     let calls_a_second = |during: &mut dyn FnMut()| {
@@ -86,7 +87,7 @@ pub fn script_calls() -> Vec<Row> {
 pub fn saturation() -> Vec<Row> {
     const REQUESTS: u64 = 500_000;
     let (rig, began) = (one_gateway(), Instant::now());
-    drive(&rig, 1000, REQUESTS);
+    drive(&rig.fleet, 1000, REQUESTS);
     let rate = REQUESTS as f64 / began.elapsed().as_secs_f64();
     let (share, opened) =
         (rig.fallback_share(), rig.fleet.count("weir_redis_breaker_openings_total", &[]));
@@ -106,7 +107,7 @@ pub fn ten_million_clients() -> Vec<Row> {
         if millions == 5 {
             rig.cluster.primaries.iter().for_each(RedisServer::freeze);
         }
-        drive(&rig, 64, millions * 1_000_000);
+        drive(&rig.fleet, 64, millions * 1_000_000);
         peaks.push(rig.fleet.gateways[0].peak_memory() / MEGABYTE);
         eprintln!("  {millions} million: {} MB", peaks[peaks.len() - 1]);
     }
