@@ -20,6 +20,7 @@ STUDIES: dict[str, Callable[[Schedule, Weir], None]] = {
     "memory": memory.run,
     "threads": variants.threads,
     "cluster": variants.cluster,
+    "sizing": variants.sizing,
     "algorithms": variants.algorithms,
     "protocols": protocols.run,
     "scale": variants.scale,

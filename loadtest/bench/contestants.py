@@ -35,6 +35,7 @@ class Weir:
     cores: Cores = GATEWAY_CORE
     shards: int | None = None
     """The size of a Redis Cluster to count in, in place of one plain server."""
+    cluster_conf: Path | None = None
     behind_proxy: bool = False
 
     def __call__(self, rig: Rig, backend: Server) -> Running:
@@ -48,7 +49,7 @@ class Weir:
         if self.rules.free:
             return None
         if self.shards:
-            return redis.start_cluster(rig, self.shards, self.cores)
+            return redis.start_cluster(rig, self.shards, self.cores, self.cluster_conf)
         return redis.start_server(rig, self.cores)
 
 

@@ -5,7 +5,7 @@ import subprocess
 import time
 from collections import Counter
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from loadtest.bench import wrk
@@ -84,7 +84,7 @@ def measure(
         load = wrk.send(workload, running.proxy.port, LOAD_CORE, seconds=seconds, seed=2)
         used = _Meters.read(running, backend).since(before)
 
-    _check_answers(load, used, workload.refused if running.limits else (0, 0))
+    _check_answers(load, used, workload if running.limits else replace(workload, refused=(0, 0)))
     if running.store and not running.gateway and used.script_calls < load.requests:
         raise VoidRunError(f"{load.requests} requests made {used.script_calls} script calls")
     return Cost(
@@ -128,15 +128,15 @@ def _spend(port: int, key: str) -> None:
                 return
 
 
-def _check_answers(load: wrk.Load, used: _Meters, refused: tuple[float, float]) -> None:
+def _check_answers(load: wrk.Load, used: _Meters, workload: wrk.Workload) -> None:
     if load.broken or not load.requests:
         raise VoidRunError(f"{load.requests} answers and {load.broken} socket errors or timeouts")
-    share = load.refused / load.requests
-    if not refused[0] <= share <= refused[1]:
-        raise VoidRunError(f"{share:.3%} refused; expected {refused[0]:.0%} to {refused[1]:.0%}")
+    share, (least, most) = load.refused / load.requests, workload.refused
+    if not least <= share <= most:
+        raise VoidRunError(f"{share:.3%} refused; expected {least:.0%} to {most:.0%}")
     # Requests in flight as either run of wrk ends are served but never counted by it.
     passed = load.requests - load.refused
-    if not passed <= used.served <= passed + 2 * wrk.CONNECTIONS + 1:
+    if not passed <= used.served <= passed + 2 * workload.connections + 1:
         raise VoidRunError(f"{passed} requests passed but the backend served {used.served}")
 
 

@@ -6,6 +6,7 @@ from loadtest.bench import report, wrk
 from loadtest.bench.contestants import GATEWAY_CORE, LOAD_CORE, Weir
 from loadtest.bench.rules import Rules
 from loadtest.bench.turns import Schedule
+from loadtest.rig.process import ROOT
 
 ALGORITHMS = (
     "gcra",
@@ -46,6 +47,15 @@ def cluster(schedule: Schedule, weir: Weir) -> None:
         }
     )
     report.breakdown("`many` by kind of Redis, per request", results)
+
+
+def sizing(schedule: Schedule, weir: Weir) -> None:
+    """`many` on a shard as deploy/ sets it up, from no batching to full batching."""
+    deployed = replace(weir, shards=1, cluster_conf=ROOT / "deploy/redis/redis.conf")
+    results = schedule.costs(
+        {f"{n} in flight": (deployed, replace(wrk.MANY, connections=n)) for n in (1, 8, 64)}
+    )
+    report.breakdown("`many` on a persistent shard, per request", results)
 
 
 def algorithms(schedule: Schedule, weir: Weir) -> None:

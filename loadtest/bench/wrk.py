@@ -6,8 +6,6 @@ from dataclasses import dataclass
 
 from loadtest.rig.process import CONF, Cores, output_of, pinned
 
-CONNECTIONS = 64
-
 
 @dataclass(frozen=True)
 class Workload:
@@ -18,6 +16,7 @@ class Workload:
     """The least and greatest share of requests that a working limiter refuses."""
     spent_keys: tuple[str, ...] = ()
     """Keys whose budget is used up before the load starts."""
+    connections: int = 64
 
 
 MANY = Workload("many")
@@ -48,7 +47,8 @@ def send(
     workload: Workload, port: int, cores: Cores, *, seconds: int, seed: int, count: bool = False
 ) -> Load:
     command = [
-        *("wrk", "--threads", "1", "--connections", str(CONNECTIONS), "--duration", f"{seconds}s"),
+        *("wrk", "--threads", "1", "--duration", f"{seconds}s"),
+        *("--connections", str(workload.connections)),
         *("--script", str(CONF / "wrk.lua"), f"http://127.0.0.1:{port}"),
         *("--", workload.name, str(seed), "count" if count else "time"),
     ]

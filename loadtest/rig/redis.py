@@ -1,9 +1,11 @@
 """Redis, as one server or as a cluster."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from loadtest.rig.process import Cores, Rig, Server, free_port, output_of
 
@@ -39,10 +41,10 @@ def start_server(rig: Rig, cores: Cores = None) -> Redis:
     return Redis([_start_node(rig, [], cores)])
 
 
-def start_cluster(rig: Rig, shards: int, cores: Cores = None) -> Redis:
+def start_cluster(rig: Rig, shards: int, cores: Cores = None, conf: Path | None = None) -> Redis:
     """A cluster of primaries alone, with the slots split evenly."""
     buses = [free_port() for _ in range(shards)]
-    nodes = [_start_node(rig, _cluster_options(bus), cores) for bus in buses]
+    nodes = [_start_node(rig, _cluster_options(bus), cores, conf) for bus in buses]
     for index, node in enumerate(nodes):
         first, after = SLOTS * index // shards, SLOTS * (index + 1) // shards
         _ask(node, "CLUSTER", "ADDSLOTSRANGE", first, after - 1)
@@ -59,7 +61,6 @@ def _cluster_options(bus: int) -> list[str]:
     return [
         *("--cluster-enabled", "yes"),
         *("--cluster-port", str(bus)),
-        *("--cluster-config-file", f"nodes-{bus}.conf"),
         *("--cluster-require-full-coverage", "no"),
     ]
 
@@ -69,9 +70,12 @@ def _sees_every_slot(node: Server) -> bool:
     return "cluster_state:ok" in report and f"cluster_slots_ok:{SLOTS}" in report
 
 
-def _start_node(rig: Rig, options: Sequence[str], cores: Cores) -> Server:
+def _start_node(rig: Rig, options: Sequence[str], cores: Cores, conf: Path | None = None) -> Server:
     port = free_port()
-    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "", *options]
+    folder = rig.folder / f"redis-{port}"
+    folder.mkdir()
+    command: list[str | Path] = ["redis-server", conf or os.devnull, "--dir", folder]
+    command += ["--bind", "127.0.0.1", "--port", str(port), "--save", "", *options]
     return rig.start(command, port, cores)
 
 
