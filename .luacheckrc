@@ -16,7 +16,7 @@ for line in io.lines("lua/prelude.lua") do
 end
 files["lua/*.lua"] = { read_globals = shared }
 files["lua/prelude.lua"] = { unused = false }
-files["lua/calls.lua"] = { globals = { "written" } }
+files["lua/calls.lua"] = { globals = { "notes", "written" } }
 files["lua/region.lua"] = { globals = { "notes" } }
 files["lua/exchange.lua"] = { globals = { "notes" } }
 

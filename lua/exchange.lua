@@ -77,7 +77,9 @@ local function allowance(op, box, used)
     return op.capacity, op.interval, ahead
   end
   -- Over a cut link nothing is on its way, and the shares stay as both regions last knew them.
-  local on_its_way = is_overdue(box) and 0 or max(box.untold, 0)
+  -- A peer that is heard again has told its backlog, which must not outweigh this region's own.
+  local is_cut = is_overdue(box) and not is_peer_heard(box)
+  local on_its_way = is_cut and 0 or max(box.untold, 0)
   local share, extra = shares.own(box, op.limit, on_its_way, life_of_outbox(op)), 0
   if not op.is_short and not op.is_bucket then
     -- Both regions have seen some of a window's usage, and they split only the rest. A peer that is
@@ -156,7 +158,7 @@ return function(op)
   if op.verb == COUNT and change ~= 0 then record(op, box, change, min(at or now, now)) end
 
   local duty, entries = instruct(op, box)
-  notes[op.terms] = struct.pack('<BB', duty, #entries) .. table.concat(entries)
+  notes[op.index] = struct.pack('<BB', duty, #entries) .. table.concat(entries)
 
   local dumped = outbox.dump(box)
   return change, remaining, wait, reset, (value or dumped ~= op.stored_box) and function()

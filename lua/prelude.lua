@@ -3,13 +3,13 @@
 --
 -- Each algorithm is a chunk that returns one function, and is only run when a call needs it:
 --
---   step(key, stored, capacity, period, interval, need, amount, at)
+--   step(key, stored, capacity, period, interval, need, amount, at, index)
 --     -> change, remaining, wait, reset, value, life
 --
 -- It takes up to `amount` if `need` fits. With `at` it adds `amount` whatever the limit, as usage
 -- of that time. It writes nothing: `value` is the string to keep for `life` microseconds, or a
 -- function that does the writing, or nil if nothing changed. Times are in microseconds and are
--- whole numbers below 2^53, so they are exact.
+-- whole numbers below 2^53, so they are exact. `index` is the op's place in the batch.
 --
 -- Every call to the script pays for each closure, table and captured local that it creates, and on
 -- a cluster most calls carry one check. So the commonest paths spell out `math.floor` and the like.

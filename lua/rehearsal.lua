@@ -14,10 +14,10 @@ return function(first, last, position)
       write(key, false)
     elseif action == ADJUST then
       local _, _, _, _, value, life =
-        step(key, stored_at(index), capacity, period, interval, 0, amount, need_or_at)
+        step(key, stored_at(index), capacity, period, interval, 0, amount, need_or_at, index)
       if value then write(key, value, life) end
     elseif action ~= SHADOW then
-      local _, room = step(key, stored_at(index), capacity, period, interval, need_or_at, 0)
+      local _, room = step(key, stored_at(index), capacity, period, interval, need_or_at, 0, nil, index)
       refused = refused or need_or_at > room
     end
   end

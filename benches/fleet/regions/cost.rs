@@ -2,6 +2,7 @@
 
 use weir::algorithm::Algorithm::{Gcra, RollingWindow};
 use weir::algorithm::Quota;
+use weir::rules::words::grouped;
 
 use super::{home, peer, wait_for_link};
 use crate::Row;
@@ -11,7 +12,10 @@ use crate::single::drive;
 use crate::support::{Fleet, RedisCluster, RedisServer};
 use crate::traffic::{self, Lane, Spread, sleep_until, steady};
 
-const LIGHT_KEYS: u64 = 1_000_000;
+/// A million, or `WEIR_LIGHT_KEYS` for a shorter run.
+fn key_count() -> u64 {
+    std::env::var("WEIR_LIGHT_KEYS").map_or(1_000_000, |count| count.parse().unwrap())
+}
 
 /// The sum of some fields of INFO.
 fn info(server: &RedisServer, section: &str, fields: &[&str]) -> f64 {
@@ -33,7 +37,7 @@ pub fn light_keys() -> Vec<Row> {
         let more = 100.0 * (joined / alone - 1.0);
         let place = if is_cluster { "a cluster" } else { "one server" };
         Row {
-            case: format!("A million light keys on {place}; {}", describe(&quota)),
+            case: format!("{} light keys on {place}; {}", grouped(key_count()), describe(&quota)),
             promise: "at most 30% more Redis CPU than one region alone",
             measured: format!("{more:+.0}%: {joined:.1} against {alone:.1} µs a request"),
             holds: more <= 30.0,
@@ -56,7 +60,7 @@ fn micros_a_key(quota: Quota, is_cluster: bool, has_peer: bool) -> f64 {
         all.map(|server| info(server, "cpu", &["used_cpu_sys", "used_cpu_user"])).sum()
     };
     let before = cpu();
-    drive(&fleet, 64, LIGHT_KEYS);
+    drive(&fleet, 64, key_count());
     (cpu() - before) * 1e6 / fleet.decisions_from("redis") as f64
 }
 

@@ -14,7 +14,7 @@ pub fn link_cut() -> Vec<Row> {
     const CUT: f64 = 20.0;
     const HEALED: f64 = CUT + 300.0;
     const END: f64 = HEALED + 65.0;
-    const FLOOD: f64 = 150.0;
+    const FLOOD: f64 = 100.0;
     let pairs = [
         Client::pair("paced", &[(0.0..END, 0.7 * RATE, 0.5)]),
         Client::pair("flood", &[(0.0..END, FLOOD, 0.5)]),
@@ -25,7 +25,7 @@ pub fn link_cut() -> Vec<Row> {
         ),
     ];
     let mut clients: Vec<_> = pairs.into_iter().flatten().collect();
-    let across = [CUT, HEALED].map(|time| (time - 4.0..time + 6.0, 3000.0, 0.5));
+    let across = [CUT, HEALED].map(|time| (time - 4.0..time + 6.0, 2000.0, 0.5));
     clients.push(Client::new(per_second(RollingWindow, 1000), "flood", across));
 
     let regions = Regions::start(&clients);

@@ -1,4 +1,4 @@
-//! Two regions 150 ms apart, each with half the gateways and a Redis of its own.
+//! Two regions 150 ms apart, each with five gateways and a Redis of its own.
 
 pub mod cost;
 pub mod faults;
@@ -11,13 +11,13 @@ use weir::algorithm::Algorithm::{Gcra, RollingWindow};
 use weir::algorithm::Quota;
 
 use crate::limit::{self, describe, per_minute, per_second};
-use crate::rig::{GATEWAYS, Nginx, nginx};
+use crate::rig::{Nginx, nginx};
 use crate::support::{Fleet, RedisServer, Relay, eventually};
 use crate::traffic::{self, Answer, Lane, Request, Spread, steady};
 use crate::{Row, percent};
 
 const ROUND_TRIP: Duration = Duration::from_millis(150);
-const IN_EACH: usize = GATEWAYS / 2;
+const IN_EACH: usize = 5;
 /// The limit of 1,000 a minute, in requests a second.
 const RATE: f64 = 1000.0 / 60.0;
 /// The key of a client whose limit is counted per region.
@@ -104,8 +104,8 @@ impl Client {
             plan.into_iter().enumerate().map(move |(number, request)| {
                 let to_eu = |requests: usize| (requests as f64 * part) as usize;
                 let first = if to_eu(number + 1) > to_eu(number) { 0 } else { IN_EACH };
-                // `send` moves each lane along by its index.
-                Request { gateway: first + request.gateway + GATEWAYS - index, ..request }
+                // `send` moves each lane along by its index, and this makes that whole turns.
+                Request { gateway: first + request.gateway + index * (2 * IN_EACH - 1), ..request }
             })
         });
         let is_fast = self.phases.iter().any(|(_, rate, _)| *rate > 500.0);
@@ -170,13 +170,13 @@ pub fn connected() -> Vec<Row> {
         Client::pair("moving", &moving),
         Client::pair("twice the rate, 50/50", &[(0.0..END, twice, 0.5)]),
         Client::pair("twice the rate, 95/5", &[(0.0..END, twice, 0.95)]),
-        Client::pair("flood", &[(0.0..END, 400.0, 0.5)]),
+        Client::pair("flood", &[(0.0..END, 200.0, 0.5)]),
     ];
     let mut clients: Vec<_> = pairs.into_iter().flatten().collect();
     clients.push(Client::new(
         per_second(RollingWindow, 1000),
         "flood",
-        [(10.0..20.0, 3000.0, 0.5)],
+        [(10.0..20.0, 2000.0, 0.5)],
     ));
     let (steady, doubled, floods) = (0..6, 6..10, 10..clients.len());
 

@@ -83,8 +83,8 @@ fn text<const LENGTH: usize>(digest: &[u8]) -> [u8; LENGTH] {
 /// One command that runs `calls` on Redis's clock. On a cluster they must share a slot.
 pub fn command(calls: &[Call], load: Load) -> Cmd {
     let ops = || calls.iter().flat_map(|call| call.ops.iter().map(move |op| (call.subject, op)));
-    let outboxes = || ops().filter(|(_, op)| spans_regions(op));
-    let keys = op_count(calls) + outboxes().count();
+    let has_outboxes = ops().any(|(_, op)| spans_regions(op));
+    let keys = op_count(calls) * (1 + usize::from(has_outboxes));
     let mut command = Cmd::with_capacity(keys + 5, 64 + keys * (28 + OP_BYTES));
     match load {
         Load::ByDigest => command.arg("EVALSHA").arg(DIGEST.as_str()),
@@ -94,8 +94,9 @@ pub fn command(calls: &[Call], load: Load) -> Cmd {
     for (subject, op) in ops() {
         command.arg(&key(Counter { subject, limit: op.limit })[..]);
     }
-    for (subject, op) in outboxes() {
-        command.arg(&key(Counter { subject, limit: op.limit.sibling(b'o') })[..]);
+    for (subject, op) in ops().filter(|_| has_outboxes) {
+        let limit = if spans_regions(op) { op.limit.sibling(b'o') } else { op.limit };
+        command.arg(&key(Counter { subject, limit })[..]);
     }
     let (mut ops, mut terms) = (Vec::with_capacity(keys * OP_BYTES), Vec::new());
     for call in calls {
@@ -138,8 +139,7 @@ fn put_op(ops: &mut Vec<u8>, terms: &mut Vec<u8>, op: &Op) {
     };
     let (mut algorithm, mut interval) = algorithm_and_interval(op);
     if spans_regions(op) {
-        put_terms(terms, op, algorithm, interval);
-        (algorithm, interval) = (REGION, (terms.len() / TERMS_BYTES) as i64);
+        (algorithm, interval) = (REGION, put_terms(terms, op, algorithm, interval) as i64);
     }
     let most = Quota::MAX_AMOUNT as f64;
     ops.put_slice(&[code, algorithm]);
@@ -166,7 +166,8 @@ fn algorithm_and_interval(Op { quota, action, .. }: &Op) -> (u8, i64) {
     }
 }
 
-fn put_terms(terms: &mut Vec<u8>, op: &Op, algorithm: u8, interval: i64) {
+/// Returns where they start. Ops with the same terms share them, and so have the same bytes.
+fn put_terms(all: &mut Vec<u8>, op: &Op, algorithm: u8, interval: i64) -> usize {
     let (verb, number) = match op.action {
         Action::Collect => (1, 0),
         Action::Learn(usage) => (2, usage.number),
@@ -174,10 +175,17 @@ fn put_terms(terms: &mut Vec<u8>, op: &Op, algorithm: u8, interval: i64) {
         Action::Reset => (4, 0),
         _ => (0, 0),
     };
+    let mut bytes = [0; TERMS_BYTES];
+    let mut terms = &mut bytes[..];
     terms.put_slice(&[verb, algorithm, (op.reach == Reach::Survivor).into()]);
     terms.put_f64_le(interval as f64);
     terms.put_f64_le(op.quota.limit() as f64);
     terms.put_f64_le(number as f64);
+    let known = all.chunks(TERMS_BYTES).position(|other| other == bytes);
+    known.map(|index| index * TERMS_BYTES).unwrap_or_else(|| {
+        all.put_slice(&bytes);
+        all.len() - TERMS_BYTES
+    })
 }
 
 /// One reply for each call, or `None` if `value` is not the script's answer to them.

@@ -3,6 +3,7 @@
 mod conformance;
 mod differential;
 mod format;
+mod outboxes;
 mod worst_case;
 
 use std::cell::RefCell;
