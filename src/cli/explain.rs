@@ -11,7 +11,6 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use serde_json::{Value, json};
 
 use super::check::limit_json;
-use super::office;
 use super::rules_file::RulesFile;
 use crate::classify::{self, Classified, Context, Request};
 use crate::clock;
@@ -43,13 +42,7 @@ pub struct Explain {
 
 impl Explain {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let (mut rules, settings) = self.file.load()?;
-        if let Some(settings) = &settings {
-            let published = office::block_on(office::published_rules(settings));
-            rules = published
-                .context("cannot read the published rules; try --rules FILE")?
-                .unwrap_or(rules);
-        }
+        let (rules, settings) = self.file.in_force()?;
         let method: Method =
             self.method.to_uppercase().parse().context("cannot read the method")?;
         let headers = self.header_map(&rules)?;

@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
+use anyhow::Context;
 use clap::Args;
 
-use super::ConfigFile;
+use super::{ConfigFile, office};
 use crate::config::{Diagnostic, Settings};
 use crate::rules::Rules;
 
@@ -27,5 +28,15 @@ impl RulesFile {
         let rules = Rules::load(&settings.rules.file)?;
         rules.check_upstreams(settings.upstreams.keys().map(String::as_str))?;
         Ok((rules, Some(settings)))
+    }
+
+    /// The same, or the published rules where the settings follow those.
+    pub fn in_force(&self) -> anyhow::Result<(Rules, Option<Settings>)> {
+        let (rules, settings) = self.load()?;
+        let published =
+            settings.as_ref().map(|settings| office::block_on(office::published_rules(settings)));
+        let published =
+            published.transpose().context("cannot read the published rules; try --rules FILE")?;
+        Ok((published.flatten().unwrap_or(rules), settings))
     }
 }

@@ -1,5 +1,6 @@
 //! The limiter's answer to one request.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use smallvec::SmallVec;
@@ -65,10 +66,8 @@ impl Verdict {
     pub fn tightest<'a>(&self, charges: &'a [Charge]) -> Option<(&'a Charge, Standing)> {
         let consulted = charges.iter().zip(&self.standings);
         let consulted = consulted.filter_map(|(charge, standing)| Some((charge, (*standing)?)));
-        consulted.filter(|(charge, _)| !charge.limit.shadow).min_by_key(|(charge, standing)| {
-            let requests_left = if standing.over { 0 } else { standing.remaining / charge.cost };
-            (!standing.over, requests_left, std::cmp::Reverse(standing.reset))
-        })
+        let enforced = consulted.filter(|(charge, _)| !charge.limit.shadow);
+        enforced.min_by_key(|(charge, standing)| standing.tightness(charge))
     }
 
     /// The adjustments that bring an allowed request's charges to their final costs.
@@ -103,6 +102,14 @@ impl Outcome {
 }
 
 impl Standing {
+    /// Sorts the limit that asks for the longest wait first, then those nearest exhaustion. Slots
+    /// in flight are few, and come last, or they would always hide the rate.
+    pub fn tightness(&self, charge: &Charge) -> impl Ord + use<> {
+        let requests_left = if self.over { 0 } else { self.remaining / charge.cost.max(1) };
+        let is_spare_slot = !self.over && calls::holds_slots(&charge.limit);
+        (!self.over, is_spare_slot, requests_left, Reverse(self.reset))
+    }
+
     pub(super) fn over(remaining: u64, wait: Duration) -> Self {
         Self { over: true, remaining, reset: wait, ..Self::default() }
     }

@@ -1,7 +1,6 @@
 //! Tells a client how its limits stand, in the styles that the rules ask for.
 
 use std::borrow::Cow;
-use std::cmp::Reverse;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName};
@@ -13,7 +12,7 @@ use super::wire::Fields;
 use crate::algorithm::Algorithm;
 use crate::classify::Charge;
 use crate::clock::Time;
-use crate::limiter::Outcome;
+use crate::limiter::{Outcome, Standing};
 
 static REMAINING: HeaderName = HeaderName::from_static("ratelimit-remaining");
 static GITHUB_REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
@@ -29,9 +28,7 @@ pub struct QuotaHeaders<'a> {
 
 struct Shown<'a> {
     charge: &'a Charge,
-    is_over: bool,
-    remaining: u64,
-    reset: Duration,
+    standing: Standing,
 }
 
 impl Shown<'_> {
@@ -41,7 +38,7 @@ impl Shown<'_> {
 
     /// In a refusal it is `Retry-After`, and so at least 1.
     fn reset_secs(&self) -> u64 {
-        whole_secs(self.reset).max(self.is_over.into())
+        whole_secs(self.standing.reset).max(self.standing.over.into())
     }
 }
 
@@ -58,23 +55,15 @@ impl<'a> QuotaHeaders<'a> {
             if charge.limit.shadow || is_internal && !standing.over {
                 continue;
             }
-            let (is_over, remaining, reset) = (standing.over, standing.remaining, standing.reset);
-            let mut shown = Shown { charge, is_over, remaining, reset };
+            let mut shown = Shown { charge, standing: *standing };
             if is_allowed && !shown.is_concurrency() {
                 // As it will stand when this request has been settled.
-                let settled = (remaining + charge.cost).saturating_sub(bill.costs[index]);
-                shown.remaining = settled.min(charge.limit.quota.capacity());
+                let settled = (standing.remaining + charge.cost).saturating_sub(bill.costs[index]);
+                shown.standing.remaining = settled.min(charge.limit.quota.capacity());
             }
             limits.push(shown);
         }
-        if limits.len() > 1 {
-            // Slots in flight are few, and would otherwise always hide the rate.
-            limits.sort_by_key(|it| {
-                let requests_left =
-                    if it.is_over { 0 } else { it.remaining / it.charge.cost.max(1) };
-                (!it.is_over, !it.is_over && it.is_concurrency(), requests_left, Reverse(it.reset))
-            });
-        }
+        limits.sort_by_key(|shown| shown.standing.tightness(shown.charge));
         if let Outcome::Unavailable { .. } = bill.verdict.outcome {
             limits.clear();
         }
@@ -86,7 +75,7 @@ impl<'a> QuotaHeaders<'a> {
 
     /// An upstream's own headers stand where they promise less than the gateway's would.
     pub fn give_way_to(&mut self, upstream: &HeaderMap) {
-        let ours = self.limits.first().map_or(0, |nearest| nearest.remaining);
+        let ours = self.limits.first().map_or(0, |nearest| nearest.standing.remaining);
         let is_tighter = |name| {
             let theirs = upstream.get(name).and_then(|value| value.to_str().ok()?.parse().ok());
             theirs.is_some_and(|theirs: u64| theirs < ours)
@@ -108,7 +97,7 @@ impl<'a> QuotaHeaders<'a> {
 
     /// The limits that refused, the one with the longest wait first.
     pub fn violated(&self) -> SmallVec<[Cow<'a, str>; 2]> {
-        self.limits.iter().filter(|it| it.is_over).map(|it| self.name(it)).collect()
+        self.limits.iter().filter(|it| it.standing.over).map(|it| self.name(it)).collect()
     }
 
     /// A plan and a route may each have a limit of one name.
@@ -126,14 +115,14 @@ impl<'a> QuotaHeaders<'a> {
         let limit = nearest.charge.limit.quota.limit();
         if self.default {
             fields.add_number("RateLimit-Limit", limit);
-            fields.add_number("RateLimit-Remaining", nearest.remaining);
+            fields.add_number("RateLimit-Remaining", nearest.standing.remaining);
             fields.add_number("RateLimit-Reset", nearest.reset_secs());
         }
         if self.github {
-            let reset_at = (now() + nearest.reset).since(Time::EPOCH);
+            let reset_at = (now() + nearest.standing.reset).since(Time::EPOCH);
             fields.add_number("X-RateLimit-Limit", limit);
-            fields.add_number("X-RateLimit-Remaining", nearest.remaining);
-            fields.add_number("X-RateLimit-Used", limit.saturating_sub(nearest.remaining));
+            fields.add_number("X-RateLimit-Remaining", nearest.standing.remaining);
+            fields.add_number("X-RateLimit-Used", limit.saturating_sub(nearest.standing.remaining));
             fields.add_number("X-RateLimit-Reset", whole_secs(reset_at));
             fields.add("X-RateLimit-Resource", &*self.name(nearest));
         }
@@ -149,15 +138,15 @@ impl<'a> QuotaHeaders<'a> {
             let (quota, name) = (&shown.charge.limit.quota, self.name(shown));
             let open = if policies.is_empty() { "\"" } else { ", \"" };
             push(&mut policies, [open, &name, "\";q=", first.format(quota.limit())]);
-            push(&mut standings, [open, &name, "\";r=", first.format(shown.remaining)]);
+            push(&mut standings, [open, &name, "\";r=", first.format(shown.standing.remaining)]);
             if shown.is_concurrency() {
                 push(&mut policies, [";qu=\"concurrent-requests\""]);
                 continue;
             }
             // `r` in `t` seconds is read as a rate, which must not be above the bucket's own.
-            let is_paced = quota.algorithm().is_bucket() && !shown.is_over;
+            let is_paced = quota.algorithm().is_bucket() && !shown.standing.over;
             let paced = if is_paced {
-                shown.remaining.saturating_mul(quota.interval_nanos() as u64)
+                shown.standing.remaining.saturating_mul(quota.interval_nanos() as u64)
             } else {
                 0
             };

@@ -95,3 +95,8 @@ pub fn fetch_jwks(url: &str) -> Result<String, String> {
     body.and_then(|body| body.into_with_config().limit(MAX_BYTES).read_to_string())
         .map_err(|error| error.to_string())
 }
+
+/// The environment variable that a `secret` written as `${NAME}` is read from.
+pub(super) fn variable_named_by(secret: &str) -> Option<&str> {
+    secret.strip_prefix("${")?.strip_suffix('}')
+}

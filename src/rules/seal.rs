@@ -3,6 +3,7 @@
 use sha2::{Digest, Sha256};
 use toml::{Table, Value};
 
+use super::jwt::variable_named_by;
 use super::{Sources, key_file};
 use crate::config::{self, Diagnostic, Document};
 
@@ -10,7 +11,16 @@ impl Sources {
     /// The same rules with each API key replaced by its digest. Comments and the key file's other
     /// columns go too, since old keys linger in them. The sources must compile.
     pub fn sealed(self) -> Result<Self, Diagnostic> {
-        let mut rules: Table = Document { name: self.name.clone(), text: self.rules }.parse()?;
+        let document = Document { name: self.name.clone(), text: self.rules };
+        let mut rules: Table = document.parse()?;
+        let secret = rules.get("jwt").and_then(|jwt| jwt.get("secret")?.as_str());
+        if secret.is_some_and(|secret| variable_named_by(secret).is_none()) {
+            let fault = Diagnostic::new("published, this would let Redis's readers sign tokens")
+                .help(
+                    r#"write `secret = "${NAME}"`, and set that variable here and on the gateways"#,
+                );
+            return Err(document.locate(&["jwt", "secret"], fault));
+        }
         let customers = rules.get_mut("customers").and_then(Value::as_table_mut);
         let lists = (customers.into_iter().flatten())
             .filter_map(|(_, customer)| customer.get_mut("keys")?.as_array_mut());
@@ -34,6 +44,14 @@ fn seal(key: &str) -> String {
 mod tests {
     use super::*;
     use crate::rules::{Rules, changes};
+
+    #[test]
+    fn a_signing_secret_is_never_published() {
+        let seal = |secret| Sources::from_text(format!("jwt.secret = '{secret}'")).sealed();
+        let fault = seal("open-sesame-open-sesame-open-sesame").err().unwrap().render(false);
+        assert!(fault.contains("${NAME}") && !fault.contains("sesame"), "{fault}");
+        assert!(seal("${SIGNING_SECRET}").is_ok());
+    }
 
     #[test]
     fn sealed_rules_mean_the_same_and_hold_no_key() {

@@ -67,7 +67,7 @@ impl Replay {
     }
 
     fn report(&self) -> anyhow::Result<Report> {
-        let mut trial = Trial::new(self.file.load()?.0);
+        let mut trial = Trial::new(self.file.in_force()?.0);
         let mut other = self.compare.as_deref().map(Rules::load).transpose()?.map(Trial::new);
         let (mut newly_refused, mut newly_allowed) = (0, 0);
         let replay = |entry: &Entry, now| {

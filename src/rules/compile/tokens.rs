@@ -8,6 +8,7 @@ use http::header::AUTHORIZATION;
 use super::Place;
 use crate::config::Diagnostic;
 use crate::rules::file::JwtTable;
+use crate::rules::jwt::variable_named_by;
 use crate::rules::sources::Attached;
 use crate::rules::{Jwt, Signer, SigningKeys};
 
@@ -57,7 +58,7 @@ pub(super) fn jwt(
 }
 
 fn secret(place: &Place, text: &str) -> Result<SigningKeys, Diagnostic> {
-    let secret = match text.strip_prefix("${").and_then(|name| name.strip_suffix('}')) {
+    let secret = match variable_named_by(text) {
         Some(name) => std::env::var(name)
             .map_err(|_| place.fault(format!("the environment variable {name} is not set")))?,
         None => text.into(),
