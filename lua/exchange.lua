@@ -31,9 +31,12 @@ local function life_of_outbox(op)
   return max(2.1 * op.period, 900e6)
 end
 
--- Usage is dated to this precision, which bounds the number of entries.
+-- Usage is dated to this precision, which bounds the number of entries. It divides a window's edges
+-- exactly, a Monday too, so that no usage is dated into the window before.
 local function grain(op)
-  return max(floor(op.period / 60), op.is_short and 1e6 or 0)
+  local WEEK = 7 * 86400e6
+  if op.is_short then return 1e6 end
+  return op.period / (op.period % WEEK == 0 and 84 or op.period % 60 == 0 and 60 or 50)
 end
 
 -- How long usage is worth telling. A bucket has soon drained it, and must not be charged again.

@@ -5,7 +5,7 @@
 -- `total`, is scored by their sum, negated so that it sorts before them.
 
 local call, pack, unpack_from = redis.call, struct.pack, struct.unpack
-local min, max = math.min, math.max
+local floor, min, max = math.floor, math.min, math.max
 local format = string.format
 
 -- No count grows beyond this, whatever is added.
@@ -13,28 +13,34 @@ local MOST = 2e13
 
 -- Entries are read this many at a time, so that a long log never holds Redis up.
 local PAGE = 256
+local SLICES = 60
 
 local function whole(number)
   return format('%d', number)
 end
 
-local function page_after(key, time, size)
-  return call('ZRANGEBYSCORE', key, '(' .. whole(time), '+inf', 'LIMIT', '0', whole(size))
-end
-
--- When `excess` will have left, and how much of it the stored entries cannot account for.
-local function gone_at(key, excess)
-  local time = now
-  while excess > 0 do
-    local page = page_after(key, time, min(excess, PAGE))
-    if #page == 0 then break end
-    for _, member in ipairs(page) do
-      local leaves, count = unpack_from('<dd', member)
-      time, excess = leaves, excess - count
-      if excess <= 0 then break end
-    end
+-- How long until `excess` has left, with `new_count` that leaves at `new_leaves` and is not stored
+-- yet. Past one page every entry is taken to count one, which is exact or errs on the long side.
+local function until_gone(key, excess, new_leaves, new_count)
+  local function entries(skipped, most)
+    return call('ZRANGEBYSCORE', key, '(' .. whole(now), '+inf', 'LIMIT', whole(skipped), whole(most))
   end
-  return time, excess
+  local page = entries(0, min(excess, PAGE))
+  for _, member in ipairs(page) do
+    local leaves, count = unpack_from('<dd', member)
+    if new_count > 0 and new_leaves <= leaves then
+      excess, new_count = excess - new_count, 0
+      if excess <= 0 then return new_leaves - now end
+    end
+    excess = excess - count
+    if excess <= 0 then return leaves - now end
+  end
+  if #page < PAGE then return new_leaves - now end
+  local lapsed = call('ZCOUNT', key, '-inf', whole(now))
+  local rank = whole(lapsed + PAGE + excess - 1)
+  local member = call('ZRANGE', key, rank, rank)[1]
+  if member then return unpack_from('<d', member) - now end
+  return max(unpack_from('<d', call('ZRANGE', key, '-1', '-1')[1]), new_leaves) - now
 end
 
 -- Drops entries that have left: one page, and more only while the total is above `enough`.
@@ -55,9 +61,12 @@ return function(key, _, limit, period, _, need, amount, at)
   if total > 0 then total = sweep(key, total, limit - max(need, amount)) end
 
   local change = change_for(max(limit - total, 0), need, amount, at)
-  local leaves = (at and min(at, now) or now) + period
+  at = at and min(at, now) or now
+  local leaves, slice = at + period, floor(period / SLICES)
   local moved, write = 0, nil
   if change ~= 0 and leaves > now then
+    -- Usage beyond the limit goes into slices, so that the entries stay few.
+    if change > 0 and total >= limit then leaves = leaves - at % slice + slice end
     local score = whole(leaves)
     local old = total > 0 and call('ZRANGEBYSCORE', key, score, score)[1]
     local count = old and select(2, unpack_from('<dd', old)) or 0
@@ -65,18 +74,14 @@ return function(key, _, limit, period, _, need, amount, at)
     total, count = total + moved, count + moved
     write = moved ~= 0 and function()
       call('ZADD', key, whole(-total), 'total', score, pack('<dd', leaves, count))
-      call('PEXPIRE', key, millis(period))
+      call('PEXPIRE', key, millis(period + slice))
       if old then call('ZREM', key, old, pack('<dd', leaves, 0)) end
     end or nil
   end
 
-  -- The entry being added is not stored yet, and is the last to leave of those that a take sees.
-  local function until_gone(excess)
-    local time, unaccounted = gone_at(key, excess)
-    return (unaccounted > 0 and leaves or time) - now
-  end
   local remaining = max(limit - total, 0)
-  local wait = need > remaining and until_gone(total + need - limit) or 0
-  local reset = total == 0 and 0 or total == moved and leaves - now or until_gone(1)
+  local wait = need > remaining and need <= limit
+    and until_gone(key, total + need - limit, leaves, moved) or 0
+  local reset = total == 0 and 0 or total == moved and leaves - now or until_gone(key, 1, leaves, moved)
   return change, remaining, wait, reset, write
 end

@@ -28,6 +28,8 @@ enum Kind {
     Pinned,
     Mover,
     Spender,
+    /// Each of its requests costs more than a gateway's share.
+    Lavish,
 }
 
 fn clients() -> Vec<(Kind, &'static str, Vec<Request>)> {
@@ -52,8 +54,9 @@ fn clients() -> Vec<(Kind, &'static str, Vec<Request>)> {
             then_spread(steady(20.0 * RATE, KILLED - 4.0..KILLED, Over(1))),
         ),
         (Kind::Spender, "floods all at cost 10", dear(10)),
-        (Kind::Spender, "floods all at cost 25", dear(25)),
-        (Kind::Spender, "floods all at cost 100", dear(100)),
+        (Kind::Spender, "floods all at cost 20", dear(20)),
+        (Kind::Lavish, "floods all at cost 25", dear(25)),
+        (Kind::Lavish, "floods all at cost 100", dear(100)),
     ]
 }
 
@@ -100,13 +103,13 @@ pub fn run() -> Vec<Row> {
         peaks.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap()
     };
     let flooder = worst(Kind::Flooder).0;
-    let scheme = |kind, what| {
+    let scheme = |kind, what, (most, promise)| {
         let (times, label) = worst(kind);
         Row {
             case: format!("The same outage; clients that change their {what}"),
-            promise: "at most 1.6 x",
+            promise,
             measured: format!("{times:.2} x ({label})"),
-            holds: times <= 1.6,
+            holds: times <= most,
         }
     };
     let pinned: Vec<_> = of_kind(Kind::Pinned).flat_map(|(_, answers)| answers.clone()).collect();
@@ -126,7 +129,8 @@ pub fn run() -> Vec<Row> {
             measured: format!("{} of {} refused", traffic::refused(&pinned), pinned.len()),
             holds: traffic::refused(&pinned) == 0,
         },
-        scheme(Kind::Mover, "spread"),
-        scheme(Kind::Spender, "costs"),
+        scheme(Kind::Mover, "spread", (1.6, "at most 1.6 x")),
+        scheme(Kind::Spender, "costs, up to the share", (1.6, "at most 1.6 x")),
+        scheme(Kind::Lavish, "costs, above the share", (5.0, "one request for each gateway")),
     ]
 }

@@ -5,9 +5,6 @@ use std::time::Duration;
 use super::Quota;
 use crate::clock::Time;
 
-/// A debt is forgiven beyond this many periods, which also bounds a key's life.
-const DEBT_PERIODS: i64 = 10;
-
 /// Times are in nanoseconds, so that high rates keep their precision.
 #[derive(Clone, Debug, Default)]
 pub struct Bucket {
@@ -45,9 +42,8 @@ impl Bucket {
         if amount > 0 && at + quota.period().duration() <= now {
             return;
         }
-        let deepest = depth(quota) + DEBT_PERIODS * quota.period().micros() * 1000;
         let lag = self.lag(now).saturating_add(amount.saturating_mul(quota.interval_nanos()));
-        self.set_lag(quota, lag.clamp(0, deepest.min(Quota::MAX_DEPTH_NANOS)), now);
+        self.set_lag(quota, lag.clamp(0, quota.deepest_debt().as_nanos() as i64), now);
     }
 
     /// How long the bucket needs to fill.

@@ -54,12 +54,12 @@ impl Log {
             return;
         }
         let is_log = quota.algorithm() == Algorithm::SlidingLog;
-        let sliced = if is_log { exact } else { Self::slice_leaves(quota.period(), at) };
+        let sliced = Self::slice_leaves(quota.period(), at);
         if amount < 0 {
-            self.remove(amount.unsigned_abs(), exact, sliced);
+            self.remove(amount.unsigned_abs(), exact, if is_log { exact } else { sliced });
         } else {
             // Usage beyond the limit goes into slices, so that the entries stay few.
-            let is_exact = quota.limit() <= EXACT_UP_TO && self.total < quota.limit();
+            let is_exact = (is_log || quota.limit() <= EXACT_UP_TO) && self.total < quota.limit();
             self.insert(amount as u64, if is_exact { exact } else { sliced });
         }
     }

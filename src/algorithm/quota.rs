@@ -1,5 +1,7 @@
 //! How much a limit allows, checked so that the arithmetic is exact in Rust and in Lua's doubles.
 
+use std::time::Duration;
+
 use super::Period;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -60,7 +62,7 @@ impl Quota {
     /// The largest limit, cost or adjustment. Sums of them stay far below 2^53.
     pub const MAX_AMOUNT: u64 = 10_000_000_000_000;
     /// A bucket holds at most this much time, in nanoseconds: 90 days, which is under 2^53.
-    pub(super) const MAX_DEPTH_NANOS: i64 = 90 * 86_400 * 1_000_000_000;
+    const MAX_DEPTH_NANOS: i64 = 90 * 86_400 * 1_000_000_000;
 
     /// Checks a quota. A bucket's burst defaults to a tenth of the limit, rounded up.
     pub fn new(
@@ -122,6 +124,13 @@ impl Quota {
             Algorithm::FixedWindow | Algorithm::SlidingWindow => 2 * self.limit,
             _ => self.limit,
         }
+    }
+
+    /// The longest that a bucket can need to fill. A debt is forgiven beyond ten periods, which also
+    /// bounds a key's life.
+    pub(crate) fn deepest_debt(&self) -> Duration {
+        let nanos = self.burst as i64 * self.interval_nanos() + 10 * self.period.micros() * 1000;
+        Duration::from_nanos(nanos.min(Self::MAX_DEPTH_NANOS) as u64)
     }
 
     /// The time that earns one unit, rounded up so that the rate is never exceeded.

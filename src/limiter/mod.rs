@@ -24,7 +24,7 @@ pub use self::report::{Asker, Reporter, Totals};
 pub use self::shared::{Exchange, HotKey, Remote, Shared};
 pub use self::verdict::{Outcome, Source, Standing, Verdict};
 use crate::classify::Charge;
-use crate::clock;
+use crate::clock::{self, Time};
 use crate::store::redis::{self, Redis};
 use crate::store::{Action, Mode};
 use crate::telemetry::Metrics;
@@ -78,15 +78,25 @@ impl Limiter {
         }
     }
 
-    /// Ends a request: releases its concurrency slots, and settles each charge to the cost that
-    /// `final_cost` gives for its index, where 0 is a refund. Call it once for each verdict.
-    pub fn finish(
+    /// Settles each of an allowed request's rate limits to the cost that `final_cost` gives for the
+    /// charge's index, where 0 is a refund. Call it at most once for a verdict.
+    pub fn settle(
         &self,
         charges: &[Charge],
         verdict: &Verdict,
         final_cost: impl FnMut(usize) -> u64,
     ) {
-        for (charge, amount, at) in verdict.settlements(charges, final_cost) {
+        self.adjust(verdict.settlements(charges, final_cost), false);
+    }
+
+    /// Frees an allowed request's concurrency slots. Call it once, when the request has ended.
+    pub fn release(&self, charges: &[Charge], verdict: &Verdict) {
+        self.adjust(verdict.settlements(charges, |index| charges[index].cost), true);
+    }
+
+    fn adjust<'a>(&self, all: impl Iterator<Item = (&'a Charge, i64, Time)>, of_slots: bool) {
+        for (charge, amount, at) in all.filter(|(it, ..)| calls::holds_slots(&it.limit) == of_slots)
+        {
             match &self.0 {
                 Counts::Memory(offline) => offline.adjust(charge, amount, at, clock::now()),
                 Counts::Redis(shared) => shared.adjust(charge, amount, at),

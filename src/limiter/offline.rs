@@ -24,13 +24,13 @@ impl Offline {
 
     pub fn allow(&self, charges: &[Charge], now: Time) -> Verdict {
         let mut standings = self.run(charges, calls::take, now);
-        let outcome = Outcome::of(charges, &standings);
-        let is_refused = matches!(outcome, Outcome::Refused { .. });
+        let is_refused = matches!(Outcome::of(charges, &standings), Outcome::Refused { .. });
         for (charge, standing) in charges.iter().zip(standings.iter_mut().flatten()) {
             let counts_refused = calls::counts_refused(&charge.limit);
             match standing.counted_at {
+                Some(_) if is_refused && counts_refused => *standing = standing.for_retry(),
                 // Another subject's limit refused.
-                Some(at) if is_refused && !counts_refused => {
+                Some(at) if is_refused => {
                     self.settle(charge, at, 0, now);
                     standing.uncount(charge);
                 }
@@ -39,10 +39,10 @@ impl Offline {
                 _ => {}
             }
         }
-        Verdict { outcome, source: Source::Memory, standings }
+        Verdict { outcome: Outcome::of(charges, &standings), source: Source::Memory, standings }
     }
 
-    /// See [`super::Limiter::finish`].
+    /// Both [`super::Limiter::settle`] and [`super::Limiter::release`].
     pub fn finish(
         &self,
         charges: &[Charge],

@@ -55,6 +55,8 @@ pub struct Standing {
     pub(crate) counted_at: Option<Time>,
     /// The request's wait for its turn in a leaky bucket, in microseconds.
     pub(crate) delay_micros: u64,
+    /// The wait until the same request would fit again, in microseconds, where that is known.
+    pub(crate) again_micros: u64,
 }
 
 impl Verdict {
@@ -125,8 +127,17 @@ impl Standing {
             reset: if reading.over { reading.wait } else { reading.reset },
             counted_at: (reading.granted > 0).then_some(at),
             delay_micros: 0,
+            again_micros: reading.wait.as_micros() as u64,
         };
         standing.queued(quota, reading.granted)
+    }
+
+    /// How it stands for the retry of a refused request that it was charged for.
+    pub(super) fn for_retry(self) -> Self {
+        match self.again_micros {
+            0 => self,
+            wait => Self { over: true, reset: Duration::from_micros(wait), ..self },
+        }
     }
 
     /// Shows the charge as given back.

@@ -156,12 +156,13 @@ pub struct Bill<'a> {
     pub verdict: &'a Verdict,
     /// One for each charge. They start at nothing, as for a request that goes no further.
     pub costs: SmallVec<[u64; 4]>,
+    is_settled: bool,
 }
 
 impl<'a> Bill<'a> {
     fn new(limiter: &'a Limiter, passage: &'a Passage, verdict: &'a Verdict) -> Self {
         let costs = SmallVec::from_elem(0, passage.classified.charges.len());
-        Self { limiter, passage, verdict, costs }
+        Self { limiter, passage, verdict, costs, is_settled: false }
     }
 
     /// The request is on its way: a client that leaves now has still cost the upstream its work.
@@ -170,16 +171,25 @@ impl<'a> Bill<'a> {
         self.costs.iter_mut().zip(charges).for_each(|(cost, charge)| *cost = charge.cost);
     }
 
+    /// The limiter hears at once, since a body may stream for minutes.
     pub fn settle(&mut self, status: StatusCode, headers: &HeaderMap) {
         for (index, cost) in self.costs.iter_mut().enumerate() {
             *cost = self.passage.classified.final_cost(index, status, headers);
+        }
+        self.submit();
+    }
+
+    fn submit(&mut self) {
+        if !std::mem::replace(&mut self.is_settled, true) {
+            let charges = &self.passage.classified.charges;
+            self.limiter.settle(charges, self.verdict, |index| self.costs[index]);
         }
     }
 }
 
 impl Drop for Bill<'_> {
     fn drop(&mut self) {
-        let charges = &self.passage.classified.charges;
-        self.limiter.finish(charges, self.verdict, |index| self.costs[index]);
+        self.submit();
+        self.limiter.release(&self.passage.classified.charges, self.verdict);
     }
 }

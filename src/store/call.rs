@@ -32,6 +32,23 @@ pub struct Call {
     pub urgency: Urgency,
 }
 
+impl Call {
+    /// The call that gives back what this one reserved, for a `reply` that no one is waiting for.
+    pub fn undo(&self, reply: &Reply) -> Option<Self> {
+        let undo = |(op, reading): (&Op, &Reading)| {
+            let is_reserved = matches!(op.action, Action::Take { mode: Mode::Reserve, .. });
+            let action = Action::Adjust { amount: -(reading.granted as i64), at: reply.at };
+            (is_reserved && reading.granted > 0).then_some(Op { action, ..*op })
+        };
+        let ops: SmallVec<_> = self.ops.iter().zip(&reply.readings).filter_map(undo).collect();
+        (!ops.is_empty()).then_some(Self {
+            subject: self.subject,
+            ops,
+            urgency: Urgency::Background,
+        })
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Op {
     pub limit: LimitId,
@@ -111,6 +128,8 @@ pub enum Mode {
     Enforced,
     /// The same, and a refused call is still charged its `need`.
     CountRefused,
+    /// Enforced, and for a tally: if the reply comes too late to be heard, the store gives it back.
+    Reserve,
     /// If it does not fit, the others go on.
     Shadow,
 }

@@ -71,8 +71,10 @@ impl Account {
             let call = calls::call(subject, &affairs.limit, actions, Urgency::Background);
             send(affairs, call, Vec::new(), Purpose::Report);
         }
-        if (is_timed || affairs.ledger.is_urgent()) && !affairs.ledger.is_empty() && is_available()
-        {
+        // Counted refusals go ahead of a sync, so that the wait it brings back allows for them.
+        let is_syncing = affairs.tally.as_ref().is_some_and(|tally| tally.has_waiters());
+        let is_due = is_timed || is_syncing || affairs.ledger.is_urgent();
+        if is_due && !affairs.ledger.is_empty() && is_available() {
             let adjustments = affairs.take_ledger(now);
             if !adjustments.is_empty() {
                 let call =
@@ -84,7 +86,7 @@ impl Account {
             let returns: Vec<_> =
                 returns.iter().map(|&(tokens, at)| (-(tokens as i64), at)).collect();
             let actions =
-                adjust(&returns).chain([Action::Take { need, want, mode: Mode::Enforced }]);
+                adjust(&returns).chain([Action::Take { need, want, mode: Mode::Reserve }]);
             let call =
                 calls::call(subject, &affairs.limit, actions, calls::urgency(&affairs.limit));
             send(affairs, call, returns, Purpose::Sync { need });

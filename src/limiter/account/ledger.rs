@@ -7,6 +7,12 @@ use crate::store::redis::script::MAX_OPS;
 /// An amount, and when on the store's clock it took place.
 pub type Adjustment = (i64, Time);
 
+/// The date for usage of this moment: the start of its slice, so that a ledger's entries stay few,
+/// but never in the window before.
+pub fn date(quota: &Quota, now: Time) -> Time {
+    quota.period().slice(now).start.max(quota.period().window(now).start)
+}
+
 #[derive(Debug, Default)]
 pub struct Ledger {
     entries: Vec<Adjustment>,

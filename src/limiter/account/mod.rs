@@ -109,11 +109,16 @@ impl Account {
                 return None;
             }
         }
-        // Only Redis can say how much longer a counted refusal makes the wait.
-        if charge.limit.count_refused && self.requests.peak(now) < HOT {
-            return None;
-        }
         affairs.refusals.recall(charge.cost, now)
+    }
+
+    pub fn is_hot(&self, now: Time) -> bool {
+        self.requests.peak(now) >= HOT
+    }
+
+    /// What Redis last said, however long ago, if that was to wait until after now.
+    pub fn last_refusal(&self, cost: u64, now: Time) -> Option<Standing> {
+        self.affairs.as_ref()?.refusals.last_word(cost, now)
     }
 
     pub fn draw(&mut self, charge: &Charge, may_wait: bool, context: Context) -> Draw {
@@ -141,7 +146,10 @@ impl Account {
             return Draw::Ask;
         }
         let tally = affairs.tally.get_or_insert_with(|| Box::new(Tally::new(charge.cost, now)));
-        let is_proven = is_dry || requests >= FLOOD || tally.is_older_than_an_interval(now);
+        let is_proven = is_dry
+            || requests >= FLOOD
+            || tally.is_in_flight()
+            || tally.is_older_than_an_interval(now);
         if is_proven && !tally.is_paused(now) {
             Draw::Wait(tally.wait(charge.cost))
         } else {
@@ -214,10 +222,14 @@ impl Account {
         affairs.ledger.post(amount, at);
     }
 
-    /// Charges a refusal that Redis has not seen to a limit that counts them.
-    pub fn count_refusal(&mut self, charge: &Charge, now: Time) {
-        let at = charge.limit.quota.period().slice(now).start;
-        self.affairs(&charge.limit).ledger.defer(charge.cost as i64, at);
+    /// Charges a refusal that Redis has not seen to a limit that counts them. Returns how the limit
+    /// then stands, if it is known to be over.
+    pub fn count_refusal(&mut self, charge: &Charge, now: Time) -> Option<Standing> {
+        let Charge { limit, cost, .. } = charge;
+        let affairs = self.affairs(limit);
+        affairs.ledger.defer(*cost as i64, ledger::date(&limit.quota, now));
+        affairs.refusals.lengthen(&limit.quota, *cost, now);
+        affairs.refusals.last_word(*cost, now)
     }
 
     /// Forgets what was spent, after Redis has. Requests in flight keep their slots.
@@ -253,7 +265,7 @@ impl Account {
     /// Takes in what Redis said of the counter when it was asked for `cost`.
     fn learn(&mut self, limit: &Arc<Limit>, cost: u64, reading: &Reading, now: Time) {
         self.history.full_at = now + reading.reset;
-        let is_hot = self.requests.peak(now) >= HOT;
+        let is_hot = self.is_hot(now);
         let is_dry = reading.over || is_hot && !reading.wait.is_zero();
         if !is_dry && self.affairs.is_none() {
             return;
@@ -282,8 +294,9 @@ impl Account {
                 Terms { fleet, claimed: affairs.claim.held(now), fault_began: failure.last_answer };
             Box::new(Loan::open(quota, terms, history, now))
         });
-        if limit.on_store_failure != OnStoreFailure::Allow {
-            let known = affairs.refusals.recall_in_outage(*cost, now);
+        let is_unbounded = limit.on_store_failure == OnStoreFailure::Allow;
+        if !is_unbounded {
+            let known = affairs.refusals.last_word(*cost, now);
             if let Some(refusal) = loan
                 .refuse(*cost, history, now)
                 .into_iter()
@@ -293,13 +306,14 @@ impl Account {
                 return refusal;
             }
         }
-        // Debts are kept by the slice, so that they stay few.
-        let at = quota.period().slice(now).start;
+        let at = ledger::date(quota, now);
         if !failure.may_have_run {
             affairs.ledger.forget_lapsed(quota, now);
             affairs.ledger.post(*cost as i64, at);
         }
-        loan.lend(quota, *cost, history, at, now)
+        let lent = loan.lend(quota, *cost, history, at, now);
+        // With no bound on its queue, a leaky bucket must not make anyone wait in it.
+        if is_unbounded { Standing { delay_micros: 0, ..lent } } else { lent }
     }
 
     fn lend_slot(

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::pulse::INTERVAL;
-use crate::algorithm::Quota;
+use crate::algorithm::{Algorithm, Log, Quota};
 use crate::clock::Time;
 use crate::limiter::Standing;
 use crate::store::Reading;
@@ -45,12 +45,28 @@ impl Refusals {
         self.0.retain(|refusal| refusal.cost > remaining);
     }
 
+    /// Puts each wait off by as much as one more charge of `cost` could.
+    pub fn lengthen(&mut self, quota: &Quota, cost: u64, now: Time) {
+        let period = quota.period();
+        for Refusal { fits_at, .. } in &mut self.0 {
+            *fits_at = (*fits_at).max(match quota.algorithm() {
+                Algorithm::FixedWindow => *fits_at,
+                Algorithm::SlidingWindow => period.window(period.window(now).end).end,
+                algorithm if algorithm.is_bucket() => {
+                    let earned_in = Duration::from_nanos(cost * quota.interval_nanos() as u64);
+                    (*fits_at + earned_in).min(now + quota.deepest_debt())
+                }
+                _ => Log::slice_leaves(period, now),
+            });
+        }
+    }
+
     pub fn recall(&self, cost: u64, now: Time) -> Option<Standing> {
         self.find(cost, now, |refusal| refusal.lapses)
     }
 
-    /// With Redis gone, its last word holds for as long as it said.
-    pub fn recall_in_outage(&self, cost: u64, now: Time) -> Option<Standing> {
+    /// Where Redis cannot be asked, its last word holds for as long as it said.
+    pub fn last_word(&self, cost: u64, now: Time) -> Option<Standing> {
         self.find(cost, now, |refusal| refusal.fits_at)
     }
 

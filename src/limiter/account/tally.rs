@@ -144,12 +144,13 @@ impl Tally {
         Arc::clone(&self.flight)
     }
 
-    /// Asks for what the waiting requests need, and up to `cap` more to hold.
+    /// Asks for what the waiting requests need, and up to `cap` more to hold. Where the cap is below
+    /// their cost it only asks whether there is room, and each then makes an exact call of its own.
     pub fn take_off(&mut self, cap: u64, now: Time) -> Sync {
         let demand = self.demand.peak(now);
         self.usual_demand = demand.max((self.usual_demand + demand) / 2);
-        let reserve = cap.min(2 * self.usual_demand);
-        let target = self.waiting + self.woken + if reserve < self.cost { 0 } else { reserve };
+        let wanted = self.waiting + self.woken + cap.min(2 * self.usual_demand);
+        let target = if cap < self.cost { 0 } else { wanted };
         self.is_in_flight = true;
         self.synced = now;
         let want = target.saturating_sub(self.held);
@@ -166,7 +167,7 @@ impl Tally {
         self.store_time = at;
         self.store_remaining = reading.remaining;
         self.resets = now + reading.reset;
-        self.woken = if reading.wait.is_zero() { self.waiting } else { 0 };
+        self.woken = if reading.granted > 0 && reading.wait.is_zero() { self.waiting } else { 0 };
         self.wake(Ok(()));
     }
 

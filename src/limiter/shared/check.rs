@@ -50,12 +50,19 @@ impl<'a, R: Remote> Check<'a, R> {
             rounds: 0,
             context: shared.context(),
         };
+        let (now, mut must_ask) = (check.context.now, false);
         for (index, charge) in charges.iter().enumerate() {
-            let recall = |account: &mut Account| account.recall(charge, check.context.now);
-            let known =
-                shared.accounts.lock(charge.subject).visit(charge.into(), Account::default, recall);
-            if known.is_some() {
-                check.decide(index, known, Source::Cache);
+            let recall = |account: &mut Account| {
+                // Only Redis can say just how much longer a counted refusal makes the wait.
+                must_ask |= charge.limit.count_refused && !account.is_hot(now);
+                account.recall(charge, now)
+            };
+            let mut part = shared.accounts.lock(charge.subject);
+            check.standings[index] = part.visit(charge.into(), Account::default, recall);
+        }
+        for index in 0..charges.len() {
+            if let Some(known) = check.standings[index].take().filter(|_| !must_ask) {
+                check.decide(index, Some(known), Source::Cache);
             }
         }
         check
@@ -119,7 +126,7 @@ impl<'a, R: Remote> Check<'a, R> {
             let landing = *flight.wait().await;
             self.context.now = self.shared.remote.now();
             if let Err(failure) = landing {
-                // The sync asked for tokens to hold, not for this request, which is still owed.
+                // What a late sync was granted goes back, so this request is still owed.
                 let failure = Failure { may_have_run: false, ..failure };
                 self.fall_back(index, calls::take(&self.charges[index]), failure);
             }
@@ -127,21 +134,36 @@ impl<'a, R: Remote> Check<'a, R> {
     }
 
     pub fn conclude(mut self) -> Verdict {
+        for (index, charge) in self.charges.iter().enumerate() {
+            let standing = self.standings[index];
+            let is_over = standing.is_some_and(|standing| standing.over);
+            if calls::counts_refused(&charge.limit) && (self.is_refused || is_over) {
+                self.keep_charged(index);
+            } else if self.is_refused && standing.is_none() {
+                // It was not asked this time, and may have the longer wait.
+                self.standings[index] = self.change(index, |account, context| {
+                    account.last_refusal(charge.cost, context.now)
+                });
+            } else if self.is_stopped() {
+                self.give_back(index);
+            }
+        }
         let outcome = match self.denied {
             Some(charge) if !self.is_refused => Outcome::Unavailable { charge },
             _ => Outcome::of(self.charges, &self.standings),
         };
-        for (index, charge) in self.charges.iter().enumerate() {
-            let standing = self.standings[index].unwrap_or_default();
-            let is_owed =
-                calls::counts_refused(&charge.limit) && (self.is_refused || standing.over);
-            if is_owed && standing.counted_at.is_none() {
-                self.change(index, |account, context| account.count_refusal(charge, context.now));
-            } else if !is_owed && self.is_stopped() {
-                self.give_back(index);
-            }
-        }
         Verdict { outcome, source: self.source.1, standings: std::mem::take(&mut self.standings) }
+    }
+
+    /// For a refused request, on a limit that counts refusals.
+    fn keep_charged(&mut self, index: usize) {
+        let (charge, standing) = (&self.charges[index], self.standings[index]);
+        self.standings[index] = match standing.filter(|standing| standing.counted_at.is_some()) {
+            Some(counted) => Some(counted.for_retry()),
+            None => self
+                .change(index, |account, context| account.count_refusal(charge, context.now))
+                .or(standing),
+        };
     }
 
     fn is_stopped(&self) -> bool {

@@ -63,7 +63,7 @@ impl<R: Remote> Shared<R> {
         check.conclude()
     }
 
-    /// See [`super::Limiter::finish`].
+    /// Both [`crate::limiter::Limiter::settle`] and [`crate::limiter::Limiter::release`].
     pub fn finish(
         self: &Arc<Self>,
         charges: &[Charge],

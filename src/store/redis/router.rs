@@ -90,6 +90,11 @@ impl Router {
         }
     }
 
+    /// The slot by which a subject's calls are grouped.
+    pub fn slot(&self, subject: Subject) -> u16 {
+        self.routes.load().find(subject).map_or(0, |(_, slot)| slot)
+    }
+
     pub fn is_available(&self, subject: Subject) -> bool {
         let routes = self.routes.load();
         match routes.find(subject) {

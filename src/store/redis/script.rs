@@ -121,7 +121,7 @@ fn put_op(ops: &mut Vec<u8>, terms: &mut Vec<u8>, op: &Op) {
     const RESET: u8 = 5;
     const REGION: u8 = 6;
     let take = |mode| match mode {
-        Mode::Enforced => 1,
+        Mode::Enforced | Mode::Reserve => 1,
         Mode::CountRefused => 2,
         Mode::Shadow => 3,
     };

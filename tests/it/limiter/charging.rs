@@ -129,3 +129,41 @@ fn a_changed_rate_applies_from_the_next_request() {
     assert_eq!(fleet.passed(0, &[charge("a", per_minute(100_000), 1)], 100), 100);
     assert_eq!(fleet.passed(0, &[charge("a", per_minute(110), 1)], 50), 5);
 }
+
+#[test]
+fn a_flood_of_counted_refusals_is_told_a_wait_that_is_long_enough() {
+    use Algorithm::*;
+    for algorithm in [RollingWindow, Gcra, FixedWindow, SlidingWindow, SlidingLog] {
+        let fleet = Fleet::of(1);
+        let limit = limit(algorithm, 20, Period::MINUTE, None);
+        let charges = [charge("a", Limit { count_refused: true, ..limit }, 1)];
+        for _ in 0..30 {
+            fleet.passed(0, &charges, 3);
+            fleet.pass(0.05);
+        }
+        fleet.pass(retry_after(&fleet.allow(0, &charges)).ceil());
+        assert!(fleet.allow(0, &charges).is_allowed(), "{algorithm:?}");
+    }
+}
+
+#[test]
+fn a_refusal_that_uses_up_another_limit_waits_for_that_one_too() {
+    let fleet = Fleet::of(1);
+    let second = limit(Algorithm::RollingWindow, 1, Period::SECOND, None);
+    let charges =
+        [charge("a", second, 1), charge("a", Limit { count_refused: true, ..per_minute(3) }, 1)];
+    assert_eq!(fleet.passed(0, &charges, 2), 1);
+    assert_eq!(retry_after(&fleet.allow(0, &charges)), 60.0);
+}
+
+#[test]
+fn a_flooder_is_always_told_the_longest_wait() {
+    let fleet = Fleet::of(1);
+    let daily = limit(Algorithm::RollingWindow, 10, Period::DAY, None);
+    let charges = [charge("a", per_minute(10), 1), charge("a", daily, 1)];
+    assert_eq!(fleet.passed(0, &charges, 10), 10);
+    for _ in 0..300 {
+        fleet.pass(0.01);
+        assert!(retry_after(&fleet.allow(0, &charges)) > 86_000.0);
+    }
+}

@@ -78,3 +78,18 @@ fn a_sliding_log_holds_no_tokens() {
     );
     assert_eq!((fleet.passed(0, &charges, 200), fleet.used(&charges[0])), (200, 200));
 }
+
+#[test]
+fn a_volley_just_after_a_refusal_lapses_gets_the_whole_window() {
+    for (size, amount) in [(50, 100), (1, 100), (1, 1000)] {
+        let fleet = Fleet::of(size);
+        let charges = [charge("a", limit(Algorithm::FixedWindow, amount, Period::SECOND, None), 1)];
+        for _ in 0..3 {
+            let volley = join_all((0..1100).map(|_| fleet.gateways[0].allow(&charges)));
+            let passed =
+                fleet.world.run(volley).iter().filter(|verdict| verdict.is_allowed()).count();
+            assert_eq!(passed as u64, amount, "in a fleet of {size}");
+            fleet.pass(1.01);
+        }
+    }
+}

@@ -118,3 +118,28 @@ fn a_flood_of_new_clients_does_not_evict_a_heavy_one() {
     }
     assert!(gateway.stats().counters < 3000 && !passes(&heavy));
 }
+
+#[test]
+fn a_leaky_bucket_that_allows_in_an_outage_delays_no_one() {
+    let fleet = Fleet::of(1);
+    let leaky = limit(Algorithm::LeakyBucket, 120, Period::MINUTE, Some(2));
+    let charges = [charge("a", Limit { on_store_failure: OnStoreFailure::Allow, ..leaky }, 1)];
+    fleet.set_down(true);
+    for _ in 0..16 {
+        assert_eq!(fleet.allow(0, &charges).outcome, Outcome::Allowed { delay: Duration::ZERO });
+    }
+}
+
+#[test]
+fn a_debt_from_a_windows_first_moments_is_charged_to_that_window() {
+    let fleet = Fleet::of(1);
+    let week = Period::Seconds((7 * 86_400).try_into().unwrap());
+    let charges = [charge("a", limit(Algorithm::FixedWindow, 1000, week, None), 1)];
+    let monday = week.window(fleet.world.now()).end;
+    *fleet.world.now.lock() = monday;
+    fleet.set_down(true);
+    assert_eq!(fleet.passed(0, &charges, 3), 3);
+    fleet.set_down(false);
+    fleet.pass(0.1);
+    assert_eq!(fleet.used(&charges[0]), 3);
+}

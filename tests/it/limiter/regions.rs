@@ -119,3 +119,16 @@ fn a_limit_can_count_per_region() {
     regions.pass(2.0);
     assert_eq!(regions.abroad.passed(0, &charges, 30), 20);
 }
+
+#[test]
+fn usage_from_a_windows_first_moments_is_learned_into_that_window() {
+    for seconds in [100, 7 * 86_400] {
+        let (regions, period) = (Regions::new(), Period::Seconds(seconds.try_into().unwrap()));
+        let charges = [charge("a", limit(Algorithm::FixedWindow, 1000, period, None), 60)];
+        let world = &regions.home.world;
+        let edge = period.window(world.now()).end;
+        *world.now.lock() = edge;
+        assert_eq!(regions.home.passed(0, &charges, 1), 1);
+        assert_eq!(regions.used(&charges[0]), (60, 60), "{seconds}");
+    }
+}

@@ -259,3 +259,22 @@ fn two_options_make_a_gateway_and_so_does_the_demo() {
     assert_eq!(demo.client().key("ak_demo_acme").get("/search").json()["customer"], "acme");
     eventually("it says what to try", || demo.read("stdout").contains(&demo.url("/orders")));
 }
+
+#[test]
+fn a_reported_cost_counts_while_its_body_is_still_streaming() {
+    let rules = "plans.default.limits.tokens = '100/hour'
+                 routes.chat = { path = '/', cost_header = 'X-Tokens' }";
+    let upstream = Upstream::answering(|_| {
+        Reply::raw(|stream| {
+            stream.write_all(b"HTTP/1.1 200 OK\r\nX-Tokens: 100\r\nContent-Length: 9\r\n\r\n.")?;
+            std::io::Read::read(stream, &mut [0]).map(drop)
+        })
+    });
+    let gateway = Gateway::start(rules, &upstream);
+    let statuses = [(); 2].map(|()| {
+        let mut client = gateway.client();
+        client.send("GET", "/", b"").unwrap();
+        (client.receive_head().unwrap().status, client)
+    });
+    assert_eq!([statuses[0].0, statuses[1].0], [200, 429]);
+}

@@ -133,3 +133,17 @@ fn a_reply_that_arrived_while_the_thread_was_busy_is_not_late() {
     });
     assert_eq!(store.runtime.block_on(busy).unwrap().map(used), Ok(1));
 }
+
+#[test]
+fn a_reservation_that_is_granted_too_late_is_given_back() {
+    let server = RedisServer::start();
+    let store = Store::connect(&server.url(), SHORT_TIMEOUT);
+    store.used(subject(1));
+
+    server.freeze();
+    let reserve = Action::Take { need: 1, want: 500, mode: Mode::Reserve };
+    let pending = [TAKE, reserve].map(|action| store.redis.submit(call(subject(1), action)));
+    assert!(pending.map(|call| store.wait(call)).iter().all(Result::is_err));
+    server.thaw();
+    eventually("only the request is counted", || store.used(subject(1)) == 1);
+}

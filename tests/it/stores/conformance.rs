@@ -232,3 +232,24 @@ fn a_long_log_that_has_mostly_lapsed_still_decides_exactly() {
         assert!(counter.take(1000, 61.0).over && !counter.take(999, 61.0).over);
     }
 }
+
+#[test]
+fn a_long_log_gives_the_wait_for_a_dear_request() {
+    for store in Store::both() {
+        let counter = store.counter(per_minute(Algorithm::SlidingLog, 1000));
+        (1..=1000).for_each(|n| assert!(!counter.take(1, f64::from(n) / 1000.0).over));
+        assert_eq!(counter.take(700, 30.0).wait, Duration::from_millis(30_700));
+    }
+}
+
+#[test]
+fn counted_refusals_do_not_grow_a_log() {
+    let store = Store::redis();
+    let counter = store.counter(per_minute(Algorithm::SlidingLog, 5));
+    for n in 0..500 {
+        counter
+            .act(Action::Take { need: 1, want: 1, mode: Mode::CountRefused }, f64::from(n) / 100.0);
+    }
+    let key: Vec<u8> = store.server().run(&["RANDOMKEY"]);
+    assert_eq!(store.server().run::<u64>(&["ZCARD", str::from_utf8(&key).unwrap()]), 1 + 5 + 5);
+}

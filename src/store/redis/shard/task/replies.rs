@@ -45,9 +45,14 @@ impl Task {
         self.health.commands.fetch_add(1, Relaxed);
         self.health.calls.fetch_add(sent.calls.len() as u64, Relaxed);
         self.credit(&sent, now);
-        for (ticket, reply) in sent.tickets.into_iter().zip(replies) {
+        for ((ticket, reply), call) in sent.tickets.into_iter().zip(replies).zip(&sent.calls) {
             if let Some(ticket) = ticket {
                 ticket.finish(Ok(reply));
+            } else if let Some((undo, router)) = call.undo(&reply).zip(self.router.upgrade()) {
+                let (mut job, _) = Job::new(undo);
+                // Straight to the connection that has just answered, whatever the breaker says.
+                job.ticket.slot = router.slot(call.subject);
+                self.accept(job);
             }
         }
         Ok(())
