@@ -25,8 +25,15 @@ pub fn link_cut() -> Vec<Row> {
         ),
     ];
     let mut clients: Vec<_> = pairs.into_iter().flatten().collect();
-    let across = [CUT, HEALED].map(|time| (time - 4.0..time + 6.0, 2000.0, 0.5));
-    clients.push(Client::new(per_second(RollingWindow, 1000), "flood", across));
+    clients.extend([("flood as it is cut", CUT), ("flood as it heals", HEALED)].map(
+        |(how, time)| {
+            Client::new(
+                per_second(RollingWindow, 1000),
+                how,
+                [(time - 4.0..time + 6.0, 2000.0, 0.5)],
+            )
+        },
+    ));
 
     let regions = Regions::start(&clients);
     let relays = [&regions.eu.outward, &regions.us.outward];

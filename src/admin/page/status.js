@@ -65,11 +65,11 @@ function health({ gateway, shared, traffic, fleet }) {
   const digests = new Set(fleet?.gateways.map((other) => other.rules.digest));
   if (open) return ["bad", `Local shares for ${open} of ${gateway.shards.length} shards`];
   if (shared && gateway.shards.length === 0) return ["bad", "Redis has not answered yet"];
-  if (gateway.link?.state === "cut") return ["bad", `The link to ${gateway.link.peer} is cut`];
+  if (gateway.link?.state === "cut") return ["bad", `The link to region ${gateway.link.peer} is cut`];
   if (!fleet || total(traffic.slice(-RECENT), "from_fallback")) return ["warn", "Redis is slow"];
   if (fleet.gateways.some(openBreakers)) return ["warn", "Another gateway has lost a shard"];
   if (digests.size > 1) return ["warn", "Gateways are on different rules"];
-  if (gateway.link?.state === "declared_down") return ["warn", `${gateway.link.peer} is declared down`];
+  if (gateway.link?.state === "declared_down") return ["warn", `Region ${gateway.link.peer} is declared down`];
   if (fleet.gateways.some((other) => other.link?.state === "cut")) return ["warn", "Another gateway's link is cut"];
   return ["good", "Healthy"];
 }

@@ -93,7 +93,7 @@ fn a_cut_link_is_shown_and_its_backlog_is_delivered_when_it_heals() {
     wait_for_link(&eu.gateway, "cut");
     eventually("usage waits", || eu.gateway.metrics().sum("weir_region_lag_seconds", &[]) > 1.0);
     eventually("the fleet says so", || said(eu.gateway.command(&["fleet"])).contains("cut: "));
-    browser.wait_for_text("health", "The link to us is cut");
+    browser.wait_for_text("health", "The link to region us is cut");
     assert_eq!((left(&us.gateway), browser.errors.len()), (100, 0));
 
     eu.outward.heal();
