@@ -30,7 +30,7 @@ pub fn client_config(tls: &RedisTls) -> Result<ClientConfig, Error> {
         }
     };
     #[allow(deprecated, reason = "Pingora is built on ring, and one provider is enough")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let config = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .expect("ring supports the default versions")
