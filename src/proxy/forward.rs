@@ -114,7 +114,7 @@ impl<'a, D: Downstream> Exchange<'a, D> {
                             slot.inspect(|slot| slot.note_latency(sent, now));
                             return Ok(Reached { origin, server, at: now });
                         }
-                        Err(Fault::Upstream(error)) => {
+                        Err(Fault::Upstream(error)) if !was_cancelled(&error) => {
                             let is_safe = request.head.method.is_idempotent() || was_unseen(&error);
                             (Problem::UPSTREAM_FAILED, error, is_safe && self.relay.can_replay())
                         }
@@ -134,6 +134,9 @@ impl<'a, D: Downstream> Exchange<'a, D> {
             if is_reused && is_safe && retries > 0 {
                 may_reuse = false;
                 continue;
+            }
+            if is_reused && error.kind() == io::ErrorKind::ConnectionAborted {
+                return Err(problem.into());
             }
             upstream.note_failure(&server, &error, now);
             tried.push(server.address);
@@ -185,7 +188,9 @@ impl<'a, D: Downstream> Exchange<'a, D> {
         }
         let patience = self.patience(upstream, is_switch || is_events);
         if has_body && let Err(fault) = self.relay.until_end(origin, patience).await {
-            if let Fault::Upstream(error) = &fault {
+            if let Fault::Upstream(error) = &fault
+                && !was_cancelled(error)
+            {
                 upstream.note_failure(server, error, clock::now());
             }
             if let Stop::Answer(problem) = self.stop_for(fault) {
@@ -212,6 +217,7 @@ impl<'a, D: Downstream> Exchange<'a, D> {
             Fault::ClientStalled => Problem::BODY_TIMEOUT,
             Fault::BodyMalformed => Problem::MALFORMED,
             Fault::BodyTooLarge => Problem::BODY_TOO_LARGE,
+            Fault::Upstream(error) if was_cancelled(&error) => Problem::UPSTREAM_CANCELLED,
             Fault::Upstream(_) => Problem::UPSTREAM_FAILED,
             Fault::UpstreamSilent => Problem::UPSTREAM_TIMEOUT,
         })
@@ -243,9 +249,16 @@ struct Reached {
 
 /// HTTP/2 lets a server say that it never began a request: it refuses the stream, or goes away.
 fn was_unseen(error: &io::Error) -> bool {
-    let error = error.get_ref().and_then(|error| error.downcast_ref::<h2::Error>());
-    error.is_some_and(|error| {
-        error.is_remote()
-            && (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM))
+    sent_by_server(error).is_some_and(|error| {
+        error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM)
     })
+}
+
+/// A healthy gRPC server cancels a call whose deadline has passed.
+fn was_cancelled(error: &io::Error) -> bool {
+    sent_by_server(error).is_some_and(|error| error.reason() == Some(h2::Reason::CANCEL))
+}
+
+fn sent_by_server(error: &io::Error) -> Option<&h2::Error> {
+    error.get_ref()?.downcast_ref::<h2::Error>().filter(|error| error.is_remote())
 }

@@ -52,6 +52,7 @@ impl Problem {
         UPSTREAM_UNREACHABLE: BAD_GATEWAY, "upstream_unreachable",
             "the gateway could not connect to the upstream";
         UPSTREAM_FAILED: BAD_GATEWAY, "upstream_failed", "the upstream gave no valid response";
+        UPSTREAM_CANCELLED: BAD_GATEWAY, "upstream_cancelled", "the upstream cancelled the request";
         NO_SERVER: SERVICE_UNAVAILABLE, "no_healthy_upstream", "the upstream has no healthy server",
             retry after SECOND;
         OVERLOADED: SERVICE_UNAVAILABLE, "overloaded", "the upstream is at its capacity",
@@ -110,12 +111,13 @@ impl Problem {
 
     pub fn grpc_status(&self) -> u64 {
         match self.status.as_u16() {
-            408 | 504 => 4,       // DEADLINE_EXCEEDED
-            413 | 429 | 431 => 8, // RESOURCE_EXHAUSTED
-            404 | 501 => 12,      // UNIMPLEMENTED
-            502 | 503 => 14,      // UNAVAILABLE
-            401 => 16,            // UNAUTHENTICATED
-            _ => 13,              // INTERNAL
+            _ if self.code == Self::UPSTREAM_CANCELLED.code => 1, // CANCELLED
+            408 | 504 => 4,                                       // DEADLINE_EXCEEDED
+            413 | 429 | 431 => 8,                                 // RESOURCE_EXHAUSTED
+            404 | 501 => 12,                                      // UNIMPLEMENTED
+            502 | 503 => 14,                                      // UNAVAILABLE
+            401 => 16,                                            // UNAUTHENTICATED
+            _ => 13,                                              // INTERNAL
         }
     }
 }

@@ -112,11 +112,14 @@ fn is_path_or_url(head: &RequestHeader) -> bool {
 }
 
 fn is_host(host: &str) -> bool {
-    let is_plain = |byte: u8| {
-        byte.is_ascii_alphanumeric()
-            || matches!(byte, b'-' | b'.' | b'_' | b'~' | b':' | b'[' | b']')
+    let is_plain =
+        |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_' | b'~');
+    let (name, port) = host.rsplit_once(':').filter(|_| !host.ends_with(']')).unwrap_or((host, ""));
+    let is_name = match name.strip_prefix('[').and_then(|name| name.strip_suffix(']')) {
+        Some(address) => address.parse::<std::net::Ipv6Addr>().is_ok(),
+        None => !name.is_empty() && name.bytes().all(is_plain),
     };
-    !host.is_empty() && host.bytes().all(is_plain)
+    is_name && port.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 /// gRPC-Web is not: it needs no trailers, and travels as any other request does.

@@ -42,17 +42,22 @@ pub(super) async fn serve(connection: &Connection<'_>, transport: Transport) -> 
             // After a request that is not understood, neither is where the next one starts.
             is_kept: session.will_keepalive() && fault.is_none(),
             is_body_withheld: request.expects_continue,
+            is_aborted: false,
             session: &mut session,
             link: &mut link,
             request: &request,
             connection,
         };
         exchange::run(connection, &request, fault, &mut client, &mut alarm).await;
+        if client.is_aborted && !request.is_websocket && client.link.ends_by_closing() {
+            return link.reset();
+        }
         if !(client.is_kept && session.is_body_done()) {
             break;
         }
         let Some(Ok(Some(rest))) = session.reuse().now_or_never() else { break };
-        pipelined = rest.into_parts().1;
+        // Some clients end a body with a line break, which starts no request (RFC 9112, 2.2).
+        pipelined = rest.into_parts().1.filter(|bytes| !bytes.trim_ascii().is_empty());
         link.rest();
     }
     Box::pin(tokio::time::timeout(LINGER, link.close())).await?
@@ -132,6 +137,7 @@ struct Http1<'a> {
     is_kept: bool,
     /// The client waits for `100 Continue`.
     is_body_withheld: bool,
+    is_aborted: bool,
 }
 
 impl Http1<'_> {
@@ -201,7 +207,7 @@ impl Downstream for Http1<'_> {
     }
 
     fn abort(&mut self) {
-        self.is_kept = false;
+        (self.is_kept, self.is_aborted) = (false, true);
     }
 }
 

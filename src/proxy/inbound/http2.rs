@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::io;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -13,9 +14,11 @@ use http::{HeaderMap, StatusCode};
 use pingora::http::RequestHeader;
 use pingora::protocols::http::authority::validate_request_authority;
 use pingora::protocols::http::v2::server::default_h2_options;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
 
 use super::{Connection, Downstream, LINGER, ResponseHead};
-use crate::clock;
+use crate::clock::{self, Time};
 use crate::proxy::exchange;
 use crate::proxy::problem::Problem;
 use crate::proxy::request::Request;
@@ -27,25 +30,29 @@ const CONNECTION_WINDOW: u32 = 2 << 20;
 /// `h2` bounds the streams that are open. This also bounds those that a client has reset and whose
 /// work has not yet noticed.
 const MOST_EXCHANGES: usize = 1000;
+/// The longest that a client who is still reading is expected to go without a window update.
+const READERS_PAUSE: Duration = Duration::from_secs(10);
 
-pub(super) async fn serve(connection: &Connection<'_>, transport: Transport) -> io::Result<()> {
+pub(super) async fn serve(connection: &Connection<'_>, mut transport: Transport) -> io::Result<()> {
     let http = &connection.proxy.http;
     let handshake = default_h2_options()
         .max_header_list_size(http.max_header_size.0.try_into().unwrap_or(u32::MAX))
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
-        .handshake::<_, Bytes>(transport);
-    let mut h2 =
-        tokio::time::timeout(*http.header_timeout, handshake).await?.map_err(io::Error::other)?;
+        .handshake::<_, Bytes>(&mut transport);
+    let mut h2 = timeout(*http.header_timeout, handshake).await?.map_err(io::Error::other)?;
 
     let mut exchanges = FuturesUnordered::new();
     let (mut alarm, mut idle_since, mut has_said_goodbye) = (Alarm::default(), None, false);
+    let mut last_busy = Time::EPOCH;
     poll_fn(|cx| {
         loop {
             // Exchanges go first, so that all that they wrote leaves in one system call.
+            let was_busy = !exchanges.is_empty();
             while let Poll::Ready(Some(())) = exchanges.poll_next_unpin(cx) {}
             let has_timed_out = exchanges.is_empty() && {
                 let since = *idle_since.get_or_insert_with(clock::now);
+                last_busy = if was_busy { since } else { last_busy };
                 let deadline = match has_said_goodbye {
                     false => connection.idle_deadline(since),
                     // The end of a response may still be on its way.
@@ -81,6 +88,20 @@ pub(super) async fn serve(connection: &Connection<'_>, transport: Transport) -> 
     // This fails their streams, so each exchange now ends as one whose client has left.
     drop(h2);
     while exchanges.next().await.is_some() {}
+    if has_said_goodbye {
+        timeout(*http.body_timeout, linger(transport, last_busy)).await??;
+    }
+    Ok(())
+}
+
+/// The end of a response may still be in the kernel. A client that is reading it sends window
+/// updates, and on a closed socket those would draw a reset that discards the rest.
+async fn linger(mut transport: Transport, last_busy: Time) -> io::Result<()> {
+    transport.shutdown().await?;
+    let mut patience = (last_busy + READERS_PAUSE).since(clock::now());
+    while timeout(patience, transport.read(&mut [0; 1024])).await?? > 0 {
+        patience = READERS_PAUSE;
+    }
     Ok(())
 }
 

@@ -5,6 +5,7 @@ use std::future::poll_fn;
 use std::io::{self, IoSlice, Write};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
@@ -171,6 +172,16 @@ impl Link {
     /// Whether an idle connection has neither closed nor spoken. It takes no system call to say yes.
     pub fn is_quiet(&self) -> bool {
         self.poll_discard(&mut Context::from_waker(Waker::noop()), &mut [0]).is_pending()
+    }
+
+    /// Whether the reader of the present body would take a clean close for its end.
+    pub fn ends_by_closing(&self) -> bool {
+        self.framing == Framing::UntilClose
+    }
+
+    /// Has the connection reset when it is dropped.
+    pub fn reset(&self) -> io::Result<()> {
+        socket2::SockRef::from(self.socket.lock().transport.tcp()).set_linger(Some(Duration::ZERO))
     }
 
     /// Says goodbye and reads until the peer does. Closing with bytes unread would reset the

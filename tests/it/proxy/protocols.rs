@@ -1,10 +1,11 @@
 //! Real clients: curl, a WebSocket library and gRPC's reference implementation.
 
 use std::fs::{self, File};
-use std::io::{BufRead, Write};
+use std::io::{BufRead, ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 use std::sync::mpsc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tungstenite::Message;
@@ -192,4 +193,74 @@ fn grpc_streams_keeps_its_trailers_and_is_refused_with_pushback() {
         refusal["trailers"]["grpc-retry-pushback-ms"].as_str().unwrap().parse().unwrap();
     assert!((3_000_000..=3_600_000).contains(&pushback), "{refusal}");
     assert!(gateway.stop().success());
+}
+
+#[test]
+fn a_response_that_is_cut_short_does_not_look_whole_over_http_1_0() {
+    let cut = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n";
+    let upstream = Upstream::answering(|_| Reply::raw(|stream| stream.write_all(cut)));
+    let gateway = before(&upstream).start();
+    let mut stream = TcpStream::connect(gateway.address).unwrap();
+    stream.write_all(b"GET / HTTP/1.0\r\n\r\n").unwrap();
+    assert_eq!(stream.read_to_end(&mut Vec::new()).unwrap_err().kind(), ErrorKind::ConnectionReset);
+}
+
+#[test]
+fn a_line_break_after_a_body_starts_no_request() {
+    let upstream = Upstream::start();
+    let gateway = before(&upstream).settings("http.header_timeout = '300ms'").start();
+    let mut client = gateway.client();
+    let post = "POST / HTTP/1.1\r\nHost: [::1]:80\r\nContent-Length: 3\r\n\r\nabc\r\n";
+    assert_eq!(client.raw(post).status, 200);
+    std::thread::sleep(Duration::from_millis(600));
+    assert_eq!(client.get("/").status, 200);
+}
+
+#[test]
+fn a_server_that_cancels_requests_is_not_ejected() {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let socket = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let settings = format!(
+        "upstreams.api = {{ servers = ['{}'], http2 = true }}",
+        socket.local_addr().unwrap()
+    );
+    runtime.spawn(async move {
+        let mut h2 = h2::server::handshake(socket.accept().await.unwrap().0).await.unwrap();
+        while let Some(Ok((_, mut respond))) = h2.accept().await {
+            respond.send_reset(h2::Reason::CANCEL);
+        }
+    });
+    let gateway = Gateway::with_rules(AMPLE).settings(&settings).start();
+    let mut client = gateway.client();
+    for _ in 0..10 {
+        assert_eq!(client.get("/").json()["code"], "upstream_cancelled");
+    }
+    assert!(!gateway.log().contains("ejected"));
+}
+
+#[test]
+fn a_slow_http2_download_ends_whole_through_a_drain() {
+    const SIZE: usize = 12 << 20;
+    let upstream = Upstream::answering(|_| Reply::ok().body(vec![b'x'; SIZE]));
+    let gateway = before(&upstream).settings("shutdown.delay = '0s'").start();
+    let download = async {
+        let stream = tokio::net::TcpStream::connect(gateway.address).await?;
+        let mut options = h2::client::Builder::new();
+        options.initial_window_size(1 << 20).initial_connection_window_size(1 << 20);
+        let (mut sender, connection) = options.handshake::<_, bytes::Bytes>(stream).await?;
+        tokio::spawn(connection);
+        let request = http::Request::get(gateway.url("/")).body(())?;
+        let mut body = sender.send_request(request, true)?.0.await?.into_body();
+        gateway.signal(nix::sys::signal::Signal::SIGTERM);
+        let mut received = 0;
+        while let Some(data) = body.data().await.transpose()? {
+            received += data.len();
+            body.flow_control().release_capacity(data.len())?;
+            // The whole thread, so that what is unread stays in the kernel.
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        anyhow::Ok(received)
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    assert_eq!(runtime.block_on(download).unwrap(), SIZE);
 }

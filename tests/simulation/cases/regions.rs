@@ -22,7 +22,8 @@ fn world(size: Size, cut: Option<std::ops::Range<f64>>) -> World {
         loss: 0.002,
         outages: cut.map(outage).into_iter().collect(),
     };
-    World::two_regions(size, link)
+    // The crowd counts in the memory store, which knows of no regions, so it would show nothing.
+    World::two_regions(Size { crowd: (0.0, 1), ..size }, link)
 }
 
 fn per_second() -> Limit {
