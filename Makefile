@@ -24,7 +24,7 @@ demo: compilers ## Run a gateway before a built-in upstream, and print what to t
 test: compilers ## Run every test, against real Redis servers and real clients
 	@scripts/need redis-server curl chromium
 	@scripts/tool grpcio >/dev/null
-	cargo test --locked $(ARGS)
+	env -u WEIR_BIN cargo test --locked $(ARGS)
 
 fleet: binary ## Run three gateways on a local Redis Cluster, until Ctrl-C
 	@scripts/need python3 redis-server nginx
@@ -94,7 +94,7 @@ compilers:
 
 .PHONY: bless
 bless: compilers ## Rewrite config/schema/ and the expected error messages from the code
-	WEIR_BLESS=1 cargo test --locked --test it rules::commands
+	env -u WEIR_BIN WEIR_BLESS=1 cargo test --locked --test it rules::commands
 
 .PHONY: bench-files
 bench-files: binary ## Time the loading of a million keys, and weir replay

@@ -1,5 +1,7 @@
 //! Counts in this process: exact for one gateway. The twin of `lua/calls.lua`.
 
+use smallvec::smallvec;
+
 use super::{Action, Call, Counter, Duty, Mode, Op, Reading, Reply, Resident, Table};
 use crate::algorithm::Meter;
 use crate::clock::Time;
@@ -29,6 +31,15 @@ impl Memory {
     pub fn run(&self, call: &Call, now: Time) -> Reply {
         let mut part = self.meters.lock(call.subject);
         let counter = |op: &Op| Counter { subject: call.subject, limit: op.limit };
+        if let [op @ Op { action: Action::Take { .. }, .. }] = &call.ops[..] {
+            // The commonest call by far needs one lookup, not two.
+            let both = |meter: &mut Meter| {
+                let refused = prepare(meter, op, now);
+                conclude(meter, op, refused, now)
+            };
+            let reading = part.visit(counter(op), || Meter::new(op.quota.algorithm()), both);
+            return Reply { at: now, readings: smallvec![reading], untold: Vec::new() };
+        }
         let mut refused = false;
         for op in &call.ops {
             if op.action == Action::Reset {

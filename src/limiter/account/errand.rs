@@ -114,7 +114,7 @@ impl Account {
             Purpose::Report => {}
             Purpose::Claim => self.affairs(&limit).claim.land(&limit.quota, reading, now),
             Purpose::Sync { need } => {
-                self.learn(&limit, need, reading, now);
+                self.learn(&limit, need, reading, true, now);
                 if let Some(tally) = &mut self.affairs(&limit).tally {
                     tally.land(reading, reply.at, now);
                 }

@@ -174,7 +174,7 @@ impl Account {
         if reading.granted > 0 {
             self.note_admitted(charge, context);
         }
-        self.learn(&charge.limit, charge.cost, reading, context.now);
+        self.learn(&charge.limit, charge.cost, reading, false, context.now);
     }
 
     /// Decides a request whose call failed. `None` if its limit denies.
@@ -262,8 +262,16 @@ impl Account {
         }
     }
 
-    /// Takes in what Redis said of the counter when it was asked for `cost`.
-    fn learn(&mut self, limit: &Arc<Limit>, cost: u64, reading: &Reading, now: Time) {
+    /// Takes in what Redis said of the counter when it was asked for `cost`. A sync is this gateway's
+    /// first call after a wait, so if it finds no room, another gateway has taken it.
+    fn learn(
+        &mut self,
+        limit: &Arc<Limit>,
+        cost: u64,
+        reading: &Reading,
+        is_sync: bool,
+        now: Time,
+    ) {
         self.history.full_at = now + reading.reset;
         let is_hot = self.is_hot(now);
         let is_dry = reading.over || is_hot && !reading.wait.is_zero();
@@ -277,8 +285,11 @@ impl Account {
         affairs.refusals.forget_up_to(reading.remaining);
         // The rate may have changed while the call was out.
         if is_dry && affairs.limit.quota == limit.quota {
-            let hold =
-                if is_hot { refusals::hot_hold(&limit.quota, reading) } else { Duration::ZERO };
+            let hold = if is_hot {
+                refusals::hot_hold(&limit.quota, is_sync && reading.over)
+            } else {
+                Duration::ZERO
+            };
             affairs.refusals.remember(cost, reading, hold, now);
         }
     }

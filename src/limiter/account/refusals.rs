@@ -87,12 +87,12 @@ impl Refusals {
 
 /// How long a hot key's refusal lasts at least: to the next sync, or less where the client would
 /// lose by the wait, because its window is short or its bucket fills fast.
-pub fn hot_hold(quota: &Quota, reading: &Reading) -> Duration {
+pub fn hot_hold(quota: &Quota, was_beaten: bool) -> Duration {
     let fill = |burst| Duration::from_nanos(burst * quota.interval_nanos() as u64);
     INTERVAL.min(match quota.burst() {
         None => quota.period().duration() / 200,
         // Another gateway got there first, and is keeping the bucket from overflowing.
-        Some(burst) if reading.over => fill(burst) / 2,
+        Some(burst) if was_beaten => fill(burst) / 2,
         Some(burst) => fill(burst) / 50,
     })
 }

@@ -95,7 +95,10 @@ fn the_metrics_page_lists_exactly_what_a_gateway_serves() {
     let trial = "plans.default.limits.trial = { rate = '2/hour', shadow = true }";
     let rules = format!("{}{trial}\ncustomers.acme.alert = true", rules(5));
     let gateway = following(&rules, &redis.url(), &upstream);
-    let gateway = gateway.settings("upstreams.api.max_in_flight = 10").start();
+    let abroad = RedisServer::start();
+    let region = format!("region = {{ name = 'eu', peers.us.urls = ['{}'] }}", abroad.url());
+    let gateway = gateway.settings("upstreams.api.max_in_flight = 10").settings(&region).start();
+    eventually("the peer answers", || gateway.metrics().0.contains("weir_region_round_trip"));
     gateway.client().key(KEY).statuses("/", 6);
     gateway.get("/%00");
 

@@ -231,9 +231,8 @@ fn a_server_that_cancels_requests_is_not_ejected() {
         }
     });
     let gateway = Gateway::with_rules(AMPLE).settings(&settings).start();
-    let mut client = gateway.client();
     for _ in 0..10 {
-        assert_eq!(client.get("/").json()["code"], "upstream_cancelled");
+        assert_eq!(gateway.get("/").json()["code"], "upstream_cancelled");
     }
     assert!(!gateway.log().contains("ejected"));
 }
