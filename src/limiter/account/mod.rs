@@ -6,6 +6,7 @@
 
 mod claim;
 mod errand;
+mod fallback;
 mod history;
 mod ledger;
 mod loan;
@@ -21,7 +22,7 @@ use self::claim::Claim;
 pub(super) use self::errand::{Errand, Occasion};
 use self::history::History;
 use self::ledger::Ledger;
-use self::loan::{Loan, Terms};
+use self::loan::Loan;
 pub(super) use self::pulse::INTERVAL;
 use self::pulse::Pulse;
 use self::refusals::Refusals;
@@ -29,11 +30,11 @@ use self::slots::Slots;
 pub(super) use self::tally::Flight;
 use self::tally::Tally;
 use super::{Standing, calls};
-use crate::algorithm::{Algorithm, Meter};
+use crate::algorithm::Algorithm;
 use crate::classify::Charge;
 use crate::clock::Time;
-use crate::rules::{Limit, OnStoreFailure};
-use crate::store::{Action, Failure, Reading, Resident};
+use crate::rules::Limit;
+use crate::store::{Action, Reading, Resident};
 
 /// A key is hot at this many requests in an interval.
 const HOT: u64 = 4;
@@ -177,27 +178,6 @@ impl Account {
         self.learn(&charge.limit, charge.cost, reading, false, context.now);
     }
 
-    /// Decides a request whose call failed. `None` if its limit denies.
-    pub fn fall_back(
-        &mut self,
-        charge: &Charge,
-        action: Action,
-        failure: Failure,
-        context: Context,
-    ) -> Option<Standing> {
-        if let Action::Acquire { slot, .. } = action {
-            let standing = self.lend_slot(&charge.limit, context);
-            let slots = &mut self.affairs(&charge.limit).slots;
-            match standing {
-                Some(Standing { over: false, .. }) => slots.hold(slot, context.now),
-                _ if failure.may_have_run => slots.disown(slot),
-                _ => {}
-            }
-            return standing;
-        }
-        (!calls::denies(&charge.limit)).then(|| self.lend(charge, failure, context))
-    }
-
     /// Changes what a counted request is charged; see [`calls::settlement`].
     pub fn settle(&mut self, limit: &Arc<Limit>, amount: i64, at: Time, now: Time) {
         if calls::holds_slots(limit) {
@@ -294,54 +274,6 @@ impl Account {
         }
     }
 
-    fn lend(&mut self, charge: &Charge, failure: Failure, context: Context) -> Standing {
-        let (now, fleet) = (context.now, context.sharers(&charge.limit));
-        let Charge { limit, cost, .. } = charge;
-        let (quota, history) = (&limit.quota, &mut self.history);
-        let affairs = self.affairs.get_or_insert_with(|| Affairs::new(limit));
-        affairs.loan.take_if(|loan| loan.is_stale(quota, now));
-        let loan = affairs.loan.get_or_insert_with(|| {
-            let terms =
-                Terms { fleet, claimed: affairs.claim.held(now), fault_began: failure.last_answer };
-            Box::new(Loan::open(quota, terms, history, now))
-        });
-        let is_unbounded = limit.on_store_failure == OnStoreFailure::Allow;
-        if !is_unbounded {
-            let known = affairs.refusals.last_word(*cost, now);
-            if let Some(refusal) = loan
-                .refuse(*cost, history, now)
-                .into_iter()
-                .chain(known)
-                .max_by_key(|over| over.reset)
-            {
-                return refusal;
-            }
-        }
-        let at = ledger::date(quota, now);
-        if !failure.may_have_run {
-            affairs.ledger.forget_lapsed(quota, now);
-            affairs.ledger.post(*cost as i64, at);
-        }
-        let lent = loan.lend(quota, *cost, history, at, now);
-        // With no bound on its queue, a leaky bucket must not make anyone wait in it.
-        if is_unbounded { Standing { delay_micros: 0, ..lent } } else { lent }
-    }
-
-    fn lend_slot(
-        &mut self,
-        limit: &Arc<Limit>,
-        Context { now, fleet, .. }: Context,
-    ) -> Option<Standing> {
-        let share = limit.quota.limit().div_ceil(fleet.into());
-        let free = share.saturating_sub(self.affairs(limit).slots.in_use());
-        match limit.on_store_failure {
-            _ if calls::denies(limit) => None,
-            OnStoreFailure::Local | OnStoreFailure::Deny if free == 0 => {
-                Some(Standing::over(0, Meter::SLOT_WAIT))
-            }
-            _ => Some(Standing::counted(free.saturating_sub(1), Duration::ZERO, now)),
-        }
-    }
 }
 
 impl Affairs {
