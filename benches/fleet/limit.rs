@@ -10,7 +10,7 @@ use weir::rules::Limit;
 use crate::traffic::Answer;
 
 /// The costs that have a route, at `/cost/N`. Other paths cost 1.
-pub const COSTS: [u64; 3] = [10, 25, 100];
+pub const COSTS: [u64; 4] = [10, 20, 25, 100];
 
 pub fn per_minute(algorithm: Algorithm, limit: u64) -> Quota {
     Quota::new(algorithm, limit, Period::MINUTE, None).unwrap()

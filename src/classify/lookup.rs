@@ -63,10 +63,28 @@ impl Caller<'_> {
     }
 
     /// The counts that are this client's alone, on every route, each with a cost of 1: what there
-    /// is to show as its usage, or to reset.
+    /// is to show as its usage.
     pub fn own_counts(&self, rules: &Rules) -> Charges {
+        self.own_among(rules, [])
+    }
+
+    /// The same on whichever plan its tokens may claim, which cannot be known without one.
+    pub fn possible_counts(&self, rules: &Rules) -> Charges {
+        let may_claim = matches!(self.client.kind, ClientKind::Customer(_))
+            && rules.jwt.as_ref().is_some_and(|jwt| jwt.plan_claim.is_some());
+        self.own_among(
+            rules,
+            rules.plans.iter().filter(|_| may_claim).flat_map(|plan| &plan.limits),
+        )
+    }
+
+    fn own_among<'l>(
+        &'l self,
+        rules: &'l Rules,
+        more: impl IntoIterator<Item = &'l Arc<Limit>>,
+    ) -> Charges {
         let of_routes = rules.router.routes().iter().flat_map(|route| &route.limits);
-        let limits = self.plan.limits.iter().chain(&rules.global).chain(of_routes);
+        let limits = self.plan.limits.iter().chain(&rules.global).chain(of_routes).chain(more);
         let address = match self.client.kind {
             ClientKind::Address(address) => Some(address),
             ClientKind::Customer(_) | ClientKind::Key => None,

@@ -133,6 +133,7 @@ impl Rules {
                 Some(name) if known.contains(name) => continue,
                 Some(name) => (name, format!("there is no upstream `{name}` in the settings")),
                 None if known.len() == 1 || inherits() => continue,
+                None if known.is_empty() => ("", "the settings have no [upstreams.NAME]".into()),
                 None => ("", format!("route `{}` must name one of the upstreams", route.name)),
             };
             let fault = Diagnostic::new(message).suggest(given, known.iter().copied());

@@ -1,12 +1,13 @@
 //! Serves the admin application on a socket that the gateway has opened.
 
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use pingora::apps::HttpServerApp;
-use pingora::protocols::Stream;
 use pingora::protocols::http::ServerSession;
 use pingora::protocols::l4::stream::Stream as L4Stream;
+use pingora::protocols::{SocketDigest, Stream};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
@@ -35,7 +36,10 @@ pub async fn serve(admin: Arc<Admin>, socket: TcpListener) {
 async fn converse(admin: &Arc<Admin>, stream: TcpStream) -> Option<()> {
     stream.set_nodelay(true).ok()?;
     let (_never, shutdown) = watch::channel(false);
+    // A session learns its peer's address from the digest alone.
+    let digest = SocketDigest::from_raw_fd(stream.as_raw_fd());
     let mut stream: Stream = Box::new(L4Stream::from(stream));
+    stream.set_socket_digest(digest);
     loop {
         let mut session = ServerSession::new_http1(stream);
         // Pingora takes silence for an error, and logs it, unless the connection is kept alive.

@@ -88,7 +88,7 @@ impl Desk {
     pub async fn reset(&self, order: &ResetOrder, by: &str) -> Result<ResetDone, DeskError> {
         let rules = self.rules.load_full();
         let caller = lookup(&rules, &order.client).ok_or(DeskError::UnknownClient)?;
-        let mut charges = caller.own_counts(&rules);
+        let mut charges = caller.possible_counts(&rules);
         if let Some(name) = &order.limit {
             let own = charges.clone();
             charges

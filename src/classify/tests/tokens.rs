@@ -121,3 +121,19 @@ fn a_key_set_can_come_with_the_rules() {
     let rules = Rules::compile(&Sources { jwks: Some(set), ..sources }).unwrap();
     assert_eq!(bearer(&Gate { rules, ..Gate::new("") }, &token), "customer:ada on default");
 }
+
+#[test]
+fn a_reset_reaches_whichever_plan_a_token_may_claim() {
+    let text = format!(
+        "plans.default.limits.minute = '9/minute'
+         plans.pro.limits.hour = '2/hour'
+         jwt = {{ secret = '{SECRET}', plan_claim = 'tier' }}"
+    );
+    let rules = Rules::compile(&crate::rules::Sources::from_text(text)).unwrap();
+    let names = |who| {
+        let counts = lookup(&rules, who).unwrap().possible_counts(&rules);
+        counts.iter().map(|charge| charge.limit.name.to_string()).collect::<Vec<_>>()
+    };
+    assert_eq!(names("customer:ada"), ["minute", "hour"]);
+    assert_eq!(names("192.0.2.1"), ["minute"]);
+}

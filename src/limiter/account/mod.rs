@@ -273,7 +273,6 @@ impl Account {
             affairs.refusals.remember(cost, reading, hold, now);
         }
     }
-
 }
 
 impl Affairs {

@@ -90,6 +90,8 @@ impl Refusals {
 pub fn hot_hold(quota: &Quota, was_beaten: bool) -> Duration {
     let fill = |burst| Duration::from_nanos(burst * quota.interval_nanos() as u64);
     INTERVAL.min(match quota.burst() {
+        // A log knows just when each request leaves it, and a later call would only lose by it.
+        None if quota.algorithm() == Algorithm::SlidingLog && !was_beaten => Duration::ZERO,
         None => quota.period().duration() / 200,
         // Another gateway got there first, and is keeping the bucket from overflowing.
         Some(burst) if was_beaten => fill(burst) / 2,

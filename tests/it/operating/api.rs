@@ -99,6 +99,7 @@ fn allow_spends_the_budget_that_the_proxy_does() {
     assert_eq!(allow(json!({ "key": KEY })), (true, Some(0), json!("customer:acme")));
     assert_eq!(allow(json!({ "key": KEY, "cost": 0 })), (true, None, json!("customer:acme")));
     assert_eq!(gateway.client().key(KEY).get("/").status, 429);
+    assert_eq!(allow(json!({ "key": "", "cost": 0 })).2, "ip:127.0.0.1");
     assert_eq!(refusals(&gateway), 2);
 
     // Made-up keys gain nothing here either, and a customer's name is not its key.
