@@ -5,11 +5,10 @@ import os
 import re
 import sys
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from loadtest.bench import latency, memory, protocols, race, trial, variants, wrk
+from loadtest.bench import latency, memory, protocols, race, variants, wrk
 from loadtest.bench.contestants import GATEWAY_CORE, LOAD_CORE, Weir
 from loadtest.bench.rules import ON_TRUST, Rules
 from loadtest.bench.turns import Schedule
@@ -47,7 +46,6 @@ def _parser() -> argparse.ArgumentParser:
     summaries = {
         "peers": "Weir beside other gateways (the default).",
         **{name: study.__doc__ for name, study in STUDIES.items()},
-        "train": "Exercises an instrumented binary, for `make pgo`.",
     }
     parser = argparse.ArgumentParser(
         prog="make bench ARGS=",
@@ -76,15 +74,6 @@ def _describe_machine(schedule: Schedule) -> None:
     )
 
 
-def _train(schedule: Schedule, weir: Weir) -> None:
-    rolling = variants.limited_by(weir, "rolling_window", "1000/minute")
-    entries = [(weir, workload) for workload in wrk.STANDARD.values()]
-    for contestant, workload in (*entries, (replace(rolling, shards=3), wrk.MANY)):
-        # An instrumented binary is too slow to be judged, and its profile is as good.
-        with suppress(trial.VoidRunError):
-            trial.measure(contestant, workload, schedule.seconds)
-
-
 def main() -> int:
     options = _parser().parse_args()
     if sys.platform != "linux" or not os.sched_getaffinity(0) >= {*GATEWAY_CORE, *LOAD_CORE}:
@@ -100,7 +89,7 @@ def main() -> int:
 
     _describe_machine(schedule)
     for name in options.measurements:
-        {"peers": peers, "train": _train, **STUDIES}[name](schedule, weir)
+        {"peers": peers, **STUDIES}[name](schedule, weir)
     if schedule.void:
         raise RigError(f"no run counted for {'; '.join(schedule.void)}. Is the machine busy?")
     return 0

@@ -28,7 +28,7 @@ fn refuse_a_crowd(gateway: &Gateway, count: usize) {
 #[test]
 fn events_add_up_to_the_metrics_and_hold_no_key() {
     let upstream = Upstream::start();
-    let trial = "plans.default.limits.trial = { rate = '0/hour', shadow = true }";
+    let trial = "plans.default.limits.trial = { rate = '2/hour', shadow = true }";
     let rules = format!("{}{trial}\ncustomers.acme.alert = true", rules(5));
     let gateway = Gateway::with_rules(&rules).upstream(&upstream).env("WEIR_LOG", "trace").start();
     gateway.client().key(KEY).statuses("/", 305);
