@@ -62,6 +62,11 @@ impl Caller<'_> {
         self.charged_to(limits, cost, address)
     }
 
+    /// What a 401 costs: 1 of the address's own budget, and nothing of what it shares with others.
+    pub fn charges_for_401(&self, address: IpAddr) -> Charges {
+        self.charged_to(self.plan.limits_on_401(), 1, Some(address))
+    }
+
     /// The counts that are this client's alone, on every route, each with a cost of 1: what there
     /// is to show as its usage.
     pub fn own_counts(&self, rules: &Rules) -> Charges {

@@ -1,5 +1,6 @@
 //! `weir explain`: the route, client, cost and limits that a request would get.
 
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::net::IpAddr;
 use std::process::ExitCode;
@@ -7,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Context as _, anyhow};
 use clap::Args;
 use http::header::HOST;
-use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use serde_json::{Value, json};
 
 use super::check::limit_json;
@@ -54,6 +55,7 @@ impl Explain {
             host: headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or(host),
             path,
             headers: &headers,
+            has_body: false,
             address: classify::client_address(self.address, &headers, &trusted),
             now: clock::now(),
         };
@@ -67,12 +69,8 @@ impl Explain {
                 }
             }
             Err(rejection) if self.json => {
-                let (status, reason) = (rejection.status().as_u16(), rejection.to_string());
-                writeln!(
-                    out,
-                    "{:#}",
-                    json!({ "rejected": { "status": status, "reason": reason } })
-                )?;
+                let report = json!({ "rejected": rejected(rejection.status(), rejection) });
+                writeln!(out, "{report:#}")?;
             }
             Err(rejection) => writeln!(out, "{}: {rejection}", rejection.status())?,
         }
@@ -126,6 +124,10 @@ fn upstream<'a>(found: &'a Classified, settings: Option<&'a Settings>) -> Option
     found.upstream.as_deref().or_else(|| Some(settings?.upstreams.keys().next()?))
 }
 
+fn rejected(status: StatusCode, reason: impl Display) -> Value {
+    json!({ "status": status.as_u16(), "reason": reason.to_string() })
+}
+
 fn report(found: &Classified, upstream: Option<&str>) -> Value {
     let limits = found.charges.iter().enumerate().map(|(index, charge)| {
         let mut limit = limit_json(&charge.limit);
@@ -134,6 +136,7 @@ fn report(found: &Classified, upstream: Option<&str>) -> Value {
         limit
     });
     json!({
+        "rejected": found.unauthorized.map(|fault| rejected(StatusCode::UNAUTHORIZED, fault)),
         "route": found.route,
         "upstream": upstream,
         "priority": found.priority,
@@ -147,6 +150,9 @@ fn report(found: &Classified, upstream: Option<&str>) -> Value {
 }
 
 fn write_words(out: &mut impl Write, found: &Classified, upstream: Option<&str>) -> io::Result<()> {
+    if let Some(fault) = found.unauthorized {
+        writeln!(out, "{}: {fault}\n", StatusCode::UNAUTHORIZED)?;
+    }
     let rows = [
         ("route", Some(found.route.to_string())),
         ("path", found.path.clone()),

@@ -99,6 +99,7 @@ impl<'a, D: Downstream> Exchange<'a, D> {
             host: request.host.unwrap_or_default(),
             path: request.path(),
             headers: &request.head.headers,
+            has_body: !request.length.is_empty(),
             address: self.address,
             now: self.started,
         };
@@ -134,7 +135,13 @@ impl<'a, D: Downstream> Exchange<'a, D> {
         proxy.reporter.record(&asker, &classified.charges, &verdict);
         let mut bill = Bill::new(&proxy.limiter, passage, &verdict);
         let passed = match verdict.outcome {
-            Outcome::Allowed { delay } => self.forward(delay, &mut bill).await,
+            Outcome::Allowed { delay } => match classified.unauthorized {
+                None => self.forward(delay, &mut bill).await,
+                Some(fault) => {
+                    bill.charge_in_full();
+                    Err(Problem::from(fault).into())
+                }
+            },
             Outcome::Refused { retry_after } => {
                 Err(Problem { retry_after: Some(retry_after), ..Problem::RATE_LIMITED }.into())
             }

@@ -62,6 +62,7 @@ pub fn add_request_fields(
         let name = name.as_str();
         let is_replaced = matches!(name, "host" | "expect")
             || splits_cookies && name == "cookie"
+            || classified.is_preflight && routing.rules.is_credential(name)
             || ["x-request-id", "x-real-ip", "x-forwarded-for", customer_header.as_str()]
                 .iter()
                 .any(|ours| reads_as(name, ours));
@@ -73,7 +74,7 @@ pub fn add_request_fields(
             fields.add(spelling, value);
         }
     }
-    if splits_cookies && head.headers.contains_key(header::COOKIE) {
+    if splits_cookies && !classified.is_preflight && head.headers.contains_key(header::COOKIE) {
         fields.add("Cookie", joined(&head.headers, &header::COOKIE, None, b"; "));
     }
 

@@ -116,6 +116,13 @@ impl Rules {
         self.plans.iter().filter(|plan| plan.alert).filter_map(|plan| plan.customer.as_ref())
     }
 
+    /// Whether an upstream may know a client by the header of this lower-case name.
+    pub fn is_credential(&self, name: &str) -> bool {
+        matches!(name, "authorization" | "cookie")
+            || self.keys.header == name
+            || self.jwt.as_ref().is_some_and(|jwt| jwt.header == name)
+    }
+
     /// The upstreams that routes name.
     pub fn upstreams(&self) -> BTreeSet<&str> {
         self.router.routes().iter().filter_map(|route| route.upstream.as_deref()).collect()

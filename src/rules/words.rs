@@ -146,8 +146,8 @@ impl Rules {
 
     fn keys_in_words(&self) -> String {
         let unlisted = match self.keys.unknown {
-            Unknown::Anonymous => "counts as its address",
-            Unknown::Reject => "gets 401",
+            Unknown::Anonymous if !self.keys.required => "counts as its address",
+            Unknown::Anonymous | Unknown::Reject => "gets 401",
             Unknown::Trust => "gets a budget of its own",
         };
         let keyless = match self.keys.required {

@@ -76,7 +76,8 @@ impl Trial {
     pub fn run(&mut self, entry: &Entry, now: Time) -> bool {
         let Entry { method, host, path, address, status, .. } = entry;
         let headers = if method == Method::OPTIONS { &self.preflight } else { &self.headers };
-        let request = Request { method, host, path, headers, address: *address, now };
+        let request =
+            Request { method, host, path, headers, has_body: false, address: *address, now };
         let name = entry.client.as_deref().filter(|name| !name.starts_with("ip:"));
         let caller = name.and_then(|name| classify::lookup_logged(&self.rules, name, entry.plan));
         let Ok(found) = &classify::classify_logged(&self.rules, &request, &self.context, caller)
