@@ -6,16 +6,18 @@ files["lua"] = {
   read_globals = { "ARGV", "KEYS", "bit", "cjson", "cmsgpack", "redis", "struct" },
 }
 
--- The limiter's script is joined from the files directly in lua/. Each sees the prelude's locals.
+-- The limiter's script is joined from the files directly in lua/. Two of them declare what it shares.
 local shared = {}
-for line in io.lines("lua/prelude.lua") do
-  local names = line:match("^local function ([%w_]+)") or line:match("^local ([%w_, ]+)") or ""
-  for name in names:gmatch("[%w_]+") do
-    shared[#shared + 1] = name
+for _, file in ipairs({ "lua/prelude.lua", "lua/batch.lua" }) do
+  files[file] = { unused = false, ignore = { "221" } }
+  for line in io.lines(file) do
+    local names = line:match("^local function ([%w_]+)") or line:match("^local ([%w_, ]+)") or ""
+    for name in names:gmatch("[%w_]+") do
+      shared[#shared + 1] = name
+    end
   end
 end
 files["lua/*.lua"] = { read_globals = shared }
-files["lua/prelude.lua"] = { unused = false }
 files["lua/calls.lua"] = { globals = { "notes", "written" } }
 files["lua/region.lua"] = { globals = { "notes" } }
 files["lua/exchange.lua"] = { globals = { "notes" } }

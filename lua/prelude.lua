@@ -11,19 +11,19 @@
 -- function that does the writing, or nil if nothing changed. Times are in microseconds and are
 -- whole numbers below 2^53, so they are exact. `index` is the op's place in the batch.
 --
--- Every call to the script pays for each closure, table and captured local that it creates, and on
--- a cluster most calls carry one check. So the commonest paths spell out `math.floor` and the like.
+-- Every run pays about 0.1 microseconds for each closure, table and captured local that it creates,
+-- and half that for each call to `math`. So the commonest paths go without.
 
 -- Tests pass the time in. Their keys must then outlast the test, whose clock Redis does not share.
-local now, grace = tonumber(ARGV[3]), 60000
+local now = ARGV[3] and tonumber(ARGV[3])
 if not now then
   local time = redis.call('TIME')
-  now, grace = time[1] * 1e6 + time[2], 0
+  now = time[1] * 1e6 + time[2]
 end
 
 -- Formatted here because some versions of Redis would write a large number with an exponent.
 local function millis(life)
-  return string.format('%d', life / 1000 + 1 + grace)
+  return string.format('%d', life / 1000 + (ARGV[3] and 60000 or 1))
 end
 
 -- How much a step changes its counter by, given the room there is.
@@ -33,39 +33,5 @@ local function change_for(room, need, amount, at)
   return amount < room and amount or room
 end
 
--- One read serves the whole batch. `written` holds what the batch has changed since: the new
--- value, or true where only Redis knows it.
-local read, written = redis.call('MGET', unpack(KEYS)), {}
-
-local function stored_at(index)
-  local value = written[KEYS[index]]
-  if value == true then return redis.call('MGET', KEYS[index])[1] end
-  return value or read[index]
-end
-
--- Keeps a step's value. False deletes the key.
-local function write(key, value, life)
-  if type(value) == 'string' then
-    redis.call('SET', key, value, 'PX', millis(life))
-    written[key] = value
-  else
-    written[key] = true
-    if value then value() else redis.call('DEL', key) end
-  end
-end
-
--- What region.lua adds to the reply.
-local notes = ARGV[2] ~= '' and {}
-
--- Defined by script.rs, with a branch for each chunk.
-local run_chunk
-local steps = {}
-
-local function step_for(chunk)
-  local step = steps[chunk]
-  if not step then
-    step = run_chunk(chunk)
-    steps[chunk] = step
-  end
-  return step
-end
+-- Defined by script.rs, with a branch for each algorithm's chunk.
+local load_algorithm

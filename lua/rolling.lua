@@ -58,8 +58,8 @@ return function(_, stored, limit, period, _, need, amount, at)
   end
 
   local change = change_for(total < limit and limit - total or 0, need, amount, at)
-  at = at and math.min(at, now) or now
-  local slice = math.floor(period / SLICES)
+  at = at and at < now and at or now
+  local slice = (period - period % SLICES) / SLICES
   local exact, sliced = at + period, at - at % slice + slice + period
   local moved = 0
   if change > 0 and exact > now and total < MOST then

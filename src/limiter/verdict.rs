@@ -73,7 +73,7 @@ impl Verdict {
     }
 
     /// The adjustments that bring an allowed request's charges to their final costs.
-    pub(super) fn settlements<'a>(
+    pub fn settlements<'a>(
         &self,
         charges: &'a [Charge],
         mut final_cost: impl FnMut(usize) -> u64,

@@ -24,7 +24,8 @@ impl From<&Charge> for Counter {
 
 /// Operations on one subject's counters, run in order and atomically.
 ///
-/// Its enforced takes all succeed or none does. Every other action always runs.
+/// Its enforced takes all succeed or none does. Every other action always runs. A take is the last
+/// op on its counter.
 #[derive(Clone, Debug)]
 pub struct Call {
     pub subject: Subject,
@@ -88,8 +89,6 @@ pub enum Action {
     /// Hold a slot for another lease, whatever the limit.
     Renew(Slot),
     Release(Slot),
-    /// Report the counter and change nothing.
-    Read,
     /// Reply with the usage that the other region has yet to hear of.
     Collect,
     /// Add the other region's usage, unless it has been added before.
@@ -98,6 +97,17 @@ pub enum Action {
     Confirm(u64),
     /// Forget the counter.
     Reset,
+}
+
+impl Action {
+    /// The need, want and mode of an action that can be refused.
+    pub fn as_take(self) -> Option<(u64, u64, Mode)> {
+        match self {
+            Self::Take { need, want, mode } => Some((need, want, mode)),
+            Self::Acquire { mode, .. } => Some((1, 1, mode)),
+            _ => None,
+        }
+    }
 }
 
 /// What one region admitted on a counter, as it is told to the other.

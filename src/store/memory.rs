@@ -1,6 +1,6 @@
 //! Counts in this process: exact for one gateway. The twin of `lua/calls.lua`.
 
-use smallvec::smallvec;
+use smallvec::SmallVec;
 
 use super::{Action, Call, Counter, Duty, Mode, Op, Reading, Reply, Resident, Table};
 use crate::algorithm::Meter;
@@ -31,28 +31,26 @@ impl Memory {
     pub fn run(&self, call: &Call, now: Time) -> Reply {
         let mut part = self.meters.lock(call.subject);
         let counter = |op: &Op| Counter { subject: call.subject, limit: op.limit };
-        if let [op @ Op { action: Action::Take { .. }, .. }] = &call.ops[..] {
-            // The commonest call by far needs one lookup, not two.
-            let both = |meter: &mut Meter| {
-                let refused = prepare(meter, op, now);
-                conclude(meter, op, refused, now)
-            };
-            let reading = part.visit(counter(op), || Meter::new(op.quota.algorithm()), both);
-            return Reply { at: now, readings: smallvec![reading], untold: Vec::new() };
-        }
-        let mut refused = false;
-        for op in &call.ops {
+        let (mut readings, mut refused) = (SmallVec::new(), false);
+        for (index, op) in call.ops.iter().enumerate() {
             if op.action == Action::Reset {
                 part.remove(counter(op));
             }
-            let new = || Meter::new(op.quota.algorithm());
-            refused |= part.visit(counter(op), new, |meter| prepare(meter, op, now));
+            let is_last = index + 1 == call.ops.len();
+            let begin = |meter: &mut Meter| {
+                refused |= prepare(meter, op, now);
+                let waits = op.action.as_take().is_some() && !is_last;
+                if waits { Reading::default() } else { conclude(meter, op, refused, now) }
+            };
+            readings.push(part.visit(counter(op), || Meter::new(op.quota.algorithm()), begin));
         }
-        let conclude = |op: &Op| {
+        // A take waits to hear whether those after it fit.
+        let earlier = call.ops.iter().zip(&mut readings).rev().skip(1);
+        for (op, reading) in earlier.filter(|(op, _)| op.action.as_take().is_some()) {
             let new = || Meter::new(op.quota.algorithm());
-            part.revisit(counter(op), new, |meter| conclude(meter, op, refused, now))
-        };
-        Reply { at: now, readings: call.ops.iter().map(conclude).collect(), untold: Vec::new() }
+            *reading = part.revisit(counter(op), new, |meter| conclude(meter, op, refused, now));
+        }
+        Reply { at: now, readings, untold: Vec::new() }
     }
 }
 
@@ -64,7 +62,7 @@ fn prepare(meter: &mut Meter, op: &Op, now: Time) -> bool {
         Action::Release(_) => meter.add(&op.quota, -1, now, now),
         _ => {}
     }
-    take(op.action).is_some_and(|(need, _, mode)| {
+    op.action.as_take().is_some_and(|(need, _, mode)| {
         mode != Mode::Shadow && need > meter.remaining(&op.quota, now)
     })
 }
@@ -72,7 +70,7 @@ fn prepare(meter: &mut Meter, op: &Op, now: Time) -> bool {
 fn conclude(meter: &mut Meter, op: &Op, refused: bool, now: Time) -> Reading {
     let quota = &op.quota;
     meter.advance(quota, now);
-    let (need, want, mode) = take(op.action).unwrap_or((0, 0, Mode::Shadow));
+    let (need, want, mode) = op.action.as_take().unwrap_or((0, 0, Mode::Shadow));
     let room = meter.remaining(quota, now);
     let over = need > room;
     let granted = match mode {
@@ -88,15 +86,6 @@ fn conclude(meter: &mut Meter, op: &Op, refused: bool, now: Time) -> Reading {
         wait: meter.wait(quota, need, now),
         reset: meter.reset(now),
         duty: Duty::None,
-    }
-}
-
-/// The need, want and mode of an action that can be refused.
-fn take(action: Action) -> Option<(u64, u64, Mode)> {
-    match action {
-        Action::Take { need, want, mode } => Some((need, want, mode)),
-        Action::Acquire { mode, .. } => Some((1, 1, mode)),
-        _ => None,
     }
 }
 

@@ -63,19 +63,8 @@ impl<R: Remote> Shared<R> {
         check.conclude()
     }
 
-    /// Both [`crate::limiter::Limiter::settle`] and [`crate::limiter::Limiter::release`].
-    pub fn finish(
-        self: &Arc<Self>,
-        charges: &[Charge],
-        verdict: &Verdict,
-        final_cost: impl FnMut(usize) -> u64,
-    ) {
-        for (charge, amount, at) in verdict.settlements(charges, final_cost) {
-            self.adjust(charge, amount, at);
-        }
-    }
-
-    pub(super) fn adjust(self: &Arc<Self>, charge: &Charge, amount: i64, at: Time) {
+    /// Carries out one of a verdict's [`settlements`](Verdict::settlements).
+    pub fn adjust(self: &Arc<Self>, charge: &Charge, amount: i64, at: Time) {
         let context = self.context();
         self.change(charge.into(), context, |account| {
             account.settle(&charge.limit, amount, at, context.now)

@@ -14,34 +14,30 @@ use crate::classify::Subject;
 use crate::clock::Time;
 use crate::store::{Action, Call, Counter, Duty, Mode, Op, Reach, Reading, Reply, Usage};
 
-/// Makes a file a branch of `run_chunk`, so that Redis builds only the parts that a batch uses.
-macro_rules! chunk {
-    ($number:literal, $name:literal) => {
+macro_rules! lua {
+    ($name:literal) => {
+        include_str!(concat!("../../../lua/", $name, ".lua"))
+    };
+}
+
+/// Makes files the branches of one function, so that Redis builds only those that a command uses.
+macro_rules! chunks {
+    ($function:literal: $($number:literal $name:literal),+) => {
         concat!(
-            "if number == ",
-            $number,
-            " then\n",
-            include_str!(concat!("../../../lua/", $name, ".lua")),
+            $function, " = function(number)\n",
+            $("if number == ", $number, " then\n", lua!($name), "end\n",)+
             "end\n"
         )
     };
 }
 
 const SOURCE: &str = concat!(
-    include_str!("../../../lua/prelude.lua"),
-    "run_chunk = function(number)\n",
-    chunk!(1, "bucket"),
-    chunk!(2, "rolling"),
-    chunk!(3, "window"),
-    chunk!(4, "log"),
-    chunk!(5, "slots"),
-    chunk!(6, "region"),
-    chunk!(7, "outbox"),
-    chunk!(8, "rehearsal"),
-    chunk!(9, "shares"),
-    chunk!(10, "exchange"),
-    "end\n",
-    include_str!("../../../lua/calls.lua"),
+    lua!("prelude"),
+    chunks!("load_algorithm": 1 "bucket", 2 "rolling", 3 "window", 4 "log", 5 "slots", 6 "calendar"),
+    lua!("lone"),
+    lua!("batch"),
+    chunks!("load_regional": 7 "region", 8 "outbox", 9 "shares", 10 "exchange"),
+    lua!("calls"),
 );
 
 static DIGEST: LazyLock<String> = LazyLock::new(|| redis::Script::new(SOURCE).get_hash().into());
@@ -51,7 +47,7 @@ pub const MAX_OPS: usize = 255;
 
 const OP_BYTES: usize = 3 + 5 * 8;
 const TERMS_BYTES: usize = 3 + 3 * 8;
-const READING_BYTES: usize = 1 + 4 * 8;
+const READING_BYTES: usize = 1 + 5 * 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Load {
@@ -105,21 +101,22 @@ pub fn command(calls: &[Call], load: Load) -> Cmd {
             put_op(&mut ops, &mut terms, op);
         }
     }
-    command.arg(&ops[..]).arg(&terms[..]);
+    command.arg(&ops[..]).arg(has_outboxes.then_some(&terms[..]));
     command
 }
 
 /// The same command on a clock that is passed in, for tests and the simulation.
 pub fn command_at(calls: &[Call], load: Load, now: Time) -> Cmd {
     let mut command = command(calls, load);
-    command.arg(now.micros());
+    let has_terms = calls.iter().flat_map(|call| &call.ops).any(spans_regions);
+    command.arg((!has_terms).then_some("")).arg(now.micros());
     command
 }
 
 fn put_op(ops: &mut Vec<u8>, terms: &mut Vec<u8>, op: &Op) {
     const ADJUST: u8 = 4;
     const RESET: u8 = 5;
-    const REGION: u8 = 6;
+    const REGION: u8 = 7;
     let take = |mode| match mode {
         Mode::Enforced | Mode::Reserve => 1,
         Mode::CountRefused => 2,
@@ -133,7 +130,7 @@ fn put_op(ops: &mut Vec<u8>, terms: &mut Vec<u8>, op: &Op) {
         Action::Acquire { mode, .. } => (take(mode), 1.0, 1.0),
         Action::Renew(_) => (ADJUST, 1.0, 0.0),
         Action::Release(_) => (ADJUST, -1.0, 0.0),
-        Action::Read | Action::Collect => (take(Mode::Shadow), 0.0, 0.0),
+        Action::Collect => (take(Mode::Shadow), 0.0, 0.0),
         Action::Reset if !spans_regions(op) => (RESET, 0.0, 0.0),
         Action::Reset | Action::Confirm(_) => (ADJUST, 0.0, 0.0),
     };
@@ -191,36 +188,33 @@ fn put_terms(all: &mut Vec<u8>, op: &Op, algorithm: u8, interval: i64) -> usize 
 /// One reply for each call, or `None` if `value` is not the script's answer to them.
 pub fn replies(calls: &[Call], value: Value) -> Option<Vec<Reply>> {
     let Value::BulkString(bytes) = value else { return None };
-    let (mut readings, mut notes) = bytes.split_at_checked(8 + op_count(calls) * READING_BYTES)?;
-    let at = Time::from_micros(readings.get_f64_le() as i64);
+    let (mut readings, mut notes) = bytes.split_at_checked(op_count(calls) * READING_BYTES)?;
     let mut replies = Vec::with_capacity(calls.len());
     for call in calls {
-        let mut reply = Reply { at, readings: SmallVec::new(), untold: Vec::new() };
+        let mut reply = Reply { at: Time::EPOCH, readings: SmallVec::new(), untold: Vec::new() };
         for op in &call.ops {
             let duty = if spans_regions(op) {
                 get_note(&mut notes, &mut reply.untold)?
             } else {
                 Duty::None
             };
-            reply.readings.push(get_reading(&mut readings, duty));
+            reply.at = Time::from_micros(readings.get_f64_le() as i64);
+            reply.readings.push(get_reading(&mut readings, op, duty));
         }
         replies.push(reply);
     }
     notes.is_empty().then_some(replies)
 }
 
-fn get_reading(bytes: &mut &[u8], duty: Duty) -> Reading {
+fn get_reading(bytes: &mut &[u8], op: &Op, duty: Duty) -> Reading {
     let over = bytes.get_u8() != 0;
     // Bounded, so that no reply can overflow the sums that the limiter makes of it.
     let mut number = || (bytes.get_f64_le() as u64).min(1 << 53);
-    Reading {
-        over,
-        granted: number(),
-        remaining: number(),
-        wait: Duration::from_micros(number()),
-        reset: Duration::from_micros(number()),
-        duty,
-    }
+    let (granted, remaining) = (number(), number());
+    let (wait, reset) = (Duration::from_micros(number()), Duration::from_micros(number()));
+    let never_fits = op.action.as_take().is_some_and(|(need, ..)| need > op.quota.capacity());
+    let wait = if never_fits { op.quota.period().duration() } else { wait };
+    Reading { over, granted, remaining, wait, reset, duty }
 }
 
 fn get_note(bytes: &mut &[u8], untold: &mut Vec<Usage>) -> Option<Duty> {
@@ -265,7 +259,7 @@ mod tests {
             reach in prop::sample::select(vec![Reach::ThisRegion, Reach::BothRegions]),
         ) {
             let quota = Quota::new(Algorithm::Gcra, 1, Period::SECOND, None).unwrap();
-            let ops = smallvec![Op { limit: LimitId([0; 6]), quota, action: Action::Read, reach }];
+            let ops = smallvec![Op { limit: LimitId([0; 6]), quota, action: Action::Collect, reach }];
             let call = Call { subject: Subject([0; 12]), ops, urgency: Urgency::Request };
             let replies = replies(&[call], Value::BulkString([readings, note].concat()));
             prop_assert!(replies.is_none_or(|replies| replies[0].readings[0].remaining <= 1 << 53));

@@ -21,9 +21,9 @@ use weir::clock::Time;
 use weir::limiter::{Outcome, Remote, Shared, Source, UPKEEP_INTERVAL, Verdict};
 use weir::rules::Limit;
 use weir::store::redis::script::{self, Load};
-use weir::store::{Action, Call, Failure, Op, Reach, Reply, Urgency};
+use weir::store::{Call, Failure, Op, Reach, Reply, Urgency};
 
-use crate::support::RedisServer;
+use crate::support::{READ, RedisServer};
 
 type Gateway = Arc<Shared<Link>>;
 
@@ -164,7 +164,9 @@ impl Fleet {
     }
 
     fn finish(&self, gateway: usize, charges: &[Charge], verdict: &Verdict, cost: u64) {
-        self.world.run(async { self.gateways[gateway].finish(charges, verdict, |_| cost) });
+        for (charge, amount, at) in verdict.settlements(charges, |_| cost) {
+            self.world.run(async { self.gateways[gateway].adjust(charge, amount, at) });
+        }
     }
 
     /// How many of `count` requests pass, sent one after another to one gateway.
@@ -185,12 +187,7 @@ impl Fleet {
 
     /// What Redis shows as spent.
     fn used(&self, Charge { limit, subject, .. }: &Charge) -> u64 {
-        let op = Op {
-            limit: limit.id,
-            quota: limit.quota,
-            action: Action::Read,
-            reach: Reach::ThisRegion,
-        };
+        let op = Op { limit: limit.id, quota: limit.quota, action: READ, reach: Reach::ThisRegion };
         let call = Call {
             subject: *subject,
             ops: [op].into_iter().collect(),

@@ -16,7 +16,7 @@ fn survives(store: &Store, subject: Subject, replica: &RedisServer, fault: impl 
     eventually("the replica is in use", || {
         // A demoted primary shows itself only by refusing a write.
         store.redis.submit(call(super::subject(u32::MAX), TAKE));
-        store.redis.submit(call(subject, Action::Read));
+        store.redis.submit(call(subject, READ));
         store.primaries().contains(&replica.address().to_string())
     });
     assert_eq!(store.used(subject), 1);

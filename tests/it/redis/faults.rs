@@ -36,7 +36,7 @@ fn debts_pass_before_requests_when_a_server_comes_back_empty() {
         while !store.redis.is_available(subject(1)) {
             tokio::time::sleep(MILLISECOND).await;
         }
-        let request = store.redis.submit(call(subject(1), Action::Read));
+        let request = store.redis.submit(call(subject(1), READ));
         let debt =
             store.redis.submit(Call { urgency: Urgency::Background, ..call(subject(1), debt) });
         (request.await, debt.await)

@@ -20,7 +20,7 @@ use weir::store::redis::{BreakerState, Pending, Redis};
 use weir::store::{Action, Call, Failure, Mode, Op, Reach, Reply, Urgency};
 use weir::telemetry;
 
-use crate::support::{Metrics, PATIENCE, eventually, wait_for};
+use crate::support::{Metrics, PATIENCE, READ, eventually, wait_for};
 
 const LIMIT: u64 = 100_000;
 const TAKE: Action = Action::Take { need: 1, want: 1, mode: Mode::Enforced };
@@ -90,7 +90,7 @@ impl Store {
     /// How many are used, once a request's call gets through.
     #[track_caller]
     fn used(&self, subject: Subject) -> u64 {
-        let read = || self.wait(self.redis.submit(call(subject, Action::Read))).ok();
+        let read = || self.wait(self.redis.submit(call(subject, READ))).ok();
         used(wait_for("the shard answers", read))
     }
 

@@ -11,8 +11,8 @@ use super::*;
 struct Step {
     /// The time since the last step, as a part of the first limit's period.
     pause: f64,
-    /// Calls that share a command. Each has at most one op for each of the two limits.
-    calls: Vec<[Option<Move>; 2]>,
+    /// Calls that share a command, each with its moves on two limits.
+    calls: Vec<[Vec<Move>; 2]>,
     /// Whether the limits have their second rate, as after a reload.
     is_reloaded: bool,
 }
@@ -60,14 +60,21 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         Mode::Shadow,
     ]);
     let more = prop_oneof![Just(0.0), 0.0..1.0];
+    let adjust =
+        (-0.5..0.8, 0..6usize).prop_map(|(amount, steps_ago)| Move::Adjust { amount, steps_ago });
     let any_move = prop_oneof![
         12 => (prop_oneof![Just(0.0), 0.0..0.6], more, mode).prop_map(|(need, more, mode)| Move::Take { need, more, mode }),
-        5 => (-0.5..0.8, 0..6usize).prop_map(|(amount, steps_ago)| Move::Adjust { amount, steps_ago }),
+        5 => adjust.clone(),
         2 => Just(Move::Read),
         1 => Just(Move::Reset),
     ];
-    let call =
-        [prop::option::weighted(0.9, any_move.clone()), prop::option::weighted(0.4, any_move)];
+    // As in a sync or a report, adjustments may come first.
+    let before = prop_oneof![5 => Just(Vec::new()), 1 => prop::collection::vec(adjust, 1..3)];
+    let moves = |chance| {
+        (before.clone(), prop::option::weighted(chance, any_move.clone()))
+            .prop_map(|(before, last)| before.into_iter().chain(last).collect())
+    };
+    let call = [moves(0.9), moves(0.4)];
     let pause = prop_oneof![2 => Just(0.0), 3 => 0.0..0.02, 3 => 0.0..0.4, 1 => 0.9..2.1];
     let step = (pause, prop::collection::vec(call, 1..4), prop::bool::weighted(0.15));
     prop::collection::vec(
@@ -87,7 +94,7 @@ fn action(step: Move, quota: &Quota, times: &[Time]) -> Action {
             amount: part(amount) as i64,
             at: times[(times.len() - 1).saturating_sub(steps_ago)],
         },
-        Move::Read => Action::Read,
+        Move::Read => READ,
         Move::Reset => Action::Reset,
     }
 }
@@ -109,17 +116,19 @@ fn rust_and_lua_agree() {
         for Step { pause, calls, is_reloaded } in steps {
             let now = times[times.len() - 1] + quotas[0][0].period().duration().mul_f64(pause);
             times.push(now);
-            let to_op = |(index, step): (usize, Option<Move>)| {
+            let to_op = |index: usize, step: Move| {
                 let limit = Limit::new(
                     "plans",
                     &index.to_string(),
                     quotas[index][usize::from(is_reloaded)],
                 );
-                Some(op(&limit, action(step?, &limit.quota, &times)))
+                op(&limit, action(step, &limit.quota, &times))
             };
-            let calls = calls
-                .into_iter()
-                .map(|moves| call(subject, moves.into_iter().enumerate().filter_map(to_op)));
+            let calls = calls.into_iter().map(|moves| {
+                let of_limit =
+                    |index: usize| moves[index].iter().map(move |step| to_op(index, *step));
+                call(subject, (0..2).flat_map(of_limit))
+            });
             let calls: Vec<_> = calls.filter(|call| !call.ops.is_empty()).collect();
             if !calls.is_empty() {
                 prop_assert_eq!(memory.run(&calls, now), redis.run(&calls, now), "{:?}", calls);

@@ -16,7 +16,7 @@ use weir::rules::Limit;
 use weir::store::redis::script::{self, Load};
 use weir::store::{Action, Call, Memory, Mode, Op, Reach, Reading, Reply, Urgency};
 
-use crate::support::RedisServer;
+use crate::support::{READ, RedisServer};
 
 /// 2027-01-15 08:00:00 UTC: the top of an hour.
 const START: Time = Time::from_secs(1_800_000_000);
@@ -94,7 +94,7 @@ impl Counter<'_> {
     }
 
     fn remaining(&self, seconds: f64) -> u64 {
-        self.act(Action::Read, seconds).remaining
+        self.act(READ, seconds).remaining
     }
 }
 

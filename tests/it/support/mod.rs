@@ -13,6 +13,8 @@ mod upstream;
 
 use std::time::{Duration, Instant};
 
+use weir::store::{Action, Mode};
+
 #[allow(unused_imports)]
 pub use self::{
     authority::Authority,
@@ -28,6 +30,9 @@ pub use self::{
 
 /// How long a test waits for anything. Generous, since the machine may be badly overloaded.
 pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Reports a counter and changes nothing.
+pub const READ: Action = Action::Take { need: 0, want: 0, mode: Mode::Shadow };
 
 /// Polls until `probe` finds something, and fails the test with `what` if it never does.
 #[track_caller]
