@@ -7,10 +7,11 @@ use std::{fmt, fs};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::de::DeserializeOwned;
+use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::Diagnostic;
-use super::excerpt::excerpt;
+use super::excerpt::{excerpt, is_like_a_secret};
 
 /// Reads text as UTF-8, whichever byte order mark it was saved with.
 pub fn decode_text(input: impl Read) -> impl Read {
@@ -48,7 +49,7 @@ impl Document {
 
     /// A type's own `Deserialize` error may end in `; ` and a likely fix.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Diagnostic> {
-        toml::from_str(&self.text).map_err(|error| self.at(error.span(), reword(error.message())))
+        self.deserialize(self.syntax()?)
     }
 
     /// As `parse`, with each string value first passed through `edit`.
@@ -56,8 +57,7 @@ impl Document {
         &self,
         edit: impl Fn(&str) -> Result<String, Diagnostic>,
     ) -> Result<T, Diagnostic> {
-        let fault = |error: toml::de::Error| self.at(error.span(), reword(error.message()));
-        let mut root = DeTable::parse(&self.text).map_err(fault)?;
+        let mut root = self.syntax()?;
         let mut values: Vec<_> = root.get_mut().iter_mut().map(|(_, value)| value).collect();
         while let Some(value) = values.pop() {
             let span = value.span();
@@ -70,7 +70,20 @@ impl Document {
                 _ => {}
             }
         }
-        T::deserialize(toml::Deserializer::from(root)).map_err(fault)
+        self.deserialize(root)
+    }
+
+    fn syntax(&self) -> Result<Spanned<DeTable<'_>>, Diagnostic> {
+        DeTable::parse(&self.text).map_err(|error| {
+            let fault = self.at(error.span(), reword(error.message()));
+            let line = fault.line().and_then(|line| self.text.lines().nth(line - 1));
+            line.and_then(unseen_slip).into_iter().fold(fault, Diagnostic::help)
+        })
+    }
+
+    fn deserialize<T: DeserializeOwned>(&self, root: Spanned<DeTable>) -> Result<T, Diagnostic> {
+        T::deserialize(toml::Deserializer::from(root))
+            .map_err(|error| self.at(error.span(), reword(error.message())))
     }
 
     /// Points `diagnostic` at the value under `keys`, such as `["listeners", "0", "address"]`, or
@@ -99,12 +112,26 @@ impl Document {
     }
 }
 
+/// What pasting, or another system's editor, has left on a line. The excerpt would not show it.
+fn unseen_slip(line: &str) -> Option<&'static str> {
+    let code = line.split('#').next()?;
+    let is_odd_space =
+        |c: char| c.is_whitespace() && !c.is_ascii() || "\u{200b}\u{feff}".contains(c);
+    let slips = [
+        (line.contains('\r'), "save the file with LF or CRLF line endings"),
+        (code.starts_with("```"), "remove the Markdown fence"),
+        (code.contains(['“', '”', '‘', '’']), "this line has curly quotes; type straight ones"),
+        (code.contains(is_odd_space), "this line has a no-break or invisible space; type it again"),
+        (code.contains('\\'), "put text that holds a backslash in 'single quotes'"),
+    ];
+    slips.into_iter().find_map(|(is_found, help)| is_found.then_some(help))
+}
+
 /// Puts serde's messages in an operator's words, less any value that might be a secret.
 fn reword(message: &str) -> Diagnostic {
     for (prefix, noun) in [("unknown field `", "setting"), ("unknown variant `", "value")] {
         if let Some((given, known)) = message.strip_prefix(prefix).and_then(|m| m.split_once('`')) {
-            let is_like_a_key = given.len() >= 16 && given.contains(|c: char| c.is_ascii_digit());
-            let shown = if is_like_a_key { String::new() } else { format!(" `{given}`") };
+            let shown = if is_like_a_secret(given) { String::new() } else { format!(" `{given}`") };
             let known = known.split('`').skip(1).step_by(2);
             return Diagnostic::new(format!("unknown {noun}{shown}")).suggest(given, known);
         }

@@ -11,7 +11,9 @@ const PLAIN: &str = "rate burst algorithm concurrent lease per counts cost refun
 /// Shows `line`'s punctuation, the names on it, the values that cannot be secret, and the word at
 /// `fault` if `message` quotes it.
 pub(super) fn excerpt(line: &str, fault: Range<usize>, message: &str) -> Excerpt {
-    let is_header = line.trim_start().starts_with('[') && !line.contains([',', '=']);
+    let is_quoted = |text: &str| text.trim_start_matches(['[', ' ']).starts_with(['"', '\'']);
+    let is_header =
+        line.trim_start().starts_with('[') && !is_quoted(line.trim()) && !line.contains([',', '=']);
     let mut text = String::new();
     let mut underline: Option<Range<usize>> = None;
     let (mut start, mut setting) = (0, "");
@@ -22,7 +24,7 @@ pub(super) fn excerpt(line: &str, fault: Range<usize>, message: &str) -> Excerpt
         let bare = token.trim_matches(['"', '\'']);
         let is_safe = !token.contains(char::is_alphanumeric)
             || !is_name && is_plain(setting, bare)
-            || is_name && !(is_at_fault && message == "unknown setting")
+            || is_name && !is_quoted(token) && !is_like_a_secret(bare)
             || is_at_fault && message.contains(bare);
         let from = text.len();
         text.push_str(if is_safe { token } else { "…" });
@@ -37,6 +39,12 @@ pub(super) fn excerpt(line: &str, fault: Range<usize>, message: &str) -> Excerpt
     let fault = underline.unwrap_or(text.len()..text.len());
     text.truncate(text.trim_end().len().max(fault.end));
     Excerpt { text, fault }
+}
+
+/// Whether what stands where a name should may be a misplaced key.
+pub(super) fn is_like_a_secret(name: &str) -> bool {
+    let is_random = |c: char| c.is_ascii_digit() || c.is_ascii_uppercase();
+    name.split('.').any(|part| part.len() >= 16 && part.contains(is_random))
 }
 
 fn is_plain(setting: &str, value: &str) -> bool {

@@ -8,10 +8,12 @@ mod excerpt;
 mod schema;
 #[cfg(test)]
 mod tests;
+mod text;
 mod watch;
 
 pub use diagnostic::Diagnostic;
 pub use document::{Document, decode_text, open_text, read_text, unreadable};
 pub use schema::schema;
 pub use settings::Settings;
+pub(crate) use text::{TextVisitor, written_as_text};
 pub use watch::{Snapshot, Watcher, watch, watch_since};

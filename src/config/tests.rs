@@ -87,6 +87,21 @@ fn an_edit_before_the_watch_starts_is_seen_and_a_reread_needs_none() {
     assert_eq!(next(&texts), "newer");
 }
 
+#[test]
+fn a_line_that_only_looks_right_is_explained() {
+    for (text, expected) in [
+        ("a = 1\rb = 2\r", "LF or CRLF"),
+        ("```toml\na = 1\n```", "Markdown fence"),
+        ("a = 1\nb = “x”", "curly quotes"),
+        ("a\u{a0}= 1", "no-break"),
+        (r#"file = "C:\data""#, "single quotes"),
+    ] {
+        let document = Document { name: "file".into(), text: text.into() };
+        let fault = document.parse::<toml::Table>().unwrap_err().to_string();
+        assert!(fault.contains(expected), "{text}: {fault}");
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 

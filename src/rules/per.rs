@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use http::HeaderName;
 
-use super::syntax::{Header, written_as_text};
+use super::syntax::Header;
+use crate::config::written_as_text;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Per {

@@ -3,8 +3,8 @@
 use std::num::NonZeroU32;
 use std::str::FromStr;
 
-use super::syntax::written_as_text;
 use crate::algorithm::Period;
+use crate::config::written_as_text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rate {

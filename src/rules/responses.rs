@@ -5,7 +5,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::syntax::written_as_text;
+use crate::config::written_as_text;
 
 /// The families of rate limit headers that responses carry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,8 +9,8 @@ use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::syntax::written_as_text;
 use super::{Limit, Statuses};
+use crate::config::written_as_text;
 
 /// A setting that is `None` is left to the less specific routes that cover a request.
 #[derive(Clone, Debug, Default)]

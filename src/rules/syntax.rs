@@ -11,42 +11,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::value::SeqAccessDeserializer;
 use serde::de::{self, Deserialize, Deserializer, IntoDeserializer, SeqAccess, Visitor};
 
-/// Reads a type from a string by its `FromStr`, whose error may end in `; ` and a likely fix.
-macro_rules! written_as_text {
-    ($type:ty, $example:literal) => {
-        impl<'de> serde::Deserialize<'de> for $type {
-            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-                input.deserialize_str($crate::rules::syntax::TextVisitor($example, str::parse))
-            }
-        }
-
-        impl schemars::JsonSchema for $type {
-            fn schema_name() -> std::borrow::Cow<'static, str> {
-                stringify!($type).into()
-            }
-
-            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-                schemars::json_schema!({ "type": "string", "examples": [$example] })
-            }
-        }
-    };
-}
-pub(super) use written_as_text;
-
-/// An example, and the parser.
-pub(super) struct TextVisitor<T>(pub &'static str, pub fn(&str) -> Result<T, String>);
-
-impl<T> Visitor<'_> for TextVisitor<T> {
-    type Value = T;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "text such as \"{}\"", self.0)
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
-        self.1(text.trim()).map_err(E::custom)
-    }
-}
+use crate::config::written_as_text;
 
 /// A list that is not empty. A lone item needs no brackets.
 pub(super) struct List<T>(pub Vec<T>);

@@ -64,13 +64,22 @@ fn sizes_are_read_in_any_usual_spelling() {
 }
 
 #[test]
+fn a_network_written_as_a_dual_stack_socket_reports_it_is_ipv4() {
+    for (written, meant) in [("::ffff:10.0.0.0/104", "10.0.0.0/8"), ("::ffff:10.0.0.1", "10.0.0.1")]
+    {
+        assert_eq!(written.parse::<Network>(), meant.parse());
+    }
+}
+
+#[test]
 fn each_fault_is_told_with_its_line_and_a_fix() {
     let upstream = "[upstreams.api]\nservers = ['a:1']\n";
     for (text, expected) in [
         ("\nthread = 2", "2:1: unknown setting `thread`; did you mean `threads`?"),
         ("\npid_file = '${NOPE}'", "2:12: the environment variable NOPE is not set"),
         ("pid_file = 'x${y'", "1:12: this `${` does not start a variable"),
-        ("http.idle_timeout = 30", "1:21: expected a duration with its unit"),
+        ("http.idle_timeout = 30", "1:21: expected text such as \"30s\", found a number"),
+        ("http.idle_timeout = '30'", "1:21: expected a duration with its unit"),
         ("http.idle_timeout = '0s'", "1:21: must be above zero"),
         ("http.max_body_size = 'big'", "1:22: expected a whole size"),
         ("[[listeners]]\naddress = '8080'", "2:11: expected an address and a port"),

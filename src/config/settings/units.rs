@@ -1,34 +1,38 @@
 //! Durations, sizes and addresses, as people write them.
 
-use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::ops::Deref;
 use std::str::FromStr;
 use std::time::Duration;
 
 use ipnet::IpNet;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Deserializer, de};
+
+use crate::config::written_as_text;
 
 /// A duration such as `"250ms"` or `"1m 30s"`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span(pub Duration);
+written_as_text!(Span, "30s");
 
 /// A duration that is not zero, since a timeout or interval of zero could never be met.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Timeout(Duration);
+written_as_text!(Timeout, "30s");
 
 /// A number of bytes, such as `"32KiB"` or `"10MB"`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Size(pub u64);
+written_as_text!(Size, "64KiB" or a number);
 
 /// Where to listen: `"127.0.0.1:8080"`, `"localhost:8080"`, or `":8080"` for every interface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BindAddress(pub SocketAddr);
+written_as_text!(BindAddress, "127.0.0.1:8080");
 
 /// A CIDR block, or one address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Network(pub IpNet);
+written_as_text!(Network, "10.0.0.0/8");
 
 impl Timeout {
     pub const fn secs(secs: u64) -> Self {
@@ -74,7 +78,7 @@ impl FromStr for Size {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let text = text.trim().to_ascii_lowercase();
+        let text = text.to_ascii_lowercase();
         let number = text.trim_end_matches(char::is_alphabetic);
         let unit = match &text[number.len()..] {
             "" | "b" => Some(1),
@@ -99,7 +103,6 @@ impl FromStr for BindAddress {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let text = text.trim();
         let text = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.into() };
         // `localhost` often has two addresses, and IPv4's is the one that every client tries.
         let found = text.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
@@ -112,55 +115,13 @@ impl FromStr for Network {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let text = text.trim();
+        const EXPECTED: &str = r#"expected an address or a block, such as "10.0.0.0/8""#;
         let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-        network.map(Self).or(Err(r#"expected an address or a block, such as "10.0.0.0/8""#.into()))
+        let network = network.or(Err(EXPECTED))?;
+        // Clients at `::ffff:10.0.0.1` are matched as `10.0.0.1`.
+        Ok(Self(match (network.addr().to_canonical(), network.prefix_len()) {
+            (address @ IpAddr::V4(_), length @ 96..) => IpNet::new_assert(address, length - 96),
+            _ => network,
+        }))
     }
 }
-
-/// Reads a value through `FromStr`. A bare number is read as its digits, so that the type's own
-/// message says what is missing.
-pub(super) fn from_text<'de, D, T>(deserializer: D) -> Result<T, D::Error>
-where
-    D: Deserializer<'de>,
-    T: FromStr<Err = String>,
-{
-    let text = match toml::Value::deserialize(deserializer)? {
-        toml::Value::String(text) => text,
-        other => other.to_string(),
-    };
-    text.parse().map_err(de::Error::custom)
-}
-
-macro_rules! written_as_text {
-    ($($name:ident: $json_type:tt),*) => {$(
-        impl<'de> Deserialize<'de> for $name {
-            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                from_text(deserializer)
-            }
-        }
-
-        impl JsonSchema for $name {
-            fn schema_name() -> Cow<'static, str> {
-                stringify!($name).into()
-            }
-
-            fn json_schema(_: &mut SchemaGenerator) -> Schema {
-                json_schema!({ "type": $json_type })
-            }
-        }
-    )*};
-}
-
-use super::upstream::{HashOn, MaxInFlight, ServerAddress};
-
-written_as_text!(
-    Span: "string",
-    Timeout: "string",
-    Size: ["string", "integer"],
-    BindAddress: "string",
-    Network: "string",
-    ServerAddress: "string",
-    HashOn: "string",
-    MaxInFlight: ["integer", "string"]
-);

@@ -12,6 +12,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
 use super::units::Timeout;
+use crate::config::written_as_text;
 
 /// A group of servers that do the same job. Reloaded live.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -183,6 +184,7 @@ pub struct ServerAddress {
     pub port: u16,
     pub is_tls: bool,
 }
+written_as_text!(ServerAddress, "127.0.0.1:9000");
 
 impl ServerAddress {
     /// The name or the IP address, without brackets.
@@ -202,7 +204,7 @@ impl FromStr for ServerAddress {
 
     fn from_str(text: &str) -> Result<Self, String> {
         const EXPECTED: &str = r#"expected "host:port", "http://host" or "https://host""#;
-        let uri = text.trim().trim_end_matches('/').parse::<Uri>().or(Err(EXPECTED))?.into_parts();
+        let uri = text.trim_end_matches('/').parse::<Uri>().or(Err(EXPECTED))?.into_parts();
         if uri.path_and_query.is_some_and(|path| path != "/") {
             return Err("a server's address has no path; requests keep their own".into());
         }
@@ -228,12 +230,13 @@ pub enum HashOn {
     Path,
     Header(HeaderName),
 }
+written_as_text!(HashOn, "client");
 
 impl FromStr for HashOn {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match text.trim().to_ascii_lowercase().as_str() {
+        match text.to_ascii_lowercase().as_str() {
             "client" => Ok(Self::Client),
             "ip" => Ok(Self::Ip),
             "path" => Ok(Self::Path),
@@ -250,6 +253,7 @@ pub enum MaxInFlight {
     Fixed(NonZeroU32),
     Adaptive,
 }
+written_as_text!(MaxInFlight, "adaptive" or a number);
 
 impl FromStr for MaxInFlight {
     type Err = String;
