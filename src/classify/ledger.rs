@@ -53,7 +53,7 @@ impl Ledger<'_> {
         // Plans share one scope of names. What is not the client's own belongs to one plan, or
         // the free plan's count for an address would be the paid plan's too.
         let owner = if parts.contains(&Part::Client) { "" } else { &limit.owner };
-        let values: SmallVec<[_; 4]> = parts.iter().map(|part| self.value(part)).collect();
+        let values: SmallVec<[_; 4]> = parts.iter().map(|part| self.value(limit, part)).collect();
         let address = match values.contains(&None) {
             true => Some(Subject::address(self.address?)),
             false => None,
@@ -70,7 +70,7 @@ impl Ledger<'_> {
     }
 
     /// `None` stands for the address, which is also what a request that lacks the value counts by.
-    fn value(&self, part: &Part) -> Option<&[u8]> {
+    fn value(&self, limit: &Limit, part: &Part) -> Option<&[u8]> {
         match part {
             Part::Client => Some(&self.caller.client.subject.0),
             Part::Ip => None,
@@ -81,7 +81,7 @@ impl Ledger<'_> {
                 (!value.is_empty() && values.next().is_none()).then_some(value)
             }
             Part::Claim(name) => self.caller.claims.as_ref()?.get(name).map(str::as_bytes),
-            Part::Param(name) => self.routing?.param(name),
+            Part::Param(name) => self.routing?.param(name, limit),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::Rejection;
 use super::path::Path;
-use crate::rules::{Ranks, Route, Router};
+use crate::rules::{Limit, Ranks, Route, Router};
 
 pub(super) struct Routing<'a> {
     router: &'a Router,
@@ -55,10 +55,14 @@ impl<'a> Routing<'a> {
         !self.strictest(true, |route| route.public.map(|public| !public))
     }
 
-    /// The value of a `{parameter}`, from the most specific route that has it.
-    pub fn param(&self, name: &str) -> Option<&'a [u8]> {
+    /// The value of a `{parameter}` that `limit` counts by. It is in the path of the limit's own
+    /// route, or for a limit on no route, in that of the most specific route that has it.
+    pub fn param(&self, name: &str, limit: &Limit) -> Option<&'a [u8]> {
+        let own = limit.owner.strip_prefix("routes.");
+        let is_source = |route: &&Route| own.is_none_or(|own| *own == *route.name);
         self.readings().find_map(|reading| {
-            let position = self.routes_of(reading).find_map(|route| route.path.position(name))?;
+            let mut sources = self.routes_of(reading).filter(is_source);
+            let position = sources.find_map(|route| route.path.position(name))?;
             Some(&**reading.segments.get(position)?)
         })
     }

@@ -87,7 +87,7 @@ pub fn fetch_jwks(url: &str) -> Result<String, String> {
     let roots = roots.iter().map(|root| Certificate::from_der(root).to_owned());
     let agent = ureq::Agent::config_builder()
         .tls_config(TlsConfig::builder().root_certs(roots.into()).build())
-        .https_only(url.starts_with("https:"))
+        .https_only(url.to_ascii_lowercase().starts_with("https:"))
         .timeout_global(Some(Duration::from_secs(5)))
         .build()
         .new_agent();

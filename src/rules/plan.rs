@@ -53,8 +53,8 @@ impl Plans {
         let mut prefixes: Vec<u8> = networks.keys().map(IpNet::prefix_len).collect();
         prefixes.sort_unstable_by(|a, b| b.cmp(a));
         prefixes.dedup();
-        let default = by_name.get("default").copied().unwrap_or(0);
-        let anonymous = by_name.get("anonymous").copied().unwrap_or(default);
+        let default = find(&by_name, "default").unwrap_or(0);
+        let anonymous = find(&by_name, "anonymous").unwrap_or(default);
         let none = Plan { name: Self::NONE.into(), ..Plan::default() };
         let all = [none].into_iter().chain(named).collect();
         Self { all, by_name, default, anonymous, networks, prefixes }
@@ -95,9 +95,7 @@ impl Plans {
     }
 
     pub(super) fn id(&self, name: &str) -> Option<PlanId> {
-        let in_any_case =
-            || self.by_name.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
-        self.by_name.get(name).or_else(|| Some(in_any_case()?.1)).copied()
+        find(&self.by_name, name)
     }
 
     pub(super) fn add(&mut self, plan: Plan) -> PlanId {
@@ -113,4 +111,10 @@ impl Plans {
             .help("define it under [plans]")
             .suggest(name, self.by_name.keys().map(|known| &**known))
     }
+}
+
+/// In any case.
+fn find(plans: &BTreeMap<Arc<str>, PlanId>, name: &str) -> Option<PlanId> {
+    let in_other_case = || plans.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+    plans.get(name).or_else(|| Some(in_other_case()?.1)).copied()
 }

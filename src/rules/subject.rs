@@ -35,8 +35,8 @@ impl Subject {
         }
     }
 
-    /// A key as sent, of which a gateway keeps nothing else. `None` if it holds a NUL, which no header can: every input
-    /// of [`Subject::of`] has one, so no key can be made to share another subject's digest.
+    /// A key as sent, of which a gateway keeps nothing else. `None` if it holds a NUL, which no
+    /// header can: every input of [`Subject::of`] has one, so no key can share such a digest.
     pub fn key(key: &[u8]) -> Option<Self> {
         (!key.contains(&0)).then(|| Self::cut(&Sha256::digest(key)))
     }
@@ -55,6 +55,9 @@ impl Subject {
         match text.as_bytes() {
             [] => Err("a key cannot be empty"),
             key if key.len() > MAX_KEY => Err("a key is at most 1,024 bytes long"),
+            [b'$', b'{', .., b'}'] => {
+                Err("keys are not read from the environment; list the key's `sha256:` digest")
+            }
             key if !key.iter().all(u8::is_ascii_graphic) => {
                 Err("a key holds only ASCII letters, digits and punctuation, with no spaces")
             }

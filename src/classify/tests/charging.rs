@@ -27,6 +27,17 @@ fn a_path_parameter_is_one_value_however_it_is_spelled() {
 }
 
 #[test]
+fn a_routes_limit_counts_by_the_parameter_in_its_own_path() {
+    let gate = Gate::new(
+        "routes.org = { path = '/orgs/{id}', limits.org = { rate = '5/s', per = 'param:id' } }
+         routes.user.path = '/orgs/{org}/users/{id}'",
+    );
+    let org = |path| subject(&gate.get(path), "org");
+    assert_eq!(org("/orgs/a/users/1"), org("/orgs/a"));
+    assert_ne!(org("/orgs/a/users/1"), org("/orgs/b/users/1"));
+}
+
+#[test]
 fn each_plan_has_a_pool_of_its_own() {
     let gate = Gate::new(
         "plans.default.limits.pool = { rate = '5/s', per = 'all' }

@@ -60,6 +60,15 @@ fn reject_turns_away_unlisted_keys_and_required_turns_away_none_at_all() {
 }
 
 #[test]
+fn the_default_and_anonymous_plans_apply_in_any_case() {
+    let rules = "keys.unknown = 'trust'
+                 plans.Default.limits.a = '9/s'
+                 plans.ANONYMOUS.limits.a = '1/s'";
+    let gate = Gate { rules: Rules::compile(&Sources::from_text(rules)).unwrap(), ..gate("") };
+    assert_eq!([&*gate.with(&[(KEY, "x")]).plan, &*gate.with(&[]).plan], ["Default", "ANONYMOUS"]);
+}
+
+#[test]
 fn a_bearer_key_is_one_client_however_the_scheme_is_spelled() {
     let gate = gate("header = 'AUTHORIZATION', unknown = 'trust'");
     for value in ["Bearer one", "bearer   one", "token one", "one"] {

@@ -6,7 +6,7 @@ use super::Place;
 use super::limits::{Compiler, Scope};
 use crate::config::Diagnostic;
 use crate::rules::accounts::{CUSTOMER_NAME, Clash};
-use crate::rules::file::{CustomerTable, RulesFile};
+use crate::rules::file::{CustomerTable, RouteTable, RulesFile};
 use crate::rules::sources::KeyStream;
 use crate::rules::syntax::Name;
 use crate::rules::{Accounts, Plan, Plans, Subject, Unknown, is_customer_name, key_file};
@@ -59,9 +59,13 @@ pub(super) fn compile(
 
 fn plans(place: &Place, file: &RulesFile, compiler: &mut Compiler) -> Result<Plans, Diagnostic> {
     let mut plans = Vec::new();
-    let mut owners = HashMap::default();
+    let (mut owners, mut spellings) = (HashMap::default(), HashMap::default());
     for (Name(name), table) in &file.plans {
         let place = place.child(name);
+        if let Some(other) = spellings.insert(name.to_ascii_lowercase(), name) {
+            return Err((place.fault(format!("plans `{other}` and `{name}` differ only in case")))
+                .help("make them one plan, or rename one"));
+        }
         if table.unlimited && !table.limits.is_empty() {
             return Err(place.child("unlimited").fault("an unlimited plan cannot have limits"));
         }
@@ -130,7 +134,8 @@ fn check_all_have_plans(
     plans: &Plans,
     accounts: &Accounts,
 ) -> Result<(), Diagnostic> {
-    let is_closed = file.keys.required && file.keys.unknown == Unknown::Reject;
+    let is_open = |route: &RouteTable| route.public == Some(true) && route.cost != Some(0);
+    let is_closed = file.keys.required && !file.routes.values().any(is_open);
     let planless = accounts.iter().find(|&account| {
         &*plans.of_account(account).name == Plans::NONE
             && plans.of_account(account).limits.is_empty()

@@ -1,8 +1,11 @@
 //! Checks each limit, alone and against the routes that will charge it.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::Place;
 use crate::algorithm::{Algorithm, Period, Quota, QuotaError};
@@ -25,18 +28,24 @@ pub(super) enum Scope<'a> {
 
 pub(super) struct Compiler<'a> {
     router: &'a Router,
+    /// Each route once for each of its hosts.
+    by_name: HashMap<&'a str, Vec<&'a Route>>,
     /// The routes that set a cost, dearest first.
-    costly: Vec<(u64, usize)>,
+    costly: Vec<(u64, &'a Route)>,
     has_jwt: bool,
     claims: BTreeSet<Box<str>>,
 }
 
 impl<'a> Compiler<'a> {
     pub fn new(router: &'a Router, has_jwt: bool) -> Self {
-        let ranked = router.routes().iter().enumerate();
-        let mut costly: Vec<_> = ranked.filter_map(|(rank, r)| Some((r.cost?, rank))).collect();
-        costly.sort_unstable_by(|a, b| b.cmp(a));
-        Self { router, costly, has_jwt, claims: BTreeSet::new() }
+        let mut by_name = HashMap::<_, Vec<_>>::default();
+        for route in router.routes() {
+            by_name.entry(&*route.name).or_default().push(route);
+        }
+        let mut costly: Vec<_> =
+            router.routes().iter().filter_map(|r| Some((r.cost?, r))).collect();
+        costly.sort_by_key(|&(cost, _)| Reverse(cost));
+        Self { router, by_name, costly, has_jwt, claims: BTreeSet::new() }
     }
 
     /// The claims that the limits count by.
@@ -67,13 +76,12 @@ impl<'a> Compiler<'a> {
         entries.iter().map(compile).collect()
     }
 
-    /// The routes that a scope's limits are written on; for a plan, all of them.
-    fn routes(&self, scope: Scope) -> impl Iterator<Item = &'a Route> {
-        let is_in_scope = move |route: &&Route| match scope {
-            Scope::Route(name) => *route.name == *name,
-            Scope::Plan | Scope::Global => true,
-        };
-        self.router.routes().iter().filter(is_in_scope)
+    fn has_param(&self, scope: Scope, name: &str) -> bool {
+        let has_it = |route: &Route| route.path.position(name).is_some();
+        match scope {
+            Scope::Route(own) => self.by_name[own].iter().copied().any(has_it),
+            Scope::Plan | Scope::Global => self.router.routes().iter().any(has_it),
+        }
     }
 
     fn check_parts(
@@ -90,9 +98,7 @@ impl<'a> Compiler<'a> {
                         .help("add a [jwt] table"));
                 }
                 Part::Claim(name) => drop(self.claims.insert(name.clone())),
-                Part::Param(name)
-                    if self.routes(scope).all(|r| r.path.position(name).is_none()) =>
-                {
+                Part::Param(name) if !self.has_param(scope, name) => {
                     return Err((place
                         .fault(format!("`{part}` is in no path that this limit is on")))
                     .help(format!("write it in the route, as in path = \"/users/{{{name}}}\"")));
@@ -109,15 +115,13 @@ impl<'a> Compiler<'a> {
         if limit.counts == Counts::Requests || capacity == 0 {
             return Ok(());
         }
-        let too_dear = self.costly.iter().take_while(|(cost, _)| *cost > capacity);
-        let mut too_dear =
-            too_dear.map(|&(cost, rank)| (cost, &self.router.routes()[rank])).peekable();
+        let mut too_dear = self.costly.iter().take_while(|(cost, _)| *cost > capacity);
         let found = match scope {
-            Scope::Route(_) if too_dear.peek().is_some() => {
-                let ours: Vec<&Route> = self.routes(scope).collect();
-                too_dear.find(|(_, dear)| ours.iter().any(|route| self.can_price(dear, route)))
+            Scope::Route(own) => {
+                let own = &self.by_name[own];
+                too_dear.find(|(_, dear)| own.iter().any(|route| self.can_price(dear, route)))
             }
-            _ => too_dear.next(),
+            Scope::Plan | Scope::Global => too_dear.next(),
         };
         let Some((cost, route)) = found else { return Ok(()) };
         let setting = if limit.quota.burst().is_some() { "burst" } else { "rate" };
@@ -131,8 +135,9 @@ impl<'a> Compiler<'a> {
 
     /// Whether `dear` decides the cost of any request that `route` covers.
     fn can_price(&self, dear: &Route, route: &Route) -> bool {
-        let nearest = self.router.containing(route).find(|other| other.cost.is_some());
-        dear.overlaps(route) && nearest.is_none_or(|near| dear.specificity() >= near.specificity())
+        let nearest = || self.router.containing(route).find(|other| other.cost.is_some());
+        dear.overlaps(route)
+            && nearest().is_none_or(|near| dear.specificity() >= near.specificity())
     }
 }
 
