@@ -7,6 +7,7 @@ mod compile;
 mod file;
 mod jwt;
 mod key_file;
+mod key_rows;
 mod limit;
 mod per;
 mod plan;

@@ -5,7 +5,7 @@ use toml::{Table, Value};
 
 use super::jwt::variable_named_by;
 use super::{Sources, key_file};
-use crate::config::{self, Diagnostic, Document};
+use crate::config::{Diagnostic, Document};
 
 impl Sources {
     /// The same rules with each API key replaced by its digest. Comments and the key file's other
@@ -27,8 +27,7 @@ impl Sources {
         for key in lists.flatten() {
             *key = seal(key.as_str().unwrap_or_default()).into();
         }
-        let keys = self.keys.map(|text| key_file::rewrite(&text, seal)).transpose();
-        let keys = keys.map_err(|error| config::unreadable("the key file", &error))?;
+        let keys = self.keys.map(|text| key_file::rewrite(&text, seal)).transpose()?;
         Ok(Self { rules: rules.to_string(), keys, ..self })
     }
 }

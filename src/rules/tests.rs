@@ -131,6 +131,9 @@ fn a_key_file_reads_the_same_however_it_was_saved() {
         "Keys, March\n\n\"API Key\";Customer;Plan\n k1 ; acme ;Pro\n;;\n\nk2;;\n",
         "sep=\t\nplan\tnote\tkey\tcustomer\npro\ta, b\tk1\tacme\n\t\tk2\t\n",
         "key,customer,plan,\n# for Acme\nk1,acme,pro,\nk1,acme,pro,\nk2,,,\n",
+        "Keys,,\nkey,customer,plan\nk1,acme,pro\nk2,,\n",
+        "API key\nkey;customer;plan\nk1;acme;pro\nk2;;\n",
+        "key,customer,plan\nk1,acme,pro\n\u{feff}key,customer,plan\nk2,,\n",
     ] {
         let rules = with_keys("", text).unwrap();
         assert_eq!(owner(&rules, "k1"), Some((Some("acme"), "pro")), "{text:?}");
