@@ -63,6 +63,9 @@ const NO_STATUS: Fault = "it has no status";
 
 impl Parser {
     pub fn parse<'a>(&mut self, line: &'a [u8]) -> Result<Entry<'a>, Fault> {
+        if memchr(b'\r', line).is_some() {
+            return Err("it holds a carriage return; save the log with LF or CRLF line endings");
+        }
         if line.starts_with(b"{") { json(line) } else { self.common(line) }
     }
 

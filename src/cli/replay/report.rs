@@ -98,7 +98,7 @@ impl Outcome {
 }
 
 fn by_limit(counts: &Counts) -> Vec<LimitCount> {
-    let mut limits: Vec<_> = (counts.0.iter())
+    let mut limits: Vec<_> = (counts.0.values())
         .map(|(limit, count)| LimitCount {
             limit: limit.full_name(),
             refused: *count,

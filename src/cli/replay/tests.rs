@@ -41,6 +41,7 @@ fn lines_that_hold_no_request_say_why() {
     assert!(fault(LINE.replace("May", "Mai")).contains("its time"));
     assert!(fault(LINE.replace("POST /a/b", r"\x16\x03")).contains("its request"));
     assert!(fault(LINE.replace("401", "-")).contains("no status"));
+    assert!(fault([LINE, LINE].join("\r")).contains("line endings"));
 }
 
 proptest! {

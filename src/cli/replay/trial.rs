@@ -36,20 +36,13 @@ pub struct Refusals {
     pub limits: Counts,
 }
 
-/// How often each limit had no room.
+/// How often each limit had no room, by its address: ids are shared across plans.
 #[derive(Default)]
-pub struct Counts(pub Vec<(Arc<Limit>, u64)>);
+pub struct Counts(pub HashMap<*const Limit, (Arc<Limit>, u64)>);
 
 impl Counts {
     fn add(&mut self, limit: &Arc<Limit>) {
-        match self.0.iter().position(|(known, _)| Arc::ptr_eq(known, limit)) {
-            Some(index) => {
-                self.0[index].1 += 1;
-                // The busiest limits drift to the front, where they are found at once.
-                self.0.swap(index, index / 2);
-            }
-            None => self.0.push((limit.clone(), 1)),
-        }
+        self.0.entry(Arc::as_ptr(limit)).or_insert_with(|| (limit.clone(), 0)).1 += 1;
     }
 }
 
