@@ -20,7 +20,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::ensure;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
@@ -32,17 +31,17 @@ use self::sockets::Sockets;
 use crate::admin::Admin;
 use crate::config::{Settings, Watcher};
 use crate::fleet::Courier;
+use crate::fleet::rules::first_rules;
 use crate::limiter::Reporter;
 use crate::proxy::{Census, Drain, Listener, Proxy, ProxyMetrics, Upstreams, Warnings};
 use crate::rules::Rules;
 use crate::telemetry::{self, Destination, Events, LineWriter, Metrics};
 
 /// What a gateway starts from.
-pub struct Launch {
-    pub settings: Settings,
-    pub rules: Rules,
-    /// The file that the settings came from. With one, it and the rules file are followed.
-    pub file: Option<PathBuf>,
+pub enum Launch {
+    /// A settings file. It and the files that it names are followed.
+    File(PathBuf),
+    Given(Box<(Settings, Rules)>),
 }
 
 /// Where a gateway turned out to listen, which for port 0 is news.
@@ -76,8 +75,6 @@ pub fn check(settings: &Settings) -> anyhow::Result<()> {
 }
 
 fn listeners(settings: &Settings) -> anyhow::Result<Vec<Arc<Listener>>> {
-    ensure!(!settings.listeners.is_empty(), "the settings have no [[listeners]]");
-    ensure!(!settings.upstreams.is_empty(), "the settings have no [upstreams.NAME]");
     settings.listeners.iter().map(|listener| Listener::new(listener).map(Arc::new)).collect()
 }
 
@@ -98,7 +95,14 @@ struct Gateway {
 
 impl Gateway {
     async fn start(launch: Launch, log: &LineWriter) -> anyhow::Result<Self> {
-        let Launch { mut settings, rules, file } = launch;
+        let (mut settings, rules, file) = match launch {
+            Launch::Given(given) => (given.0, given.1, None),
+            Launch::File(file) => {
+                let settings = Settings::load_to_serve(&file)?;
+                let rules = first_rules(&settings).await?;
+                (settings, rules, Some(file))
+            }
+        };
         let listeners = listeners(&settings)?;
         let sockets = Sockets::open(&settings)?;
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);

@@ -24,8 +24,9 @@ pub struct Check {
 impl Check {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let mut out = io::stdout().lock();
-        let (rules, settings) = match self.file.load().and_then(would_start) {
-            Err(fault) if self.json => {
+        let (rules, settings) = match self.file.checked() {
+            Err(error) if self.json => {
+                let fault = error.downcast().unwrap_or_else(|e| Diagnostic::new(format!("{e:#}")));
                 writeln!(out, "{:#}", json!({ "valid": false, "error": fault }))?;
                 return Ok(ExitCode::FAILURE);
             }
@@ -43,11 +44,6 @@ impl Check {
         }
         Ok(ExitCode::SUCCESS)
     }
-}
-
-fn would_start(loaded: (Rules, Option<Settings>)) -> Result<(Rules, Option<Settings>), Diagnostic> {
-    let checked = loaded.1.iter().try_for_each(crate::server::check);
-    checked.map(|()| loaded).map_err(|fault| Diagnostic::new(format!("{fault:#}")))
 }
 
 fn deployment(settings: &Settings) -> Deployment {
@@ -87,6 +83,9 @@ pub(super) fn limit_json(limit: &Limit) -> Value {
 }
 
 fn write_words(out: &mut impl Write, rules: &Rules, advice: &[Advice]) -> io::Result<()> {
+    if let Some(version) = rules.version {
+        writeln!(out, "There is no rules file, so this is published version {version}.\n")?;
+    }
     let words = rules.in_words();
     let sections = ["keys", "jwt", "plans", "customers", "routes", "limits", "headers", "cors"];
     for section in sections {

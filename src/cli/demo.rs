@@ -29,7 +29,7 @@ impl Demo {
         let upstream = start_upstream()?.to_string().parse().map_err(anyhow::Error::msg)?;
         let settings = self.ports.settings(vec![upstream])?;
         let rules = Rules::compile(&Sources::from_text(RULES))?;
-        server::run(Launch { settings, rules, file: None }, print_what_to_try)?;
+        server::run(Launch::Given((settings, rules).into()), print_what_to_try)?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -6,8 +6,10 @@ use anyhow::Context;
 use clap::Args;
 
 use super::{ConfigFile, office};
-use crate::config::{Diagnostic, Settings};
+use crate::config::Settings;
+use crate::fleet::rules::first_rules;
 use crate::rules::Rules;
+use crate::server;
 
 #[derive(Args)]
 pub struct RulesFile {
@@ -19,24 +21,29 @@ pub struct RulesFile {
 }
 
 impl RulesFile {
-    /// Loads the rules as a gateway does, and the settings if the rules were found through them.
-    pub fn load(&self) -> Result<(Rules, Option<Settings>), Diagnostic> {
+    /// The rules, and any settings that they were found through, if a gateway could serve them. A
+    /// faulty file fails even where published rules would stand in: it is what is being checked.
+    pub fn checked(&self) -> anyhow::Result<(Rules, Option<Settings>)> {
+        if let Some(path) = &self.rules {
+            return Ok((Rules::load(path)?, None));
+        }
+        let settings = Settings::load_to_serve(&self.config.config)?;
+        server::check(&settings)?;
+        let rules = match settings.rules.file.exists() {
+            true => Rules::load_for(&settings)?,
+            false => office::block_on(async { Ok(first_rules(&settings).await?) })?,
+        };
+        Ok((rules, Some(settings)))
+    }
+
+    /// The rules of the file, or the published ones where the settings follow those.
+    pub fn in_force(&self) -> anyhow::Result<(Rules, Option<Settings>)> {
         if let Some(path) = &self.rules {
             return Ok((Rules::load(path)?, None));
         }
         let settings = self.config.load()?;
-        let rules = Rules::load(&settings.rules.file)?;
-        rules.check_upstreams(settings.upstreams.keys().map(String::as_str))?;
-        Ok((rules, Some(settings)))
-    }
-
-    /// The same, or the published rules where the settings follow those.
-    pub fn in_force(&self) -> anyhow::Result<(Rules, Option<Settings>)> {
-        let (rules, settings) = self.load()?;
-        let published =
-            settings.as_ref().map(|settings| office::block_on(office::published_rules(settings)));
-        let published =
-            published.transpose().context("cannot read the published rules; try --rules FILE")?;
-        Ok((published.flatten().unwrap_or(rules), settings))
+        let published = office::block_on(office::published_rules(&settings))
+            .context("cannot read the published rules; try --rules FILE")?;
+        Ok((published.map_or_else(|| Rules::load_for(&settings), Ok)?, Some(settings)))
     }
 }

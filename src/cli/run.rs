@@ -43,7 +43,7 @@ impl Run {
         let launch = match self.limit {
             Some(limit) => {
                 let rules = Rules::single(&limit)?;
-                Launch { settings: self.ports.settings(self.upstream)?, rules, file: None }
+                Launch::Given((self.ports.settings(self.upstream)?, rules).into())
             }
             None => {
                 anyhow::ensure!(
@@ -52,9 +52,7 @@ impl Run {
                 );
                 let named =
                     self.config.or_else(|| std::env::var_os("WEIR_CONFIG").map(PathBuf::from));
-                let file = named.unwrap_or_else(|| "weir.toml".into());
-                let settings = Settings::load(&file)?;
-                Launch { rules: Rules::load(&settings.rules.file)?, settings, file: Some(file) }
+                Launch::File(named.unwrap_or_else(|| "weir.toml".into()))
             }
         };
         server::run(launch, |_| {})?;

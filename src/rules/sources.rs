@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::file::RulesFile;
 use super::{Rate, Rules, compile, key_file};
-use crate::config::{self, Diagnostic, Document, Snapshot};
+use crate::config::{self, Diagnostic, Document, Settings, Snapshot};
 
 /// Everything that [`Rules::compile`] needs. It holds API keys, so it has no `Debug`.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,6 +87,13 @@ impl Rules {
     /// Reads and compiles a rules file. The key file is streamed, never held.
     pub fn load(path: &Path) -> Result<Self, Diagnostic> {
         Self::load_noting(path, &mut Vec::new())
+    }
+
+    /// The file that the settings name, checked against their upstreams.
+    pub fn load_for(settings: &Settings) -> Result<Self, Diagnostic> {
+        let rules = Self::load(&settings.rules.file)?;
+        rules.check_upstreams(settings.upstream_names())?;
+        Ok(rules)
     }
 
     /// Sets `files` to those that the rules are made from, as soon as that is known.

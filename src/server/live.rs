@@ -41,7 +41,7 @@ impl Live {
         workers: usize,
         metrics: ProxyMetrics,
     ) -> anyhow::Result<Arc<Self>> {
-        rules.check_upstreams(settings.upstreams.keys().map(String::as_str))?;
+        rules.check_upstreams(settings.upstream_names())?;
         let upstreams =
             Upstreams::default().revised(&settings.upstreams, workers, &metrics).await?;
         let routing = Routing { rules: rules.into(), upstreams: upstreams.into() };
@@ -130,7 +130,7 @@ impl Live {
         })?;
         let (live, runtime, mut latest) = (self.clone(), Handle::current(), self.at_start.clone());
         let settings = config::watch(files(&file, &latest), move |watched| {
-            match Settings::load(&file) {
+            match Settings::load_to_serve(&file) {
                 Ok(settings) => live.adopt(settings, &mut latest, &runtime),
                 Err(fault) => tracing::error!("keeping the last good settings: {fault}"),
             }
@@ -142,9 +142,6 @@ impl Live {
     }
 
     fn adopt(&self, settings: Settings, latest: &mut Settings, runtime: &Handle) {
-        if settings.upstreams.is_empty() {
-            return tracing::error!("keeping the last good settings: these have no upstreams");
-        }
         let upstreams = self.offered.lock().upstreams.clone();
         let revised = upstreams.revised(&settings.upstreams, self.workers, &self.metrics);
         let offer =

@@ -87,6 +87,25 @@ impl Settings {
         Self::parse(&Document::read(path)?, directory, &|name| std::env::var(name).ok())
     }
 
+    /// As `load`, for a gateway. Commands that only ask Redis need no listener or upstream.
+    pub fn load_to_serve(path: &Path) -> Result<Self, Diagnostic> {
+        let settings = Self::load(path)?;
+        let (table, example) = if settings.listeners.is_empty() {
+            ("[[listeners]]", r#"address = "127.0.0.1:8080""#)
+        } else if settings.upstreams.is_empty() {
+            ("[upstreams.NAME]", r#"servers = ["127.0.0.1:9000"]"#)
+        } else {
+            return Ok(settings);
+        };
+        Err(Diagnostic::new(format!("the settings have no {table}"))
+            .help(format!("add that table, with `{example}`"))
+            .in_file(path.display()))
+    }
+
+    pub fn upstream_names(&self) -> impl Iterator<Item = &str> {
+        self.upstreams.keys().map(String::as_str)
+    }
+
     fn parse(
         document: &Document,
         directory: &Path,

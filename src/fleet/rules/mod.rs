@@ -7,6 +7,7 @@
 //! ```
 
 mod draft;
+mod first;
 mod follower;
 mod pieces;
 mod registry;
@@ -14,6 +15,7 @@ mod saved;
 mod version;
 
 pub use draft::{Draft, Earlier, Proposal, Published};
+pub use first::first_rules;
 pub use follower::Follower;
 pub use registry::{current, history};
 pub use version::{Note, Summary, Version};

@@ -185,6 +185,30 @@ fn a_gateway_starts_from_its_disk_and_puts_back_what_redis_forgot() {
 }
 
 #[test]
+fn once_rules_are_published_a_gateway_starts_without_a_good_file() {
+    let (mut redis, upstream) = (RedisServer::start(), Upstream::start());
+    let url = redis.url();
+    let broken = || following("[plans", &url, &upstream);
+    let fault = broken().fail();
+    assert!(fault.contains("rules.toml:1") && fault.contains("weir rules push"), "{fault}");
+    said(push(&following(&rules(3), &url, &upstream).start(), &rules(400), &[]));
+
+    let warned = broken().start();
+    assert_eq!(limit(&warned), 400);
+    warned.wait_for_log("no file to fall back on");
+    assert!(complaint(warned.command(&["check"])).contains("rules.toml:1"));
+    let fileless = broken().settings("rules.file = 'absent.toml'").start();
+    assert_eq!(limit(&fileless), 400);
+    assert!(said(fileless.command(&["check"])).contains("published version 1"));
+    assert!(said(fileless.command(&["explain", "GET", "/"])).contains("400 an hour"));
+
+    eventually("the version is saved", || warned.path("rules.saved").exists());
+    redis.kill();
+    assert_eq!(limit(&broken().file("rules.saved", warned.read("rules.saved")).start()), 400);
+    assert!(broken().fail().contains("nor can published rules serve"));
+}
+
+#[test]
 fn a_saved_file_from_another_fleet_does_not_overrule_this_one() {
     let (live, staging, upstream) = (RedisServer::start(), RedisServer::start(), Upstream::start());
     let [serving, trial] = [(&live, 400), (&staging, 500)].map(|(redis, per_hour)| {

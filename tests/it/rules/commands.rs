@@ -51,13 +51,25 @@ fn each_fault_in_the_rules_has_its_message() {
 #[test]
 fn check_reports_an_upstream_that_the_settings_lack() {
     let folder = TempDir::new().unwrap();
-    fs::write(folder.path().join("weir.toml"), "upstreams.apis.servers = ['127.0.0.1:1']").unwrap();
+    let settings = "listeners = [{ address = ':0' }]\nupstreams.apis.servers = ['127.0.0.1:1']";
+    fs::write(folder.path().join("weir.toml"), settings).unwrap();
     fs::copy(project("config/rules.toml"), folder.path().join("rules.toml")).unwrap();
     let output = weir().args(["check", "--json"]).current_dir(&folder).output().unwrap();
     let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!((output.status.code(), &report["valid"]), (Some(1), &json!(false)));
     assert_eq!(report["error"]["help"], "did you mean `apis`?");
     assert_eq!(report["error"]["file"], "rules.toml");
+}
+
+#[test]
+fn empty_settings_are_blamed_before_the_rules_that_they_fail_to_name() {
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("weir.toml"), "").unwrap();
+    for command in ["check", "run"] {
+        let output = weir().arg(command).current_dir(&folder).output().unwrap();
+        let said = String::from_utf8(output.stderr).unwrap();
+        assert!(said.contains("no [[listeners]]") && said.contains("--> weir.toml"), "{said}");
+    }
 }
 
 #[test]

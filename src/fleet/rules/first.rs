@@ -1,0 +1,57 @@
+//! The rules that a gateway starts from, before it follows anything.
+
+use std::time::Duration;
+
+use tracing::warn;
+
+use super::pieces::Contents;
+use super::{Error, Version, registry, saved};
+use crate::config::settings::{RedisSettings, RulesSource};
+use crate::config::{Diagnostic, Settings};
+use crate::rules::Rules;
+use crate::store::redis::Redis;
+
+const CONNECT_WITHIN: Duration = Duration::from_secs(3);
+
+/// The rules file. A gateway that follows published rules can do without it, if it has saved a
+/// version or Redis has one.
+pub async fn first_rules(settings: &Settings) -> Result<Rules, Diagnostic> {
+    let from_file = Rules::load_for(settings);
+    let (Err(fault), RulesSource::Redis, Some(redis)) =
+        (&from_file, settings.rules.source, &settings.redis)
+    else {
+        return from_file;
+    };
+    let no_stand_in = |why: String| Diagnostic::new(fault).help(why);
+    let rules = match published(settings, redis).await {
+        Ok(Some(rules)) => rules,
+        Ok(None) => return Err(no_stand_in("the file is needed until `weir rules push`".into())),
+        Err(error) => return Err(no_stand_in(format!("nor can published rules serve: {error}"))),
+    };
+    if settings.rules.file.exists() {
+        warn!("starting from published rules, with no file to fall back on: {fault}");
+    }
+    Ok(rules)
+}
+
+async fn published(settings: &Settings, redis: &RedisSettings) -> Result<Option<Rules>, Error> {
+    // The follower tells of a saved version that is of no use.
+    if let Ok(Some((version, contents))) = saved::load(&settings.rules.saved)
+        && let Ok(rules) = compile(settings, &version, &contents)
+    {
+        return Ok(Some(rules));
+    }
+    let redis = Redis::new(redis)?;
+    redis.ready(CONNECT_WITHIN).await?;
+    let Some(version) = registry::current(&redis).await? else { return Ok(None) };
+    let mut contents = Contents::default();
+    registry::download(&redis, &version, &mut contents).await?;
+    compile(settings, &version, &contents).map(Some)
+}
+
+fn compile(settings: &Settings, version: &Version, contents: &Contents) -> Result<Rules, Error> {
+    let mut rules = Rules::compile(&version.sources(contents)?)?;
+    rules.check_upstreams(settings.upstream_names())?;
+    rules.version = Some(version.number);
+    Ok(rules)
+}
