@@ -1,7 +1,7 @@
 //! The rows of a key file: CSV as spreadsheets save it, read as a stream.
 
 use std::cmp::Reverse;
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead};
 
 use csv::{ByteRecord, ReaderBuilder, Terminator};
 
