@@ -41,9 +41,7 @@ async fn converse(admin: &Arc<Admin>, stream: TcpStream) -> Option<()> {
     let mut stream: Stream = Box::new(L4Stream::from(stream));
     stream.set_socket_digest(digest);
     loop {
-        let mut session = ServerSession::new_http1(stream);
-        // Pingora takes silence for an error, and logs it, unless the connection is kept alive.
-        session.set_keepalive(Some(EXCHANGE_TIMEOUT.as_secs()));
+        let session = ServerSession::new_http1(stream);
         let exchange = timeout(EXCHANGE_TIMEOUT, admin.process_new_http(session, &shutdown));
         stream = exchange.await.ok()??.consume().0;
     }

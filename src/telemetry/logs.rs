@@ -21,9 +21,8 @@ pub fn init() -> anyhow::Result<LineWriter> {
             format!("WEIR_LOG is {level:?}; use off, error, warn, info or debug")
         })?,
     };
-    // Below `warn`, Pingora and the HTTP libraries print request headers, and so API keys.
-    let filter =
-        Targets::new().with_default(level.min(LevelFilter::WARN)).with_target("weir", level);
+    // Libraries are silent: even their errors quote requests, and so API keys and the admin token.
+    let filter = Targets::new().with_target("weir", level);
 
     let lines = LineWriter::spawn(Destination::Stderr)?;
     let layer = tracing_subscriber::fmt::layer().with_writer(Arc::new(Log(lines.clone())));

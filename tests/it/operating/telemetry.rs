@@ -55,6 +55,21 @@ fn events_add_up_to_the_metrics_and_hold_no_key() {
 }
 
 #[test]
+fn a_malformed_admin_request_leaves_no_secret_in_the_log() {
+    let upstream = Upstream::start();
+    let setup = Gateway::with_rules(&rules(5)).upstream(&upstream).env("WEIR_LOG", "trace");
+    let mut gateway = setup.settings("admin.token = 'secret_token'").start();
+    for fault in ["Bad Name: 1", "Content-Length: secret_length"] {
+        let mut client = gateway.admin_client();
+        let head = format!("Host: a\r\nAuthorization: Bearer secret_token\r\n{fault}");
+        client.write(format!("POST /v1/allow HTTP/1.1\r\n{head}\r\n\r\n{KEY}")).unwrap();
+        assert!(client.is_closed());
+    }
+    assert!(gateway.stop().success());
+    assert!(!gateway.log().contains("secret"));
+}
+
+#[test]
 fn a_crowd_beyond_the_cap_and_the_table_adds_no_series_and_is_all_counted_at_shutdown() {
     let upstream = Upstream::start();
     let mut gateway = Gateway::start(REFUSE_ALL, &upstream);
