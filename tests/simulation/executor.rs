@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
+use std::mem::take;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -20,6 +21,8 @@ pub struct Executor {
     now: AtomicI64,
     agenda: Mutex<Agenda>,
     ready: Mutex<VecDeque<Arc<Task>>>,
+    /// Every task that may be unfinished.
+    spawned: Mutex<Vec<Weak<Task>>>,
 }
 
 #[derive(Default)]
@@ -42,6 +45,7 @@ impl Executor {
             now: START.micros().into(),
             agenda: Mutex::default(),
             ready: Mutex::default(),
+            spawned: Mutex::default(),
         })
     }
 
@@ -81,7 +85,14 @@ impl Executor {
     pub fn spawn(self: &Arc<Self>, future: impl Future<Output = ()> + Send + 'static) {
         let task =
             Task { future: Mutex::new(Some(Box::pin(future))), executor: Arc::downgrade(self) };
-        self.ready.lock().push_back(Arc::new(task));
+        let (task, mut spawned) = (Arc::new(task), self.spawned.lock());
+        if spawned.len() == spawned.capacity() {
+            spawned.retain(|task| task.strong_count() > 0);
+            let unfinished = spawned.len();
+            spawned.reserve(unfinished);
+        }
+        spawned.push(Arc::downgrade(&task));
+        self.ready.lock().push_back(task);
     }
 
     pub fn run_until(&self, end: Time) {
@@ -98,10 +109,17 @@ impl Executor {
         self.now.fetch_max(end.micros(), Relaxed);
     }
 
-    /// Drops what is scheduled, which is what keeps a world's parts alive.
+    /// Drops the events and the tasks, which are what keeps a world's parts alive. A waiting task
+    /// is held by its own waker, and dropping one can start more.
     pub fn clear(&self) {
-        drop(std::mem::take(&mut *self.agenda.lock()));
-        drop(std::mem::take(&mut *self.ready.lock()));
+        loop {
+            let (agenda, spawned) =
+                (take(&mut *self.agenda.lock()), take(&mut *self.spawned.lock()));
+            if agenda.order.is_empty() && spawned.is_empty() {
+                return self.ready.lock().clear();
+            }
+            spawned.iter().filter_map(Weak::upgrade).for_each(|task| *task.future.lock() = None);
+        }
     }
 
     fn next_task(&self) -> Option<Arc<Task>> {

@@ -106,11 +106,6 @@ impl Cluster {
         cluster
     }
 
-    /// Requests that were still waiting keep the cluster alive, so it cannot be left to `Drop`.
-    pub fn stop(&self) {
-        self.server.lock().take();
-    }
-
     pub fn shard_of(&self, subject: Subject) -> usize {
         usize::from(slot_of(subject)) * self.shards.len() / 16384
     }

@@ -174,7 +174,10 @@ impl World {
 impl Drop for World {
     fn drop(&mut self) {
         self.executor.clear();
-        self.clusters.iter().for_each(|cluster| cluster.stop());
+        self.gateways = Arc::new([]);
+        // Every gateway, task and event holds the executor.
+        let is_freed = Arc::strong_count(&self.executor) == 1;
+        assert!(is_freed || std::thread::panicking(), "part of a finished world lives on");
     }
 }
 
