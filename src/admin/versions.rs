@@ -119,7 +119,7 @@ impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         let status = match error {
             Error::Invalid(_) => StatusCode::UNPROCESSABLE_ENTITY,
-            Error::Overtaken | Error::NotCurrent { .. } => StatusCode::CONFLICT,
+            Error::Overtaken | Error::Crossed | Error::NotCurrent { .. } => StatusCode::CONFLICT,
             Error::NoSuchVersion(_) | Error::NoEarlierVersion => StatusCode::NOT_FOUND,
             Error::Redis(_) | Error::Incomplete(_) | Error::Unreadable => {
                 StatusCode::SERVICE_UNAVAILABLE

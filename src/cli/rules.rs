@@ -178,7 +178,9 @@ async fn wait_for_rollout(redis: &Redis, version: u64, place: &str) -> anyhow::R
     let deadline = Instant::now() + ROLLOUT;
     loop {
         let gateways = Membership::members(redis).await?;
-        let is_behind = |gateway: &&Member| gateway.rules.version < Some(version);
+        let mut wanted = rules::history(redis).await?;
+        wanted.retain(|kept| kept.number >= version);
+        let is_behind = |gateway: &&Member| !wanted.iter().any(|kept| kept.is(&gateway.rules));
         let behind: Vec<&str> = gateways.iter().filter(is_behind).map(|late| &*late.id).collect();
         if behind.is_empty() {
             eprintln!("It is in force on {}{place}.", counted(gateways.len() as u64, "gateway"));

@@ -137,6 +137,11 @@ impl Draft {
         Ok(Proposal { redis, draft: self, history, changes })
     }
 
+    async fn check_is_current(&self, redis: &Redis) -> Result<(), Error> {
+        let current = registry::current(redis).await?;
+        current.filter(|current| current.files == self.files).map(drop).ok_or(Error::Crossed)
+    }
+
     fn as_additions(&self) -> Vec<String> {
         let said = self.rules.in_words().into_iter();
         let keys = rules::words::counted(self.rules.accounts.keys().len() as u64, "key");
@@ -172,8 +177,11 @@ impl Proposal<'_> {
         let mut peer_version = None;
         let publish_there = async {
             let proposal = draft.propose(&region.peer, None).await?;
+            // A later push from this region must not be overwritten there.
+            draft.check_is_current(home).await?;
             peer_version = Some(proposal.publish_here(note).await?.version);
-            Ok(())
+            // Of two pushes that cross, one from each region, at least one finds out here.
+            Ok(draft.check_is_current(home).await?)
         };
         let reached = region.reach(publish_there).await;
         if reached.outcome != Outcome::Failed {

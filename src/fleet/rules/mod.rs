@@ -31,6 +31,8 @@ pub enum Error {
     Invalid(#[from] Diagnostic),
     #[error("another version was published meanwhile, so this one was not; look at the history")]
     Overtaken,
+    #[error("other rules were published meanwhile; look at the history in both regions")]
+    Crossed,
     #[error("version {expected} is not the current one, so nothing was published; {current} is")]
     NotCurrent { expected: u64, current: u64 },
     #[error("version {0} is not among those kept; look at the history")]

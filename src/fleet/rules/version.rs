@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Error;
 use super::pieces::{Contents, Piece};
 use crate::clock::Time;
+use crate::fleet::RulesInUse;
 use crate::rules::Sources;
 
 /// Raise it when an older gateway would misread a version. Adding a field does not.
@@ -124,6 +125,11 @@ impl Version {
             keys: self.files.keys.as_deref().map(join).transpose()?,
             jwks: self.files.jwks.as_deref().map(join).transpose()?,
         })
+    }
+
+    /// The number alone does not say: a Redis that loses a version gives its number out again.
+    pub fn is(&self, rules: &RulesInUse) -> bool {
+        rules.version == Some(self.number) && rules.digest == self.digest
     }
 
     pub fn summary(&self) -> Summary {

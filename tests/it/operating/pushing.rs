@@ -11,7 +11,7 @@ use weir::store::redis::Redis;
 use weir::{Sources, config::settings::RedisSettings};
 
 use super::{KEY, ask, complaint, following, rules, said};
-use crate::support::{Gateway, RedisCluster, RedisServer, Upstream, eventually};
+use crate::support::{Gateway, RedisCluster, RedisServer, Upstream, eventually, weir};
 
 fn push(through: &Gateway, text: &str, options: &[&str]) -> Command {
     through.write("next.toml", text);
@@ -206,6 +206,24 @@ fn once_rules_are_published_a_gateway_starts_without_a_good_file() {
     redis.kill();
     assert_eq!(limit(&broken().file("rules.saved", warned.read("rules.saved")).start()), 400);
     assert!(broken().fail().contains("nor can published rules serve"));
+}
+
+#[test]
+fn waiting_is_not_satisfied_by_other_rules_of_the_same_number() {
+    let (redis, upstream) = (RedisServer::start(), Upstream::start());
+    let gateway = following(&rules(3), &redis.url(), &upstream).start();
+    said(push(&gateway, &rules(400), &["--wait"]));
+    eventually("the version is saved", || gateway.path("rules.saved").exists());
+    // With its saved file gone the gateway cannot put version 1 back, nor can it run the next.
+    fs::remove_file(gateway.path("rules.saved")).unwrap();
+    redis.run::<()>(&["FLUSHALL"]);
+    eventually("it is listed again", || said(gateway.command(&["fleet"])).contains("1 gateway."));
+    gateway.write("next.toml", format!("{}routes.api.upstream = 'elsewhere'", rules(500)));
+    gateway.write("bastion.toml", format!("redis.urls = ['{}']", redis.url()));
+    let mut command = weir();
+    command.args(["rules", "push", "next.toml", "--wait", "--config", "bastion.toml"]);
+    command.current_dir(gateway.path(""));
+    assert!(complaint(command).contains("version 1 is not in force on"));
 }
 
 #[test]

@@ -1,9 +1,17 @@
 //! Two regions of real gateways, joined by relays.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::process::Command;
+use std::task::Poll;
 use std::time::Duration;
 
 use serde_json::json;
+use weir::Sources;
+use weir::config::settings::{RedisSettings, RegionSettings};
+use weir::fleet::region::{Outcome, Region};
+use weir::fleet::rules::{self as versions, Draft, Note};
+use weir::store::redis::Redis;
 
 use super::browser::Browser;
 use super::{KEY, ask, complaint, following, post, rules, said};
@@ -176,6 +184,41 @@ fn commands_say_which_region_they_missed_and_repeating_them_mends_it() {
         "done"
     );
     [&eu, &us].iter().for_each(|site| wait_for_limit(&site.gateway, 200));
+}
+
+/// Publishes in `home` and then in `peer`, and says how the second went.
+async fn publish(per_hour: u32, home: &RedisServer, peer: &RedisServer) -> Outcome {
+    let (home, peer) = (connect(home), RedisSettings::new(peer.url().parse().unwrap()));
+    let settings = RegionSettings { name: "here".into(), peer_name: "there".into(), peer };
+    let region = Region::new(&settings, home.clone()).unwrap();
+    let draft = Draft::new(Sources::from_text(rules(per_hour)), |_| Ok(())).unwrap();
+    let proposal = draft.propose(&home, None).await.unwrap();
+    proposal.publish(Note::new("test", ""), Some(&region)).await.unwrap().peer.unwrap().outcome
+}
+
+fn connect(server: &RedisServer) -> Redis {
+    Redis::new(&RedisSettings::new(server.url().parse().unwrap())).unwrap()
+}
+
+#[tokio::test]
+async fn a_slow_push_does_not_overwrite_a_later_one_in_the_other_region() {
+    for is_later_from_us in [false, true] {
+        let [eu, us] = [(); 2].map(|()| RedisServer::start());
+        let mut slow = pin!(publish(100, &eu, &us));
+        let is_published_in_eu = || eu.run(&["EXISTS", "weir:1:{rules}"]);
+        poll_fn(|cx| match is_published_in_eu() {
+            true => Poll::Ready(()),
+            false => slow.as_mut().poll(cx).map(|_| panic!("it was not held up")),
+        })
+        .await;
+
+        let (home, peer) = if is_later_from_us { (&us, &eu) } else { (&eu, &us) };
+        assert_eq!(publish(200, home, peer).await, Outcome::Done);
+        let outcome = slow.await;
+        let digest =
+            async |server| versions::current(&connect(server)).await.unwrap().unwrap().digest;
+        assert_eq!((digest(&eu).await, outcome), (digest(&us).await, Outcome::Failed));
+    }
 }
 
 #[test]
