@@ -33,6 +33,37 @@ fn requests_are_shared_by_weight_and_names_are_resolved() {
     assert_eq!([heavy.count(), light.count()], [30, 10]);
 }
 
+/// `nss_wrapper` gives this one gateway a hosts file of its own.
+#[cfg(target_os = "linux")]
+#[test]
+fn traffic_follows_a_name_whose_addresses_change_and_none_fails() {
+    let old = named("old");
+    let port = old.address.port();
+    let _new = Upstream::at(([127, 0, 0, 2], port).into(), |_| Reply::ok().body("new"));
+    let settings = format!("servers = ['localhost:{port}']\nresolve_interval = '50ms'");
+    let gateway = Gateway::with_rules(AMPLE)
+        .settings(&format!("[upstreams.api]\n{settings}"))
+        .file("hosts", "127.0.0.1 localhost\n")
+        .env("LD_PRELOAD", "libnss_wrapper.so")
+        .env("NSS_WRAPPER_HOSTS", "./hosts")
+        .start();
+    let mut client = gateway.client();
+    let mut answer = || {
+        let response = client.get("/");
+        assert_eq!(response.status, 200);
+        response.text()
+    };
+    assert_eq!(answer(), "old");
+
+    gateway.write("hosts", "127.0.0.2 localhost\n");
+    eventually("the new address serves", || answer() == "new");
+    assert_eq!([(); 4].map(|()| answer()), ["new"; 4]);
+
+    gateway.write("hosts", "127.0.0.1 localhost\n127.0.0.2 localhost\n");
+    eventually("the two take turns", || answer() != answer());
+    assert_eq!(servers(&gateway, "healthy"), 2);
+}
+
 #[test]
 fn a_hash_keeps_each_key_on_one_server() {
     let (a, b) = (named("a"), named("b"));
