@@ -24,7 +24,6 @@ const RULES: &str = "plans.default.limits.minute = '10000000/minute'
 
 struct Sample {
     path: &'static str,
-    sent: Duration,
     /// `None` if it was shed.
     latency: Option<Duration>,
 }
@@ -59,18 +58,9 @@ fn trial(max_in_flight: &str) -> [Row; 2] {
             of(path).count() as u64,
         )
     };
-    let p99_from = |from| {
-        p99_millis(
-            of("/critical").filter(|it| it.sent >= from).filter_map(|it| it.latency).collect(),
-        )
-    };
-    let (whole, settled) = (p99_from(Duration::ZERO), p99_from(Duration::from_secs(2)));
+    let p99 = p99_millis(of("/critical").filter_map(|sample| sample.latency).collect());
     let used =
         storm.iter().filter_map(|it| it.latency).count() as f64 / span.as_secs_f64() / CAPACITY;
-    let (promise, judged) = match max_in_flight.parse::<u32>() {
-        Ok(_) => ("99% of critical served, p99 within twice the unloaded", whole),
-        Err(_) => ("the same, once the queue that revealed the overload has cleared", settled),
-    };
     [
         Row {
             case: format!("max_in_flight = {max_in_flight}, at 40% of capacity"),
@@ -80,16 +70,16 @@ fn trial(max_in_flight: &str) -> [Row; 2] {
         },
         Row {
             case: format!("max_in_flight = {max_in_flight}, at three times capacity"),
-            promise,
+            promise: "99% of critical served, p99 within twice the unloaded",
             measured: format!(
-                "critical {:.1}% at p99 {whole:.0} ms ({settled:.0} ms after the first 2 s); \
-                 normal {:.0}%, low {:.0}%; {:.0}% of capacity used",
+                "critical {:.1}% at p99 {p99:.0} ms; normal {:.0}%, low {:.0}%; \
+                 {:.0}% of capacity used",
                 served("/critical"),
                 served("/normal"),
                 served("/low"),
                 used * 100.0
             ),
-            holds: served("/critical") >= 99.0 && judged <= 2.0 * unloaded,
+            holds: served("/critical") >= 99.0 && p99 <= 2.0 * unloaded,
         },
     ]
 }
@@ -113,7 +103,7 @@ fn offer(gateway: SocketAddr, per_second: f64, span: Duration) -> Vec<Sample> {
                 (client.unwrap_or_else(|| Client::connect(gateway)), Instant::now());
             let latency = (client.get(path).status == 200).then(|| began.elapsed());
             idle.lock().push(client);
-            Sample { path, sent, latency }
+            Sample { path, latency }
         }));
     }
     requests.into_iter().map(|request| request.join().unwrap()).collect()

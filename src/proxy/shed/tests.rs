@@ -1,8 +1,10 @@
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeMap, BinaryHeap};
 use std::num::NonZeroU32;
+use std::ops::Range;
 
-use futures_util::FutureExt;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 
 use super::*;
 
@@ -45,68 +47,132 @@ async fn critical_requests_take_freed_slots_in_order_and_one_that_leaves_holds_n
     assert!(!shedder.would_shed(Priority::Normal, NOW));
 }
 
-/// What became of each request: when it came, and its latency in seconds unless it was shed.
-struct Run(Vec<(f64, Option<f64>)>);
+/// A shedder whose adaptive bound has seen many single requests.
+fn pacing() -> Shedder {
+    let shedder = Shedder::new(MaxInFlight::Adaptive);
+    let lone = || shedder.admit(Priority::Normal, NOW).now_or_never().flatten().unwrap();
+    for sent in (0..600).map(Time::from_secs) {
+        lone().note_latency(sent, sent + Duration::from_secs(1));
+    }
+    shedder
+}
 
-/// Offers Poisson arrivals for 60 s to `workers` behind a queue, through an adaptive bound.
-/// `rate` and `service` are functions of the time in seconds; `service` also gets a random number.
+#[tokio::test]
+async fn pacing_delays_a_burst_by_a_bounded_time_and_never_a_critical_request() {
+    let shedder = pacing();
+    let slots = fill(&shedder, Priority::Normal, NOW);
+    assert_eq!(slots.len(), 9);
+    assert!(shedder.admit(Priority::Critical, NOW).now_or_never().flatten().is_some());
+    assert!(!shedder.would_shed(Priority::Low, NOW));
+    let late = shedder.admit(Priority::Low, NOW).await;
+    assert_eq!((late.is_some(), shedder.load()), (true, (10, None)));
+}
+
+struct Request {
+    /// In seconds, as is the latency.
+    came: f64,
+    priority: Priority,
+    /// With the wait in the gateway. `None` if it was shed.
+    latency: Option<f64>,
+}
+
+struct Run(Vec<Request>);
+
+/// Offers Poisson arrivals for 60 s to `workers` behind a queue, through an adaptive bound: a tenth
+/// `critical`, six tenths `normal`, the rest `low`. `rate` and `service` are functions of the time
+/// in seconds; `service` also gets a random number. No wait times out on this clock.
 fn simulate(workers: usize, rate: impl Fn(f64) -> f64, service: impl Fn(f64, f64) -> f64) -> Run {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let _timers = runtime.enter();
     let time = |secs: f64| NOW + Duration::from_secs_f64(secs);
     let mut random = fastrand::Rng::with_seed(7);
-    let mut adaptive = Adaptive::default();
+    let shedder = &Shedder::new(MaxInFlight::Adaptive);
     let mut free_at = BinaryHeap::from(vec![Reverse(NOW); workers]);
-    let mut in_flight = BinaryHeap::new();
-    let (mut secs, mut run) = (0.0, Vec::new());
-    while secs < 60.0 {
-        secs -= (1.0 - random.f64()).ln() / rate(secs);
-        let now = time(secs);
-        while let Some(&Reverse((done, sent))) =
-            in_flight.peek().filter(|Reverse((at, _))| *at <= now)
-        {
-            adaptive.observe(sent, done, in_flight.len() as u32);
-            in_flight.pop();
+    let (mut waiting, mut in_flight) =
+        (FuturesUnordered::new(), BTreeMap::<(Time, usize), _>::new());
+    let (mut next, mut run) = (0.0, Vec::<Request>::new());
+    loop {
+        let is_before_next = |done: Time| next >= 60.0 || done <= time(next);
+        let now = match in_flight.first_entry().filter(|first| is_before_next(first.key().0)) {
+            Some(first) => {
+                let ((done, _), (sent, slot)): (_, (_, Slot)) = first.remove_entry();
+                slot.note_latency(sent, done);
+                done
+            }
+            None if next >= 60.0 => return Run(run),
+            None => {
+                let priority = match random.u8(..10) {
+                    0 => Priority::Critical,
+                    1..=6 => Priority::Normal,
+                    _ => Priority::Low,
+                };
+                let (index, now) = (run.len(), time(next));
+                waiting.push(shedder.admit(priority, now).map(move |slot| (index, slot)));
+                run.push(Request { came: next, priority, latency: None });
+                next -= (1.0 - random.f64()).ln() / rate(next);
+                now
+            }
+        };
+        while let Some((index, slot)) = waiting.next().now_or_never().flatten() {
+            let (Some(slot), request) = (slot, &mut run[index]) else { continue };
+            let start = free_at.pop().unwrap().0.max(now);
+            let done = start + Duration::from_secs_f64(service(request.came, random.f64()));
+            free_at.push(Reverse(done));
+            in_flight.insert((done, index), (now, slot));
+            request.latency = Some(done.since(time(request.came)).as_secs_f64());
         }
-        if adaptive.limit().is_some_and(|limit| in_flight.len() as u32 >= limit) {
-            adaptive.note_full(now);
-            run.push((secs, None));
-            continue;
-        }
-        let start = free_at.pop().unwrap().0.max(now);
-        let done = start + Duration::from_secs_f64(service(secs, random.f64()));
-        free_at.push(Reverse(done));
-        in_flight.push(Reverse((done, now)));
-        run.push((secs, Some(done.since(now).as_secs_f64())));
     }
-    Run(run)
 }
 
 impl Run {
-    fn latencies(&self, secs: std::ops::Range<f64>) -> Vec<Option<f64>> {
-        self.0.iter().filter(|(at, _)| secs.contains(at)).map(|(_, latency)| *latency).collect()
+    fn during(&self, secs: Range<f64>) -> impl Iterator<Item = &Request> {
+        self.0.iter().filter(move |request| secs.contains(&request.came))
     }
 
-    fn shed(&self, secs: std::ops::Range<f64>) -> usize {
-        self.latencies(secs).iter().filter(|latency| latency.is_none()).count()
+    fn shed(&self, secs: Range<f64>) -> usize {
+        self.during(secs).filter(|request| request.latency.is_none()).count()
     }
-}
 
-#[test]
-fn three_times_capacity_is_served_at_capacity_and_within_twice_the_latency() {
-    // 16 workers at 20 ms serve 800 a second. The overload comes at the start, or later.
-    for start in [0.0, 10.0] {
-        let rate = |secs| if (start..40.0).contains(&secs) { 2400.0 } else { 400.0 };
-        let run = simulate(16, rate, |_, _| 0.02);
-        let mut served: Vec<f64> = run.latencies(start + 2.0..40.0).into_iter().flatten().collect();
-        served.sort_by(f64::total_cmp);
-        assert!(served.len() as f64 > 0.95 * 800.0 * (38.0 - start), "{}", served.len());
-        assert!(served[served.len() * 99 / 100] <= 0.04);
-        assert_eq!(run.shed(46.0..60.0), 0);
+    /// A shed request counts as endlessly slow.
+    fn critical_p99(&self, secs: Range<f64>) -> f64 {
+        let critical = self.during(secs).filter(|request| request.priority == Priority::Critical);
+        let mut latencies: Vec<_> = critical.map(|it| it.latency.unwrap_or(f64::MAX)).collect();
+        latencies.sort_by(f64::total_cmp);
+        latencies[latencies.len() * 99 / 100]
+    }
+
+    fn slowest(&self, secs: Range<f64>) -> f64 {
+        self.during(secs).filter_map(|request| request.latency).fold(0.0, f64::max)
     }
 }
 
 #[test]
-fn varied_latencies_and_a_surge_within_capacity_shed_nothing() {
+fn critical_stays_within_twice_its_latency_from_an_overloads_first_moment() {
+    // 16 workers at 40 ms serve 400 a second.
+    for before in [160.0, 340.0] {
+        let rate = |secs| if (10.0..22.0).contains(&secs) { 1200.0 } else { before };
+        let run = simulate(16, rate, |_, _| 0.04);
+        let served = run.during(10.0..22.0).filter_map(|request| request.latency).count();
+        assert!(served as f64 > 0.95 * 400.0 * 12.0, "{served}");
+        assert!(run.critical_p99(10.0..22.0) <= 0.08);
+        assert_eq!(run.shed(0.0..9.0) + run.shed(30.0..60.0), 0);
+    }
+}
+
+#[test]
+fn an_overload_that_is_there_at_the_start_is_found_and_its_end_too() {
+    let run = simulate(16, |secs| if secs < 40.0 { 2400.0 } else { 400.0 }, |_, _| 0.02);
+    assert!(run.critical_p99(2.0..40.0) <= 0.04);
+    assert_eq!(run.shed(46.0..60.0), 0);
+}
+
+#[test]
+fn a_tenfold_surge_within_capacity_sheds_nothing_and_is_briefly_paced() {
     let surge = |secs| if secs < 30.0 { 300.0 } else { 3000.0 };
+    let even = simulate(500, surge, |_, _| 0.05);
+    assert_eq!(even.shed(0.0..60.0), 0);
+    assert!(even.slowest(30.0..32.0) < 0.6 && even.slowest(32.0..60.0) < 0.051);
+
     let exponential = simulate(500, surge, |_, random| -0.05 * (1.0 - random).ln());
     assert_eq!(exponential.shed(0.0..60.0), 0);
     let two_kinds = simulate(500, surge, |_, random| if random < 0.9 { 0.005 } else { 0.5 });
@@ -114,7 +180,22 @@ fn varied_latencies_and_a_surge_within_capacity_shed_nothing() {
 }
 
 #[test]
-fn an_upstream_that_only_became_slower_is_soon_left_alone() {
-    let run = simulate(500, |_| 1000.0, |secs, _| if secs < 20.0 { 0.02 } else { 0.1 });
-    assert_eq!(run.shed(0.0..20.0) + run.shed(22.0..60.0), 0);
+fn an_upstream_that_only_became_slower_sheds_nothing() {
+    for slower in [0.028, 0.035, 0.1] {
+        let run = simulate(500, |_| 1000.0, |secs, _| if secs < 20.0 { 0.02 } else { slower });
+        assert_eq!(run.shed(0.0..60.0), 0);
+        assert!(run.slowest(20.0..60.0) < 1.0 && run.slowest(25.0..60.0) < slower + 0.01);
+    }
+}
+
+#[test]
+fn a_mild_overload_is_not_taken_for_a_slower_upstream() {
+    let run = simulate(16, |secs| if secs < 10.0 { 160.0 } else { 480.0 }, |_, _| 0.04);
+    assert!(run.critical_p99(10.0..60.0) < 0.11);
+}
+
+#[test]
+fn the_chance_queues_of_a_busy_upstream_shed_nothing() {
+    let run = simulate(16, |_| 300.0, |_, random| -0.04 * (1.0 - random).ln());
+    assert_eq!(run.shed(0.0..60.0), 0);
 }
