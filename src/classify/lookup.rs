@@ -7,7 +7,7 @@ use hex::FromHex;
 
 use super::ledger::Ledger;
 use super::{Caller, Charges, ClientKind};
-use crate::rules::{Limit, Rules, Subject, Unknown, is_customer_name};
+use crate::rules::{Limit, Plans, Rules, Subject, Unknown, is_customer_name};
 
 /// Finds the client that `name` stands for: a label as logs show it, an address, a customer's name,
 /// a key, or a key's `sha256:` digest.
@@ -67,34 +67,31 @@ impl Caller<'_> {
         self.charged_to(self.plan.limits_on_401(), 1, Some(address))
     }
 
-    /// The counts that are this client's alone, on every route, each with a cost of 1: what there
-    /// is to show as its usage.
+    /// Whether its plan is whichever its tokens claim, which cannot be known without one.
+    pub fn is_on_claimed_plan(&self, rules: &Rules) -> bool {
+        let account = rules.accounts.by_subject(self.client.subject);
+        self.client.customer().is_some()
+            && rules.jwt.as_ref().is_some_and(|jwt| jwt.plan_claim.is_some())
+            && Plans::is_left_to_token(account)
+    }
+
+    /// The counts that are this client's alone, on every route and on every plan that it may be on,
+    /// each with a cost of 1. A count that plans share is there once for each plan's limit.
     pub fn own_counts(&self, rules: &Rules) -> Charges {
-        self.own_among(rules, [])
-    }
-
-    /// The same on whichever plan its tokens may claim, which cannot be known without one.
-    pub fn possible_counts(&self, rules: &Rules) -> Charges {
-        let may_claim = matches!(self.client.kind, ClientKind::Customer(_))
-            && rules.jwt.as_ref().is_some_and(|jwt| jwt.plan_claim.is_some());
-        self.own_among(
-            rules,
-            rules.plans.iter().filter(|_| may_claim).flat_map(|plan| &plan.limits),
-        )
-    }
-
-    fn own_among<'l>(
-        &'l self,
-        rules: &'l Rules,
-        more: impl IntoIterator<Item = &'l Arc<Limit>>,
-    ) -> Charges {
+        let plans: Vec<_> = match self.is_on_claimed_plan(rules) {
+            true => rules.plans.iter().take_while(|plan| plan.customer.is_none()).collect(),
+            false => vec![self.plan],
+        };
+        let of_plans = plans.into_iter().map(|plan| &plan.limits);
         let of_routes = rules.router.routes().iter().flat_map(|route| &route.limits);
-        let limits = self.plan.limits.iter().chain(&rules.global).chain(of_routes).chain(more);
         let address = match self.client.kind {
             ClientKind::Address(address) => Some(address),
             ClientKind::Customer(_) | ClientKind::Key => None,
         };
-        self.charged_to(limits.filter(|limit| !limit.per.is_shared()), 1, address)
+        let is_own = |limit: &&Arc<Limit>| !limit.per.is_shared();
+        (of_plans.flat_map(|limits| self.charged_to(limits.iter().filter(is_own), 1, address)))
+            .chain(self.charged_to(rules.global.iter().chain(of_routes).filter(is_own), 1, address))
+            .collect()
     }
 
     fn charged_to<'l>(

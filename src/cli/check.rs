@@ -71,7 +71,7 @@ fn report(rules: &Rules, advice: &[Advice]) -> Value {
 
 pub(super) fn limit_json(limit: &Limit) -> Value {
     json!({
-        "name": limit.full_name(),
+        "name": limit.full_name,
         "algorithm": limit.quota.algorithm().name(),
         "limit": limit.quota.limit(),
         "period_seconds": limit.quota.period().duration().as_secs(),

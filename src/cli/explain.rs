@@ -173,7 +173,7 @@ fn write_words(out: &mut impl Write, found: &Classified, upstream: Option<&str>)
             true => " from the address, kept only if the upstream turns the key away",
             false => "",
         };
-        let (name, cost) = (charge.limit.full_name(), grouped(charge.cost));
+        let (name, cost) = (&charge.limit.full_name, grouped(charge.cost));
         writeln!(out, "\n{name} takes {cost}{deposit}\n    {}", charge.limit)?;
     }
     Ok(())

@@ -60,7 +60,7 @@ impl Target {
         if let Some(redis) = &settings.redis {
             return Ok(Office::Redis(connect(redis).await?, settings.into()));
         }
-        let token = settings.admin.token.map(|token| token.expose().into());
+        let token = settings.admin.token.map(|token| token.expose().into()).or(from_environment);
         Ok(Office::Gateway(AdminClient::new(&reachable(settings.admin.address).to_string(), token)))
     }
 }

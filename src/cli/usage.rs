@@ -32,8 +32,10 @@ impl Usage {
 }
 
 pub fn in_words(desk::Usage { client, plan, limits }: &desk::Usage) -> String {
+    let plan =
+        plan.as_ref().map_or("the plan that its token names".into(), |it| format!("plan {it}"));
     if limits.is_empty() {
-        return format!("{client} is on plan {plan}, and has no limit to itself.\n");
+        return format!("{client} is on {plan}, and has no limit to itself.\n");
     }
     let mut table = Table::new(["LIMIT", "RATE", "LEFT", ""]);
     for budget in limits {
@@ -41,7 +43,7 @@ pub fn in_words(desk::Usage { client, plan, limits }: &desk::Usage) -> String {
         let shadow = if budget.shadow { ", shadow" } else { "" };
         table.row([budget.rule.clone(), format!("{}{shadow}", budget.rate), left, outlook(budget)]);
     }
-    format!("{client} is on plan {plan}.\n\n{table}")
+    format!("{client} is on {plan}.\n\n{table}")
 }
 
 fn outlook(budget: &Budget) -> String {

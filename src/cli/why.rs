@@ -67,7 +67,7 @@ fn cause(cause: &Cause) -> String {
         wait => format!("in {}", print::wait(wait)),
     };
     [
-        format!("The limit `{}` {verb} {}", cause.limit, grouped(cause.refused)),
+        format!("The limit `{}` {verb} {}", cause.rule, grouped(cause.refused)),
         format!("  first:    {}", print::moment(cause.first)),
         format!("  last:     {}", print::moment(cause.last)),
         format!("  routes:   {}", routes.collect::<Vec<_>>().join(", ")),

@@ -172,6 +172,7 @@ impl Reporter {
             client: asker.client,
             address: asker.address,
             limit: &limit.name,
+            rule: &limit.full_name,
             route: asker.route,
             shadow: limit.shadow,
             retry_after: standing.reset,

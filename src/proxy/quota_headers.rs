@@ -105,7 +105,7 @@ impl<'a> QuotaHeaders<'a> {
         let limit = &shown.charge.limit;
         let namesakes = self.limits.iter().filter(|other| other.charge.limit.name == limit.name);
         if namesakes.count() > 1 && !limit.owner.starts_with("customers.") {
-            return limit.full_name().into();
+            return Cow::Borrowed(&limit.full_name);
         }
         Cow::Borrowed(&limit.name)
     }

@@ -51,7 +51,7 @@ impl Rules {
                 outage(limit, deployment),
                 regions(limit, deployment),
             ];
-            advice.extend(found.into_iter().flatten().map(|one| advise(&limit.full_name(), one)));
+            advice.extend(found.into_iter().flatten().map(|one| advise(&limit.full_name, one)));
         }
         let gaps = self.gaps().into_iter().filter(|(_, is_open, _)| *is_open);
         advice.extend(gaps.map(|(about, _, text)| advise(about, (Weight::Warning, text.into()))));

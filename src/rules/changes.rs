@@ -11,8 +11,8 @@ const MOST_LISTED: usize = 20;
 /// One line for each difference. No line holds a key.
 pub fn changes(old: &Rules, new: &Rules) -> Vec<String> {
     let (before, after) = (old.in_words(), new.in_words());
-    let ids: HashMap<_, _> = old.limits().map(|limit| (limit.full_name(), limit.id)).collect();
-    let recounted = new.limits().map(|limit| (limit.full_name(), limit.id));
+    let ids: HashMap<_, _> = old.limits().map(|limit| (&*limit.full_name, limit.id)).collect();
+    let recounted = new.limits().map(|limit| (&*limit.full_name, limit.id));
     let recounted: HashMap<_, _> =
         recounted.filter(|(name, id)| ids.get(name) != Some(id)).collect();
     let mut lines = Vec::new();
@@ -21,7 +21,7 @@ pub fn changes(old: &Rules, new: &Rules) -> Vec<String> {
             None => lines.push(format!("added {key}: {now}")),
             Some(was) if was != now => {
                 let reset =
-                    if recounted.contains_key(key) { "; its counts start again" } else { "" };
+                    if recounted.contains_key(&**key) { "; its counts start again" } else { "" };
                 lines.push(format!("changed {key}: {now}{reset} (was: {was})"));
             }
             Some(_) => {}

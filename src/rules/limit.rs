@@ -14,6 +14,8 @@ pub struct Limit {
     pub id: LimitId,
     /// The name in the rules, such as `minute`.
     pub name: Arc<str>,
+    /// Its key in the rules, such as `plans.default.limits.minute`, which no other limit has.
+    pub full_name: Arc<str>,
     pub quota: Quota,
     /// Counted and reported, never enforced.
     pub shadow: bool,
@@ -37,6 +39,7 @@ impl Limit {
         Self {
             id: LimitId::new(scope, name, &quota),
             name: name.into(),
+            full_name: name.into(),
             quota,
             shadow: false,
             count_refused: false,
@@ -60,10 +63,11 @@ impl Limit {
             && self.quota.algorithm() != Algorithm::Concurrency
     }
 
-    /// Its key in the rules, such as `plans.default.limits.minute`, which no other limit has.
-    pub fn full_name(&self) -> String {
-        let dot = if self.owner.is_empty() { "" } else { "." };
-        format!("{}{dot}limits.{}", self.owner, self.name)
+    /// The same limit, as part of the table `owner`.
+    pub(super) fn written_in(self, owner: &str) -> Self {
+        let dot = if owner.is_empty() { "" } else { "." };
+        let full_name = format!("{owner}{dot}limits.{}", self.name).into();
+        Self { owner: owner.into(), full_name, ..self }
     }
 }
 

@@ -78,6 +78,11 @@ impl Plans {
         self.get(listed.or_else(|| self.id(claimed?)).unwrap_or(self.default))
     }
 
+    /// Whether [`of_token`](Self::of_token) would go by the claim.
+    pub fn is_left_to_token(account: Option<Account>) -> bool {
+        account.is_none_or(|account| account.plan.is_none())
+    }
+
     /// The plan of the narrowest listed network that holds `address`.
     pub fn of_network(&self, address: IpAddr) -> Option<&Plan> {
         let network = |&length| Some(IpNet::new(address.to_canonical(), length).ok()?.trunc());

@@ -166,7 +166,7 @@ fn a_customers_limits_go_on_top_of_the_plan_that_the_key_file_names() {
     let rules =
         with_keys("customers.acme.limits.day = '5/day'", "key,customer,plan\nk,acme,pro").unwrap();
     let account = rules.accounts.by_subject(Subject::customer("acme")).unwrap();
-    let limits = rules.plans.of_account(account).limits.iter().map(|limit| limit.full_name());
+    let limits = rules.plans.of_account(account).limits.iter().map(|limit| &*limit.full_name);
     assert!(limits.eq(["plans.pro.limits.minute", "customers.acme.limits.day"]));
 }
 

@@ -126,7 +126,7 @@ impl Rules {
     /// Each thing that the rules say, under its key in the file. Keys and their owners are left out.
     pub fn in_words(&self) -> BTreeMap<String, String> {
         let mut words: BTreeMap<_, _> =
-            self.limits().map(|limit| (limit.full_name(), limit.to_string())).collect();
+            self.limits().map(|limit| (limit.full_name.to_string(), limit.to_string())).collect();
         words.extend(self.plans.iter().filter_map(plan));
         for route in self.router.routes() {
             let said = words.entry(format!("routes.{}", route.name)).or_default();

@@ -18,7 +18,7 @@ use crate::config::Diagnostic;
 use crate::fleet::region::Region;
 use crate::fleet::{History, Reset};
 use crate::limiter::{Limiter, Unreachable};
-use crate::rules::{Counts, Rules};
+use crate::rules::{Counts, Limit, Part, Rules};
 use crate::store::redis::{self, Redis};
 
 pub struct Desk {
@@ -49,7 +49,7 @@ impl Desk {
     pub async fn usage(&self, query: &ClientQuery) -> Result<Usage, DeskError> {
         let rules = self.rules.load_full();
         let caller = lookup(&rules, &query.client).ok_or(DeskError::UnknownClient)?;
-        self.read(&caller, &caller.own_counts(&rules)).await
+        self.read(&rules, &caller, &caller.own_counts(&rules)).await
     }
 
     pub async fn why(&self, query: &WhyQuery) -> Result<Why, DeskError> {
@@ -62,16 +62,17 @@ impl Desk {
         // A budget with 5 left is still spent for a client whose refused requests cost 10.
         let mut charges = caller.own_counts(&rules);
         for charge in charges.iter_mut().filter(|charge| charge.limit.counts == Counts::Cost) {
-            let causes = found.causes.iter().filter(|cause| cause.limit == *charge.limit.name);
+            let causes = found.causes.iter().filter(|cause| cause.rule == *charge.limit.full_name);
             let routes = causes.flat_map(|cause| &cause.routes);
             let dearest = routes.filter_map(|refused| route_cost(&rules, refused)).max();
             charge.cost = dearest.unwrap_or(1).min(charge.limit.quota.capacity()).max(1);
         }
-        let usage = self.read(&caller, &charges).await?;
-        for cause in &mut found.causes {
-            let own = usage.limits.iter().filter(|budget| budget.limit == cause.limit);
-            let wait = own.map(|budget| if budget.spent { budget.reset_in_ms } else { 0 }).max();
-            cause.clears_in_ms = wait.unwrap_or(cause.clears_in_ms);
+        let usage = self.read(&rules, &caller, &charges).await?;
+        let live = charges.iter().zip(&usage.limits);
+        for (_, budget) in live.filter(|(charge, _)| has_one_count(&charge.limit)) {
+            for cause in found.causes.iter_mut().filter(|cause| cause.rule == budget.rule) {
+                cause.clears_in_ms = if budget.spent { budget.reset_in_ms } else { 0 };
+            }
         }
         let enforced = found.causes.iter().filter(|cause| !cause.shadow);
         Ok(Why {
@@ -84,26 +85,27 @@ impl Desk {
         })
     }
 
-    /// Gives a client a fresh budget here, and then in the other region. Limits that clients share are never reset.
+    /// Gives a client a fresh budget here, and then in the other region. Limits that clients share
+    /// are never reset.
     pub async fn reset(&self, order: &ResetOrder, by: &str) -> Result<ResetDone, DeskError> {
         let rules = self.rules.load_full();
         let caller = lookup(&rules, &order.client).ok_or(DeskError::UnknownClient)?;
-        let mut charges = caller.possible_counts(&rules);
+        let mut charges = caller.own_counts(&rules);
         if let Some(name) = &order.limit {
             let own = charges.clone();
             charges
-                .retain(|Charge { limit, .. }| *limit.name == *name || limit.full_name() == *name);
+                .retain(|Charge { limit, .. }| *limit.name == *name || *limit.full_name == *name);
             if charges.is_empty() {
                 let fault = Diagnostic::new("this client has no limit of that name to itself");
                 let known = own.iter().map(|charge| &*charge.limit.name);
                 return Err(DeskError::UnknownLimit(fault.suggest(name, known)));
             }
         }
-        let before = self.read(&caller, &charges).await?;
+        let before = self.read(&rules, &caller, &charges).await?;
         let reset = Reset {
             time: clock::now().timestamp(),
             client: before.client.clone(),
-            limits: charges.iter().map(|charge| charge.limit.full_name()).collect(),
+            limits: charges.iter().map(|charge| charge.limit.full_name.to_string()).collect(),
             by: by.into(),
         };
         // The record comes first, so that no reset goes without one.
@@ -120,15 +122,25 @@ impl Desk {
         Ok(ResetDone { before, peer: Some(region.reach(reset_there).await) })
     }
 
-    async fn read(&self, caller: &Caller<'_>, charges: &[Charge]) -> Result<Usage, DeskError> {
+    async fn read(
+        &self,
+        rules: &Rules,
+        caller: &Caller<'_>,
+        charges: &[Charge],
+    ) -> Result<Usage, DeskError> {
         let standings = self.limiter.usage(charges).await?;
         let limits = charges.iter().zip(standings).map(|(charge, now)| Budget::of(charge, now));
         Ok(Usage {
             client: caller.client.to_string(),
-            plan: caller.plan.name.to_string(),
+            plan: (!caller.is_on_claimed_plan(rules)).then(|| caller.plan.name.to_string()),
             limits: limits.collect(),
         })
     }
+}
+
+/// False if a client has a count for each value that it sends, of which a lookup finds only one.
+fn has_one_count(limit: &Limit) -> bool {
+    limit.per.parts().iter().all(|part| matches!(part, Part::Client | Part::Ip))
 }
 
 fn route_cost(rules: &Rules, refused: &RouteCount) -> Option<u64> {

@@ -61,10 +61,11 @@ pub(super) async fn of(history: &History, client: &str, since: Time) -> Result<F
 
 impl Found {
     fn add(&mut self, event: &Event, now: Time) {
-        let limit = event.limit.as_deref().unwrap_or_default();
-        let is_same = |cause: &Cause| cause.limit == limit && cause.shadow == event.shadow;
+        let [limit, rule] = [&event.limit, &event.rule].map(|it| it.as_deref().unwrap_or_default());
+        let is_same = |cause: &Cause| cause.rule == rule && cause.shadow == event.shadow;
         let cause = find_or_push(&mut self.causes, is_same, || Cause {
             limit: limit.into(),
+            rule: rule.into(),
             shadow: event.shadow,
             refused: 0,
             first: event.since,

@@ -54,7 +54,8 @@ pub struct ResetDone {
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Usage {
     pub client: String,
-    pub plan: String,
+    /// Null for a customer whose tokens name its plan. `limits` then has those of every plan.
+    pub plan: Option<String>,
     pub limits: Vec<Budget>,
 }
 
@@ -81,7 +82,7 @@ impl Budget {
     pub(super) fn of(Charge { limit, .. }: &Charge, standing: Standing) -> Self {
         Self {
             limit: limit.name.to_string(),
-            rule: limit.full_name(),
+            rule: limit.full_name.to_string(),
             rate: words::rate(&limit.quota),
             shadow: limit.shadow,
             capacity: limit.quota.capacity(),
@@ -114,7 +115,10 @@ pub struct Why {
 /// A client's refusals by one limit.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Cause {
+    /// The limit's name.
     pub limit: String,
+    /// Its key in the rules.
+    pub rule: String,
     /// The limit would have refused these requests, but is not enforced.
     pub shadow: bool,
     pub refused: u64,

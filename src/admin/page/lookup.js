@@ -6,6 +6,7 @@ import { moment, span, whole } from "./words.js";
 /**
  * @typedef {object} Budget
  * @property {string} limit
+ * @property {string} rule
  * @property {string} rate
  * @property {boolean} shadow
  * @property {number} capacity
@@ -20,7 +21,7 @@ import { moment, span, whole } from "./words.js";
  * @property {string[]} gateways
  * @property {number} clears_in_ms
  *
- * @typedef {{client: string, plan: string, limits: Budget[], causes: Cause[]}} Why
+ * @typedef {{client: string, plan: string | null, limits: Budget[], causes: Cause[]}} Why
  */
 
 const input = /** @type {HTMLInputElement} */ (byId("client"));
@@ -60,10 +61,11 @@ async function ask(client) {
 function describe(why) {
   // A key leaves the screen as soon as the client has a safer name.
   input.value = why.client;
+  const name = (/** @type {Budget} */ budget) => (why.plan ? budget.limit : budget.rule);
   const budgets = table(
     why.limits,
     [
-      { title: "Limit", cell: (b) => element("span", "", b.limit, element("small", "", terms(b))) },
+      { title: "Limit", cell: (b) => element("span", "", name(b), element("small", "", terms(b))) },
       { title: "", cell: (b) => bar(b.remaining / Math.max(b.capacity, 1), "allowed") },
       { title: "Left", isNumber: true, cell: (b) => `${whole(b.remaining)} of ${whole(b.capacity)}` },
     ],
@@ -71,7 +73,7 @@ function describe(why) {
   );
   const causes = why.causes.map(finding);
   return [
-    element("h3", "", why.client, element("small", "", ` on plan ${why.plan}`)),
+    element("h3", "", why.client, element("small", "", why.plan ? ` on plan ${why.plan}` : " on the plan that its token names")),
     budgets,
     ...(causes.length ? causes : [element("p", "note", "No refusals are on record for the last hour.")]),
   ];

@@ -123,17 +123,19 @@ fn a_key_set_can_come_with_the_rules() {
 }
 
 #[test]
-fn a_reset_reaches_whichever_plan_a_token_may_claim() {
+fn a_customer_has_counts_on_whichever_plan_a_token_may_claim() {
     let text = format!(
         "plans.default.limits.minute = '9/minute'
-         plans.pro.limits.hour = '2/hour'
+         plans.pro.limits.minute = '90/minute'
+         customers.bob = {{ plan = 'pro', limits.minute = '900/minute' }}
          jwt = {{ secret = '{SECRET}', plan_claim = 'tier' }}"
     );
     let rules = Rules::compile(&crate::rules::Sources::from_text(text)).unwrap();
-    let names = |who| {
-        let counts = lookup(&rules, who).unwrap().possible_counts(&rules);
-        counts.iter().map(|charge| charge.limit.name.to_string()).collect::<Vec<_>>()
+    let limits = |who| {
+        let counts = lookup(&rules, who).unwrap().own_counts(&rules);
+        counts.iter().map(|charge| charge.limit.quota.limit()).collect::<Vec<_>>()
     };
-    assert_eq!(names("customer:ada"), ["minute", "hour"]);
-    assert_eq!(names("192.0.2.1"), ["minute"]);
+    assert_eq!(limits("customer:ada"), [9, 90]);
+    assert_eq!(limits("customer:bob"), [900]);
+    assert_eq!(limits("192.0.2.1"), [9]);
 }

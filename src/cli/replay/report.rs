@@ -100,7 +100,7 @@ impl Outcome {
 fn by_limit(counts: &Counts) -> Vec<LimitCount> {
     let mut limits: Vec<_> = (counts.0.values())
         .map(|(limit, count)| LimitCount {
-            limit: limit.full_name(),
+            limit: limit.full_name.to_string(),
             refused: *count,
             shadow: limit.shadow,
         })
@@ -113,10 +113,10 @@ fn notes(rules: &Rules) -> Vec<String> {
     let note = |limit: &Limit| {
         let is_unlogged = |part: &&Part| matches!(part, Part::Header(_) | Part::Claim(_));
         if limit.quota.algorithm() == Algorithm::Concurrency {
-            return Some(format!("{} never fills: each request ends at once", limit.full_name()));
+            return Some(format!("{} never fills: each request ends at once", limit.full_name));
         }
         let part = limit.per.parts().iter().find(is_unlogged)?;
-        Some(format!("{} counts by address: a log holds no `{part}`", limit.full_name()))
+        Some(format!("{} counts by address: a log holds no `{part}`", limit.full_name))
     };
     let unsettled = rules.router.routes().iter().filter(|route| route.cost_header.is_some());
     let unsettled = unsettled.map(|route| {

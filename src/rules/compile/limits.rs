@@ -71,7 +71,7 @@ impl<'a> Compiler<'a> {
             self.check_costs(&place, scope, &limit)?;
             let owner = owner.keys.join(".");
             let pool = Subject::of(&[b"per", owner.as_bytes()]);
-            Ok(Arc::new(Limit { owner: owner.into(), pool, ..limit }))
+            Ok(Arc::new(Limit { pool, ..limit.written_in(&owner) }))
         };
         entries.iter().map(compile).collect()
     }

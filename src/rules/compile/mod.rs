@@ -99,9 +99,8 @@ fn preflights(place: &Place, rate: Option<Rate>) -> Result<Arc<Limit>, Diagnosti
     let quota = Quota::new(Algorithm::RollingWindow, amount, period, None)
         .map_err(|error| place.child("preflights").fault(error))?;
     Ok(Arc::new(Limit {
-        owner: "cors".into(),
         per: Per::Each([Part::Ip].into()),
         counts: Counts::Requests,
-        ..Limit::new("cors", "preflights", quota)
+        ..Limit::new("cors", "preflights", quota).written_in("cors")
     }))
 }

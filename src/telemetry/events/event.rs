@@ -17,6 +17,8 @@ pub struct Refusal<'a, C: ?Sized> {
     pub client: &'a C,
     pub address: Option<IpAddr>,
     pub limit: &'a str,
+    /// The limit's key in the rules. Limits in different tables may have one name.
+    pub rule: &'a str,
     pub route: Option<&'a str>,
     /// The limit is a shadow, so the request went on.
     pub shadow: bool,
@@ -37,6 +39,8 @@ pub struct Event {
     pub client: Option<Arc<str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limit: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<Arc<str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub route: Option<Arc<str>>,
     /// Where the last of them came from.

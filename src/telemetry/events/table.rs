@@ -79,6 +79,7 @@ struct Row {
     key: u64,
     client: Arc<str>,
     limit: Arc<str>,
+    rule: Arc<str>,
     route: Option<Arc<str>>,
     shadow: bool,
     address: Option<IpAddr>,
@@ -111,8 +112,8 @@ pub(super) struct Table {
 
 impl Table {
     pub fn add(&self, refusal: &Refusal<'_, impl Hash + Display + ?Sized>) {
-        let &Refusal { at, client, address, limit, route, shadow, retry_after } = refusal;
-        let key = self.hasher.hash_one((client, limit, route, shadow));
+        let &Refusal { at, client, address, limit, rule, route, shadow, retry_after } = refusal;
+        let key = self.hasher.hash_one((client, rule, route, shadow));
         let run = Run { count: 1, first: at, last: at };
         let mut stripe = self.stripe(key).lock();
         if let Some(row) = stripe.rows.find_mut(key, |row| row.key == key) {
@@ -124,6 +125,7 @@ impl Table {
                 key,
                 client: client.to_string().into(),
                 limit: limit.into(),
+                rule: rule.into(),
                 route: route.map(Arc::from),
                 shadow,
                 address,
@@ -170,6 +172,7 @@ impl Table {
         Some(Event {
             client: Some(row.client.clone()),
             limit: Some(row.limit.clone()),
+            rule: Some(row.rule.clone()),
             route: row.route.clone(),
             address: row.address,
             retry_after_ms: Some(clock::millis_up(row.retry_after)),

@@ -7,7 +7,8 @@ use crate::clock::Time;
 
 fn refusal<C>(client: &C, at: Time, shadow: bool) -> Refusal<'_, C> {
     let retry_after = Duration::from_micros(1500);
-    Refusal { at, client, address: None, limit: "minute", route: Some("api"), shadow, retry_after }
+    let (limit, rule) = ("minute", "limits.minute");
+    Refusal { at, client, address: None, limit, rule, route: Some("api"), shadow, retry_after }
 }
 
 /// A table and a sampler on a virtual clock, with a sink that can be blocked.
@@ -66,7 +67,7 @@ fn the_first_refusal_goes_at_once_and_the_rest_when_the_client_stops() {
     rig.tick(1);
     assert_eq!(
         serde_json::to_string(&*rig.events.lock()).unwrap(),
-        r#"[{"time":"2027-01-15T08:00:00Z","since":"2027-01-15T08:00:00Z","count":1,"client":"7","limit":"minute","route":"api","retry_after_ms":2,"shadow":false,"gateway":"gw"}]"#
+        r#"[{"time":"2027-01-15T08:00:00Z","since":"2027-01-15T08:00:00Z","count":1,"client":"7","limit":"minute","rule":"limits.minute","route":"api","retry_after_ms":2,"shadow":false,"gateway":"gw"}]"#
     );
     rig.tick(18);
     assert_eq!(rig.counts(|_| true), [1]);

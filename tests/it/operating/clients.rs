@@ -1,5 +1,6 @@
 //! `weir usage`, `why` and `reset`.
 
+use jsonwebtoken::{EncodingKey, Header};
 use serde_json::json;
 
 use super::{KEY, ask, complaint, on_redis, refusals, rules, said};
@@ -111,15 +112,70 @@ fn usage_why_and_reset_work_on_a_gateways_memory() {
 #[test]
 fn a_reset_leaves_shared_limits_alone() {
     let upstream = Upstream::start();
-    let shared = format!("{}limits.everyone = {{ rate = '2/hour', per = 'all' }}", rules(5));
+    // The plan has a limit of the same name, with room to spare.
+    let shared = format!("{}limits.hourly = {{ rate = '2/hour', per = 'all' }}", rules(5));
     let gateway = Gateway::start(&shared, &upstream);
     assert_eq!(gateway.client().key(KEY).statuses("/", 2), [200; 2]);
     said(gateway.command(&["reset", "acme"]));
     assert_eq!(gateway.client().key(KEY).get("/").status, 429);
     eventually("`why` blames it", || {
         let cause = &ask(&gateway, &["why", "acme"])["causes"][0];
-        cause["limit"] == "everyone" && cause["clears_in_ms"].as_u64() > Some(0)
+        cause["rule"] == "limits.hourly" && cause["clears_in_ms"].as_u64() > Some(0)
     });
+}
+
+#[test]
+fn why_does_not_take_an_addresss_own_count_for_that_of_a_value_it_sent() {
+    let upstream = Upstream::start();
+    let rules = "limits.logins = { rate = '1/hour', per = ['ip', 'header:X-User'] }";
+    let gateway = Gateway::start(rules, &upstream);
+    assert_eq!(gateway.client().header("X-User", "ada").statuses("/", 2), [200, 429]);
+    let why = wait_for("it is reported", || {
+        Some(ask(&gateway, &["why", "127.0.0.1"])).filter(|why| why["refused"] == 1)
+    });
+    assert!(why["causes"][0]["clears_in_ms"].as_u64() > Some(3_000_000), "{why}");
+}
+
+#[test]
+fn a_tokens_customer_is_shown_on_every_plan_and_refused_by_its_own() {
+    const SECRET: &str = "open-sesame-open-sesame-open-sesame";
+    let (redis, upstream) = (RedisServer::start(), Upstream::start());
+    let rules = format!(
+        "plans.default.limits.hourly = '9/hour'
+         plans.trial.limits.hourly = '2/hour'
+         plans.default.limits.paced = {{ rate = '9/day', burst = 9 }}
+         plans.trial.limits.paced = {{ rate = '3/day', burst = 3 }}
+         plans.whole.limits.paced = {{ rate = '900/day', burst = 900 }}
+         jwt = {{ secret = '{SECRET}', plan_claim = 'tier' }}"
+    );
+    let (claims, key) = (json!({ "sub": "ada", "tier": "trial" }), SECRET.as_bytes());
+    let token = jsonwebtoken::encode(&Header::default(), &claims, &EncodingKey::from_secret(key));
+    let bearer = format!("Bearer {}", token.unwrap());
+    let in_redis = on_redis(&rules, &redis.url(), &upstream).start();
+    for gateway in [in_redis, Gateway::start(&rules, &upstream)] {
+        let mut client = gateway.client().header("Authorization", &bearer);
+        assert_eq!(client.statuses("/", 3), [200, 200, 429]);
+        let why = wait_for("it is reported", || {
+            Some(ask(&gateway, &["why", "customer:ada"])).filter(|why| why["refused"] == 1)
+        });
+        assert!(why["plan"].is_null());
+        assert_eq!(why["causes"][0]["rule"], "plans.trial.limits.hourly");
+        assert!(why["causes"][0]["clears_in_ms"].as_u64() > Some(3_000_000), "{why}");
+
+        // Looking under the other plans' terms has changed nothing.
+        let usage = ask(&gateway, &["usage", "customer:ada"]);
+        let left = |rule: &str| {
+            let mut budgets = usage["limits"].as_array().unwrap().iter();
+            budgets.find(|budget| budget["rule"] == rule).unwrap()["remaining"].as_u64().unwrap()
+        };
+        assert_eq!(left("plans.default.limits.hourly"), 7);
+        assert_eq!([left("plans.trial.limits.hourly"), left("plans.trial.limits.paced")], [0, 1]);
+
+        let told = said(gateway.command(&["usage", "customer:ada"]));
+        assert!(told.contains("is on the plan that its token names"), "{told}");
+        said(gateway.command(&["reset", "customer:ada", "--limit", "plans.trial.limits.hourly"]));
+        eventually("it passes again", || client.get("/").status == 200);
+    }
 }
 
 #[test]
