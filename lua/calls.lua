@@ -27,6 +27,8 @@ local function run(index, refused)
       step(key, stored_at(index), capacity, period, interval, 0, amount, need, index)
     if value then write(key, value, life) end
   end
+  -- A look may be on terms that are not the client's, so it leaves no trace.
+  local is_look = action == SHADOW and amount == 0 and need > 0
   if not is_take then need = 0 end
   if not is_take or refused then amount = 0 end
 
@@ -42,6 +44,8 @@ local function run(index, refused)
   elseif refused and granted > 0 then
     granted, remaining, wait, reset, value, life =
       step(key, stored, capacity, period, interval, need, 0, nil, index)
+  elseif is_look then
+    value = nil
   end
   if value then write(key, value, life) end
   reply[index] = struct.pack('<dBdddd', now, over and 1 or 0, granted, remaining, wait, reset)

@@ -4,7 +4,7 @@ if #KEYS == 1 then
   local ENFORCED, SHADOW, LAST_STORED_AS_STRING = 1, 3, 3
   local _, action, algorithm, capacity, period, interval, amount, need =
     struct.unpack('<BBBddddd', ARGV[1])
-  if action == ENFORCED or action == SHADOW then
+  if action == ENFORCED or action == SHADOW and amount > 0 then
     local key = KEYS[1]
     local stored = algorithm <= LAST_STORED_AS_STRING and redis.call('GET', key)
     local granted, remaining, wait, reset, value, life =

@@ -108,6 +108,11 @@ impl Action {
             _ => None,
         }
     }
+
+    /// Asks whether there is room, and changes nothing: its quota may not be the client's own.
+    pub fn is_look(self) -> bool {
+        matches!(self, Self::Take { need: 1.., want: 0, mode: Mode::Shadow })
+    }
 }
 
 /// What one region admitted on a counter, as it is told to the other.

@@ -38,6 +38,9 @@ impl Memory {
             }
             let is_last = index + 1 == call.ops.len();
             let begin = |meter: &mut Meter| {
+                if op.action.is_look() {
+                    return conclude(&mut meter.clone(), op, false, now);
+                }
                 refused |= prepare(meter, op, now);
                 let waits = op.action.as_take().is_some() && !is_last;
                 if waits { Reading::default() } else { conclude(meter, op, refused, now) }
@@ -46,7 +49,9 @@ impl Memory {
         }
         // A take waits to hear whether those after it fit.
         let earlier = call.ops.iter().zip(&mut readings).rev().skip(1);
-        for (op, reading) in earlier.filter(|(op, _)| op.action.as_take().is_some()) {
+        for (op, reading) in
+            earlier.filter(|(op, _)| op.action.as_take().is_some() && !op.action.is_look())
+        {
             let new = || Meter::new(op.quota.algorithm());
             *reading = part.revisit(counter(op), new, |meter| conclude(meter, op, refused, now));
         }
