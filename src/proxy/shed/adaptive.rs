@@ -27,7 +27,7 @@ const WANTED: f64 = 1.1;
 const JITTER: f64 = 0.001;
 /// Fewer requests in flight than this are not a queue.
 const SMALLEST_QUEUE: f64 = 8.0;
-/// The pace over the depth that needed no queue. Under `OVERLOADED`, so that it keeps `critical` quick.
+/// The pace over the depth that needed no queue, and so how much slower `critical` can become.
 const HEADROOM: f64 = 1.5;
 /// Pacing judges finely, so it starts once this many windows have agreed with the usual level.
 const WINDOWS_TO_TRUST: u32 = 15;
@@ -41,6 +41,8 @@ const CALM: Duration = Duration::from_secs(5);
 pub struct Adaptive {
     /// Latency without a queue.
     usual: Option<Level>,
+    /// What it was before requests began to wait in the gateway, which no queue has crept into.
+    usual_before_backlog: Option<Level>,
     agreeing_windows: u32,
     /// The latencies of the present window, in seconds.
     window: Vec<f64>,
@@ -149,6 +151,7 @@ impl Adaptive {
         if let Some(bound) = self.bound.take() {
             self.bound = self.steer(bound, seen, usual, now);
         } else if self.is_overloaded(seen, usual) {
+            let usual = *self.usual.insert(self.usual_before_backlog.take().unwrap_or(usual));
             self.pace = None;
             self.bound = Some(Bound {
                 limit: depth_for(usual.wanted()).max(LOWEST_LIMIT),
@@ -169,6 +172,8 @@ impl Adaptive {
     fn is_overloaded(&mut self, seen: Observed, usual: Level) -> bool {
         let Observed { level, depth, waiting } = seen;
         let latency = level.explained(usual);
+        self.usual_before_backlog =
+            self.usual_before_backlog.or(Some(usual)).filter(|_| waiting > 0.0);
         let with_wait = latency * (1.0 + waiting / depth);
         if latency > usual.mean * QUEUED + JITTER
             && with_wait > usual.mean * OVERLOADED + JITTER

@@ -51,7 +51,8 @@ enum Stance {
     Pacing,
     /// All wait, and are shed once they have waited too long.
     Testing,
-    /// `critical` waits, and the others are shed.
+    /// `critical` waits, and the others are shed. Those already waiting wait on, since to answer
+    /// them all at once would hold up the rest.
     Shedding,
 }
 
@@ -109,10 +110,7 @@ impl State {
     }
 
     fn serve_queues(&mut self) {
-        let (limit, stance) = self.limit();
-        if stance == Stance::Shedding {
-            self.others.clear();
-        }
+        let (limit, _) = self.limit();
         while self.in_flight < limit
             && let Some(next) = self.critical.pop_front().or_else(|| self.others.pop_front())
         {
@@ -148,8 +146,8 @@ impl Shedder {
             }
             Place { turn: state.join_queue(priority)?, shedder: self }
         };
-        if let Ok(turn) = Box::pin(timeout(LONGEST_WAIT, &mut place.turn)).await {
-            return turn.ok().map(|depth| Slot { shedder: self, depth });
+        if let Ok(Ok(depth)) = Box::pin(timeout(LONGEST_WAIT, &mut place.turn)).await {
+            return Some(Slot { shedder: self, depth });
         }
         drop(place);
         let mut state = self.0.lock();
