@@ -90,6 +90,11 @@ impl Pipeline {
         self.waiting.len() >= MAX_WAITING
     }
 
+    /// Whether waiting for more calls would gain little, or leave no room for a second write.
+    pub fn has_a_full_write(&self) -> bool {
+        self.waiting.len() >= (self.window / 2).min(64)
+    }
+
     pub fn push(&mut self, job: Job) {
         self.waiting_by_urgency[job.call.urgency as usize] += 1;
         self.waiting.push_back(job);
