@@ -176,6 +176,12 @@ impl<'a, D: Downstream> Exchange<'a, D> {
             None => Length::Unknown,
         };
         let has_body = !(is_whole || is_bodiless || status == StatusCode::NO_CONTENT);
+        if has_body && passage.classified.is_preflight {
+            // It needed no key, and an upstream that ignores the method has answered as to a GET.
+            let empty = ResponseHead { status, length: Length::Exact(0), has_body: false };
+            self.respond_with(head, empty, bill)?;
+            return Ok(origin.skip_body() && self.relay.was_delivered());
+        }
         let kind = head.headers.get(header::CONTENT_TYPE);
         let is_events = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
         self.respond_with(head, ResponseHead { status, length, has_body }, bill)?;

@@ -1,9 +1,10 @@
 //! The upstream's end of one exchange.
 
-use std::io;
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::{io, iter};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -186,6 +187,12 @@ impl Origin {
                 answer.as_ref().map(|(head, body)| (head, body.is_end_stream()))
             }
         }
+    }
+
+    /// Drops a short body that came with its head. False if there is more of it.
+    pub fn skip_body(&mut self) -> bool {
+        let arrived = iter::from_fn(|| poll_fn(|cx| self.poll_read(cx)).now_or_never()?.ok());
+        arrived.take(4).any(|piece| piece.is_last())
     }
 
     pub fn become_tunnel(&mut self) {

@@ -8,7 +8,7 @@ use serde_json::json;
 use weir::{Gate, GateError, Rules, Sources};
 
 use super::count;
-use crate::support::{Gateway, RedisServer, Reply, Upstream, eventually};
+use crate::support::{Gateway, Received, RedisServer, Reply, Upstream, eventually};
 
 const THREE: &str = "plans.default.limits.minute = '3/minute'\n";
 
@@ -106,6 +106,19 @@ fn a_preflight_takes_no_body_and_no_credentials_past_the_limits() {
     assert_eq!(page.request("OPTIONS", "/", b"").unwrap().status, 200);
     assert!(credentials.iter().all(|name| upstream.last().headers.get(name).is_none()));
     assert_eq!(page.request("OPTIONS", "/", b"password=guess").unwrap().status, 401);
+}
+
+#[test]
+fn a_preflight_brings_no_body_back() {
+    let size = |request: &Received| request.target[1..].parse().unwrap();
+    let upstream = Upstream::answering(move |it| Reply::ok().body("x".repeat(size(it))));
+    let gateway = Gateway::start(&format!("{THREE}keys.required = true"), &upstream);
+    let page = gateway.client().header("Origin", "https://a.test");
+    let mut page = page.header("Access-Control-Request-Method", "GET");
+    for target in ["/2", "/5000000", "/2"] {
+        let response = page.request("OPTIONS", target, b"").unwrap();
+        assert_eq!((response.status, response.text()), (200, String::new()), "{target}");
+    }
 }
 
 #[test]
