@@ -10,7 +10,7 @@ binary: release
 endif
 export WEIR_BIN
 
-.PHONY: help demo test fleet release binary compilers bench loadtest fleet-test simulate
+.PHONY: help demo test fleet release binary compilers pgo bench loadtest fleet-test simulate
 .PHONY: push-test check-deploy
 .PHONY: lint lint-rust lint-shell lint-lua lint-python lint-js
 
@@ -32,6 +32,10 @@ fleet: binary ## Run three gateways on a local Redis Cluster, until Ctrl-C
 
 release: compilers ## Build target/release/weir
 	cargo build --release --locked
+
+pgo: compilers ## Build target/pgo/weir, a release build guided by a profile
+	@scripts/need python3 redis-server nginx wrk
+	scripts/pgo
 
 bench: binary ## Measure CPU per request beside other gateways; ARGS=--help lists the rest
 	@scripts/need python3 redis-server nginx wrk

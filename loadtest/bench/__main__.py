@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 
-from loadtest.bench import latency, memory, protocols, race, variants, wrk
+from loadtest.bench import latency, memory, protocols, race, training, variants, wrk
 from loadtest.bench.contestants import GATEWAY_CORE, LOAD_CORE, Weir
 from loadtest.bench.rules import ON_TRUST, Rules
 from loadtest.bench.turns import Schedule
@@ -23,6 +23,7 @@ STUDIES: dict[str, Callable[[Schedule, Weir], None]] = {
     "algorithms": variants.algorithms,
     "protocols": protocols.run,
     "scale": variants.scale,
+    "train": training.run,
 }
 
 
