@@ -24,7 +24,7 @@ end
 -- What region.lua adds to the reply.
 local notes = ARGV[2] and ARGV[2] ~= '' and {}
 
--- Defined by script.rs, with a branch for each of the regions' chunks.
+-- Defined by script.rs, with a branch for each of the other chunks.
 local load_regional
 local steps = {}
 

@@ -15,7 +15,7 @@ local reply = {}
 -- Runs an op and the rest of its call. A take is written only once those after it are known to fit.
 -- Returns whether the call is refused, its last index, and what this op wrote.
 local function run(index, refused)
-  local COUNT_REFUSED, SHADOW, ADJUST, RESET, OP_BYTES = 2, 3, 4, 5, 43
+  local COUNT_REFUSED, SHADOW, ADJUST, RESET = 2, 3, 4, 5
   local left, action, algorithm, capacity, period, interval, amount, need =
     struct.unpack('<BBBddddd', ARGV[1], (index - 1) * OP_BYTES + 1)
   local key, step, is_take = KEYS[index], step_for(algorithm), action < ADJUST
@@ -53,7 +53,6 @@ local function run(index, refused)
   return refused, index + left - 1, value, life
 end
 
-local OP_BYTES = 43
 local ops = ARGV[1]
 local count = #ops / OP_BYTES
 

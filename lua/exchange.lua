@@ -12,7 +12,7 @@ local floor, min, max = math.floor, math.min, math.max
 
 local COUNT, COLLECT, LEARN, CONFIRM = 0, 1, 2, 3
 local NO_DUTY, WATCH, SEND_SOON, SEND_NOW = 0, 1, 2, 3
-local OUTBOX, SHARES = 8, 9
+local SHARES, OUTBOX = 8, 10
 
 -- A region runs ahead of what it has told by a tenth of the limit. It tells at once from half that,
 -- so that a steady client is never held up.

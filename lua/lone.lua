@@ -1,20 +1,33 @@
--- A command of one take, as most are on a cluster. It ends here, spared what a batch needs.
+-- A command of one take, as most are on a cluster. It ends here, spared what a batch needs, unless
+-- the other region is to hear of it.
 
-if #KEYS == 1 then
-  local ENFORCED, SHADOW, LAST_STORED_AS_STRING = 1, 3, 3
+if #ARGV[1] == OP_BYTES then
+  local ENFORCED, SHADOW, LAST_STORED_AS_STRING, LIGHT = 1, 3, 3, 7
   local _, action, algorithm, capacity, period, interval, amount, need =
     struct.unpack('<BBBddddd', ARGV[1])
-  if action == ENFORCED or action == SHADOW and amount > 0 then
-    local key = KEYS[1]
-    local stored = algorithm <= LAST_STORED_AS_STRING and redis.call('GET', key)
-    local granted, remaining, wait, reset, value, life =
-      load_algorithm(algorithm)(key, stored, capacity, period, interval, need, amount)
-    if type(value) == 'string' then
-      redis.call('SET', key, value, 'PX', millis(life))
-    elseif value then
-      value()
+  local key, box_key = KEYS[1], KEYS[2]
+  local is_take = action == ENFORCED or action == SHADOW and amount > 0
+  local granted, remaining, wait, reset, value, life
+  if is_take and box_key then
+    local read = redis.call('MGET', key, box_key)
+    if not read[2] then
+      granted, remaining, wait, reset, value, life =
+        load_algorithm(LIGHT)(key, read[1], capacity, period, interval, need, amount, nil, load_algorithm)
     end
-    local over = granted == 0 and need > remaining
-    return struct.pack('<dBdddd', now, over and 1 or 0, granted, remaining, wait, reset)
+  elseif is_take then
+    local stored = algorithm <= LAST_STORED_AS_STRING and redis.call('GET', key)
+    granted, remaining, wait, reset, value, life =
+      load_algorithm(algorithm)(key, stored, capacity, period, interval, need, amount)
+  end
+
+  if type(value) == 'string' then
+    redis.call('SET', key, value, 'PX', millis(life))
+  elseif value then
+    value()
+  end
+  if granted then
+    local over = granted == 0 and need > remaining and 1 or 0
+    -- The two bytes of padding are an empty note.
+    return struct.pack(box_key and '<dBddddxx' or '<dBdddd', now, over, granted, remaining, wait, reset)
   end
 end

@@ -14,6 +14,8 @@
 -- Every run pays about 0.1 microseconds for each closure, table and captured local that it creates,
 -- and half that for each call to `math`. So the commonest paths go without.
 
+local OP_BYTES = 43
+
 -- Tests pass the time in. Their keys must then outlast the test, whose clock Redis does not share.
 local now = ARGV[3] and tonumber(ARGV[3])
 if not now then
@@ -33,5 +35,5 @@ local function change_for(room, need, amount, at)
   return amount < room and amount or room
 end
 
--- Defined by script.rs, with a branch for each algorithm's chunk.
+-- Defined by script.rs, with a branch for each chunk that needs nothing of batch.lua.
 local load_algorithm

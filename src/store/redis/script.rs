@@ -33,10 +33,11 @@ macro_rules! chunks {
 
 const SOURCE: &str = concat!(
     lua!("prelude"),
-    chunks!("load_algorithm": 1 "bucket", 2 "rolling", 3 "window", 4 "log", 5 "slots", 6 "calendar"),
+    chunks!("load_algorithm": 1 "bucket", 2 "rolling", 3 "window", 4 "log", 5 "slots",
+        6 "calendar", 7 "light", 8 "shares"),
     lua!("lone"),
     lua!("batch"),
-    chunks!("load_regional": 7 "region", 8 "outbox", 9 "shares", 10 "exchange"),
+    chunks!("load_regional": 9 "region", 10 "outbox", 11 "exchange"),
     lua!("calls"),
 );
 
@@ -45,8 +46,11 @@ static DIGEST: LazyLock<String> = LazyLock::new(|| redis::Script::new(SOURCE).ge
 /// The most ops for one command, and so for one call. Redis runs that many in about a millisecond.
 pub const MAX_OPS: usize = 255;
 
+/// A shorter period is over before an exchange is, so each region enforces its share instead.
+const SHORTEST_EXCHANGED: Duration = Duration::from_secs(30);
+
 const OP_BYTES: usize = 3 + 5 * 8;
-const TERMS_BYTES: usize = 3 + 3 * 8;
+const TERMS_BYTES: usize = 4 + 3 * 8;
 const READING_BYTES: usize = 1 + 5 * 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -116,7 +120,7 @@ pub fn command_at(calls: &[Call], load: Load, now: Time) -> Cmd {
 fn put_op(ops: &mut Vec<u8>, terms: &mut Vec<u8>, op: &Op) {
     const ADJUST: u8 = 4;
     const RESET: u8 = 5;
-    const REGION: u8 = 7;
+    const REGION: u8 = 9;
     let take = |mode| match mode {
         Mode::Enforced | Mode::Reserve => 1,
         Mode::CountRefused => 2,
@@ -172,9 +176,10 @@ fn put_terms(all: &mut Vec<u8>, op: &Op, algorithm: u8, interval: i64) -> usize 
         Action::Reset => (4, 0),
         _ => (0, 0),
     };
+    let is_short = op.quota.period().duration() < SHORTEST_EXCHANGED;
     let mut bytes = [0; TERMS_BYTES];
     let mut terms = &mut bytes[..];
-    terms.put_slice(&[verb, algorithm, (op.reach == Reach::Survivor).into()]);
+    terms.put_slice(&[verb, algorithm, (op.reach == Reach::Survivor).into(), is_short.into()]);
     terms.put_f64_le(interval as f64);
     terms.put_f64_le(op.quota.limit() as f64);
     terms.put_f64_le(number as f64);
