@@ -30,6 +30,10 @@ pub(super) fn jwt(
         (None, Some((name, text)), None) => Signer::Known(
             SigningKeys::from_jwks(text).map_err(|fault| Diagnostic::new(fault).in_file(name))?,
         ),
+        (None, None, Some(url)) if has_login(url) => {
+            return Err((place.child("jwks_url").fault("this URL holds a user or a password"))
+                .help("rules may be published, so use a public key set, or `jwks_file`"));
+        }
         (None, None, Some(url)) if is_safe_url(url) => Signer::Remote {
             url: url.clone(),
             refresh: table.refresh.map_or(DEFAULT_REFRESH, |span| span.0.duration()),
@@ -68,6 +72,10 @@ fn secret(place: &Place, text: &str) -> Result<SigningKeys, Diagnostic> {
             .help("make one with `openssl rand -hex 32`"));
     }
     Ok(SigningKeys::from_secret(secret.as_bytes()))
+}
+
+fn has_login(url: &str) -> bool {
+    url.parse::<Uri>().is_ok_and(|url| url.authority().is_some_and(|it| it.as_str().contains('@')))
 }
 
 fn is_safe_url(url: &str) -> bool {
