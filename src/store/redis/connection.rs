@@ -102,12 +102,17 @@ impl Connection {
     /// Sends a command on an idle connection and waits, without limit, for its reply.
     pub async fn call<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T, Error> {
         self.queue(command);
+        self.reply().await
+    }
+
+    /// Sends what is queued and waits, without limit, for the next reply.
+    pub async fn reply<T: FromRedisValue>(&mut self) -> Result<T, Error> {
         let reply = async {
             loop {
-                self.receive().await?;
                 if let Some(reply) = self.next_reply()? {
                     return io::Result::Ok(reply);
                 }
+                self.receive().await?;
             }
         };
         match reply.await.map_err(|cause| Error::unusable(&self.address, cause))? {

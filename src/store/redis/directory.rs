@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use redis::{FromRedisValue, Value, cmd};
+use redis::{FromRedisValue, InfoDict, Value, cmd};
 
 use super::Error;
 use super::connection::Connection;
@@ -17,12 +19,22 @@ use crate::config::settings::{Address, RedisSettings};
 
 /// How long one node has to itself before the next is asked as well.
 const HEAD_START: Duration = Duration::from_millis(100);
+/// How long the rest have to better an outdated answer, once all have been asked.
+const LAST_CALL: Duration = Duration::from_secs(1);
 
 pub struct Directory {
     pub connector: Connector,
     seeds: Vec<Address>,
     sentinel: Option<Sentinel>,
     latest: ArcSwapOption<Layout>,
+    /// Of the answer that gave `latest`.
+    epoch: AtomicU64,
+}
+
+struct Answer {
+    layout: Layout,
+    /// Each failover raises it. Always 0 for a lone server.
+    epoch: u64,
 }
 
 struct Sentinel {
@@ -41,6 +53,7 @@ impl Directory {
             seeds: settings.urls.addresses().to_vec(),
             sentinel,
             latest: ArcSwapOption::empty(),
+            epoch: AtomicU64::new(0),
         })
     }
 
@@ -59,34 +72,44 @@ impl Directory {
         refreshed.unwrap_or_else(|_| Err(silent(&self.seeds[0], limit)))
     }
 
-    /// Takes the first good answer, so that a frozen node holds nothing up. Each question has a
-    /// new connection, so that a name which now points elsewhere is followed.
+    /// Takes the first good answer that is no older than the last, so that a frozen node holds
+    /// nothing up and one that missed a failover cannot undo it. Each question has a new connection,
+    /// so that a name which now points elsewhere is followed.
     pub async fn refresh(&self) -> Result<Arc<Layout>, Error> {
         let candidates = self.candidates();
         let mut candidates = candidates.iter();
         let mut asked = FuturesUnordered::new();
-        let mut failure = None;
-        loop {
-            asked.extend(candidates.next().map(|address| generously(address, self.ask(address))));
-            match tokio::time::timeout(HEAD_START, asked.next()).await {
-                Ok(Some(Ok(layout))) => {
-                    let layout = Arc::new(layout);
-                    self.latest.store(Some(layout.clone()));
-                    return Ok(layout);
+        let (mut failure, mut newest) = (None, None::<Answer>);
+        let known = self.epoch.load(Relaxed);
+        while newest.as_ref().is_none_or(|answer| answer.epoch < known) {
+            let next = candidates.next();
+            asked.extend(next.map(|address| generously(address, self.ask(address))));
+            let wait = if next.is_some() { HEAD_START } else { LAST_CALL };
+            match tokio::time::timeout(wait, asked.next()).await {
+                Ok(Some(Ok(answer))) => {
+                    newest = newest.into_iter().chain([answer]).max_by_key(|answer| answer.epoch);
                 }
                 Ok(Some(Err(error))) => failure = failure.or(Some(error)),
-                Ok(None) => return Err(failure.expect("there is at least one URL")),
-                Err(_still_waiting) => {}
+                Err(_still_waiting) if next.is_some() || newest.is_none() => {}
+                // If every answer is older, Redis has been set up anew.
+                Ok(None) | Err(_) => break,
             }
         }
+        let answer = newest.ok_or_else(|| failure.expect("there is at least one URL"))?;
+        let layout = Arc::new(answer.layout);
+        self.epoch.store(answer.epoch, Relaxed);
+        self.latest.store(Some(layout.clone()));
+        Ok(layout)
     }
 
-    /// A cluster's nodes in a new order each time, since any one may be out of date; then the URLs.
+    /// Known nodes or Sentinels in a new order each time, since any one may be out of date; then
+    /// the URLs.
     fn candidates(&self) -> Vec<Address> {
         let mut candidates = match self.latest() {
             Some(layout) if layout.is_cluster() => {
                 [&layout.primaries[..], &layout.replicas].concat()
             }
+            Some(_) if self.sentinel.is_some() => self.seeds.clone(),
             _ => Vec::new(),
         };
         fastrand::shuffle(&mut candidates);
@@ -98,24 +121,22 @@ impl Directory {
         candidates
     }
 
-    async fn ask(&self, address: &Address) -> Result<Layout, Error> {
+    async fn ask(&self, address: &Address) -> Result<Answer, Error> {
         if let Some(sentinel) = &self.sentinel {
             return sentinel.ask(address).await;
         }
         let mut connection = self.connector.connect(address).await?;
-        match Role::ask(&mut connection).await? {
-            Role::Primary => Ok(Layout::single(address.clone())),
-            Role::Replica => self.follow_replica(connection).await,
-            Role::ClusterNode => {
-                let rows: Vec<_> = connection.call(cmd("CLUSTER").arg("SLOTS")).await?;
-                Layout::cluster(&rows, address)
-                    .ok_or_else(|| Error::unusable(address, "its cluster has no slots assigned"))
+        let layout = match Role::ask(&mut connection).await? {
+            Role::Primary => Layout::single(address.clone()),
+            Role::Replica => self.follow_replica(connection).await?,
+            Role::ClusterNode => return ask_cluster(connection).await,
+            Role::Sentinel => {
+                let cause =
+                    "it is a Sentinel; set `sentinel` under [redis] to the name of the primary";
+                return Err(Error::unusable(address, cause));
             }
-            Role::Sentinel => Err(Error::unusable(
-                address,
-                "it is a Sentinel; set `sentinel` under [redis] to the name of the primary",
-            )),
-        }
+        };
+        Ok(Answer { layout, epoch: 0 })
     }
 
     async fn follow_replica(&self, mut replica: Connection) -> Result<Layout, Error> {
@@ -129,20 +150,33 @@ impl Directory {
     }
 }
 
+async fn ask_cluster(mut node: Connection) -> Result<Answer, Error> {
+    node.queue(cmd("CLUSTER").arg("INFO"));
+    node.queue(cmd("CLUSTER").arg("SLOTS"));
+    let (info, rows): (InfoDict, Vec<_>) = (node.reply().await?, node.reply().await?);
+    let layout = Layout::cluster(&rows, &node.address)
+        .ok_or_else(|| Error::unusable(&node.address, "its cluster has no slots assigned"))?;
+    Ok(Answer { layout, epoch: info.get("cluster_current_epoch").unwrap_or(0) })
+}
+
 impl Sentinel {
-    async fn ask(&self, address: &Address) -> Result<Layout, Error> {
+    async fn ask(&self, address: &Address) -> Result<Answer, Error> {
         let mut connection = self.connector.connect(address).await?;
         if Role::ask(&mut connection).await? != Role::Sentinel {
             let cause = "it is not a Sentinel; with `sentinel` set, `urls` lists the Sentinels";
             return Err(Error::unusable(address, cause));
         }
         let name = &self.primary_name;
-        let primary: Option<(String, u16)> =
-            connection.call(cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(name)).await?;
+        // Until a failover ends, only the second names the new primary.
+        connection.queue(cmd("SENTINEL").arg("MASTER").arg(name));
+        connection.queue(cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(name));
+        let state = connection.reply::<HashMap<String, String>>().await;
+        let primary: Option<(String, u16)> = connection.reply().await?;
         let (host, port) = primary.ok_or_else(|| {
             Error::unusable(address, format!("this Sentinel watches no primary named {name:?}"))
         })?;
-        Ok(Layout::single(Address { host: host.into(), port }))
+        let epoch = state?.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0);
+        Ok(Answer { layout: Layout::single(Address { host: host.into(), port }), epoch })
     }
 }
 

@@ -80,7 +80,8 @@ impl Redis {
         self.router.run().await;
     }
 
-    /// Queues a call at once. Calls on one subject run in order, unless their slot is moving.
+    /// Queues a call at once. Calls on one subject run in order, unless their slot is moving or Redis
+    /// has just lost the script.
     pub fn submit(&self, call: Call) -> Pending {
         let (job, pending) = Job::new(call);
         self.router.submit(job);

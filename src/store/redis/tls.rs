@@ -29,11 +29,10 @@ pub fn client_config(tls: &RedisTls) -> Result<ClientConfig, Error> {
             Arc::new(roots)
         }
     };
-    #[allow(deprecated, reason = "Pingora is built on ring, and one provider is enough")]
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let config = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
-        .expect("ring supports the default versions")
+        .expect("aws-lc supports the default versions")
         .with_root_certificates(roots);
     let (Some(cert), Some(key)) = (&tls.cert, &tls.key) else {
         return Ok(config.with_no_client_auth());

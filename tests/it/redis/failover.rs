@@ -73,6 +73,26 @@ fn sentinel_leads_away_from_a_primary_that_still_answers() {
 }
 
 #[test]
+fn a_sentinel_that_missed_a_failover_is_believed_only_when_it_is_the_last() {
+    let (old, new) = (RedisServer::start(), RedisServer::start());
+    let (behind, mut ahead) = (RedisSentinel::watching(&old, 0), RedisSentinel::watching(&new, 1));
+    let urls = [behind.url(), ahead.url()];
+    let store =
+        Store::connect("", &format!("urls = {urls:?}\nsentinel = '{}'", RedisSentinel::NAME));
+    let is_on = |server: &RedisServer| store.primaries() == [server.address().to_string()];
+    let ask = || store.runtime.block_on(store.redis.ready(PATIENCE)).is_ok();
+    eventually("it has found the new primary", || ask() && is_on(&new));
+    for _ in 0..20 {
+        assert!(ask());
+        store.increment("here").unwrap();
+    }
+    assert_eq!(new.run::<u32>(&["GET", "here"]), 20);
+
+    ahead.kill();
+    eventually("it takes what there is", || is_on(&old));
+}
+
+#[test]
 fn a_lone_primary_that_is_demoted_leads_to_its_successor() {
     let primary = RedisServer::start();
     let replica = RedisServer::replica_of(&primary);

@@ -69,7 +69,11 @@ fn a_wrong_or_missing_password_is_named_and_not_repeated() {
 fn sentinels_and_servers_have_logins_of_their_own() {
     let servers = RedisSentinel::start();
     servers.primary.add_user("counter", "barley", "~* +@all");
-    let url = servers.sentinel.add_user("finder", "sesame", "+sentinel|get-master-addr-by-name");
+    let url = servers.sentinel.add_user(
+        "finder",
+        "sesame",
+        "+sentinel|master +sentinel|get-master-addr-by-name",
+    );
     let store =
         Store::connect(&url, "sentinel = 'counts'\nusername = 'counter'\npassword = 'barley'");
     assert_eq!(store.take(subject(1)), Ok(1));

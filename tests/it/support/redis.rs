@@ -334,18 +334,23 @@ impl RedisSentinel {
     pub fn start() -> Self {
         let primary = RedisServer::start();
         let replica = RedisServer::replica_of(&primary);
-        let (name, port) = (Self::NAME, primary.port());
-        let sentinel = RedisServer::launch(&["--sentinel"], |_| {
-            format!(
-                "sentinel monitor {name} 127.0.0.1 {port} 1\n\
-                 sentinel down-after-milliseconds {name} 1500\nsentinel failover-timeout {name} 3000"
-            )
-        });
+        let sentinel = Self::watching(&primary, 0);
         eventually("Sentinel knows the replica", || {
-            let replicas: Vec<Vec<Value>> = sentinel.run(&["SENTINEL", "REPLICAS", name]);
+            let replicas: Vec<Vec<Value>> = sentinel.run(&["SENTINEL", "REPLICAS", Self::NAME]);
             replicas.concat().contains(&Value::BulkString(b"ok".to_vec()))
         });
         Self { primary, replica, sentinel }
+    }
+
+    /// A Sentinel that has seen `failovers`, the last of them to `primary`.
+    pub fn watching(primary: &RedisServer, failovers: u32) -> RedisServer {
+        let (name, port) = (Self::NAME, primary.port());
+        RedisServer::launch(&["--sentinel"], |_| {
+            format!(
+                "sentinel monitor {name} 127.0.0.1 {port} 1\nsentinel config-epoch {name} {failovers}\n\
+                 sentinel down-after-milliseconds {name} 1500\nsentinel failover-timeout {name} 3000"
+            )
+        })
     }
 }
 
