@@ -18,8 +18,8 @@ use super::channel::{Channel, Multiplex, Protocol};
 use super::{Server, Upstream};
 use crate::clock::Time;
 use crate::proxy::wire::{
-    End, Fields, Framing, Length, Link, Outflow, Piece, is_plainly_chunked, malformed, poll_inflow,
-    poll_session, session_error,
+    End, Fields, Framing, Length, Link, Outflow, Piece, Rest, content_length, is_plainly_chunked,
+    malformed, poll_inflow, poll_session, session_error,
 };
 
 /// The head of a request to an upstream.
@@ -40,6 +40,8 @@ pub enum Origin {
     Http1 {
         session: HttpSession,
         link: Link,
+        /// Once there is one, it reads the body in the session's place.
+        rest: Option<Rest>,
     },
     Http2 {
         response: ResponseFuture,
@@ -117,7 +119,7 @@ impl<F: Fn(&mut Fields)> Outgoing<'_, F> {
         if self.method == Method::HEAD || self.is_websocket {
             self.forewarn(&mut session).map_err(|error| session_error(&error))?;
         }
-        Ok(Origin::Http1 { session, link })
+        Ok(Origin::Http1 { session, link, rest: None })
     }
 
     /// The response to a HEAD or an upgrade is framed differently, so its reader has to know.
@@ -211,9 +213,13 @@ impl Origin {
     /// After a whole exchange, keeps the connection if the server will.
     pub fn recycle(self, server: &Server, worker: usize, now: Time) {
         self.share(server, worker, now);
-        if let Self::Http1 { mut session, mut link } = self {
+        if let Self::Http1 { mut session, mut link, rest } = self {
             session.respect_keepalive();
-            if session.reuse().now_or_never().flatten().is_some() {
+            let is_kept = match rest {
+                Some(rest) => rest.is_read() && session.will_keepalive(),
+                None => session.reuse().now_or_never().flatten().is_some(),
+            };
+            if is_kept {
                 link.rest();
                 server.keep(worker, Channel::Http1(link), now);
             }
@@ -221,11 +227,22 @@ impl Origin {
     }
 }
 
+/// If the body has a declared length and more is due. After a read, the session holds none of it.
+fn bytes_to_come(session: &mut HttpSession) -> Option<u64> {
+    let is_counted = !(session.is_body_done() || session.was_upgraded());
+    let headers = &session.resp_header().filter(|_| is_counted)?.headers;
+    let length = content_length(headers).ok()??;
+    let left = length.checked_sub(session.body_bytes_received() as u64)?;
+    (left > 0 && !headers.contains_key(header::TRANSFER_ENCODING)).then_some(left)
+}
+
 impl End for Origin {
     fn poll_read(&mut self, cx: &mut Context) -> Poll<io::Result<Piece>> {
         match self {
-            Self::Http1 { session, .. } => {
+            Self::Http1 { link, rest: Some(rest), .. } => rest.poll_read(cx, link),
+            Self::Http1 { session, rest, .. } => {
                 let data = ready!(poll_session(session.read_body_bytes(), cx))?;
+                *rest = bytes_to_come(session).map(Rest::new);
                 Poll::Ready(Ok(Piece::new(data, session.is_body_done())))
             }
             Self::Http2 { answer: Some((_, body)), .. } => poll_inflow(body, cx),

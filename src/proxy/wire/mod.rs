@@ -7,6 +7,7 @@ mod alarm;
 mod fields;
 mod http2;
 mod link;
+mod rest;
 mod socket;
 
 use std::io;
@@ -19,6 +20,7 @@ pub use fields::{Fields, HopByHop, content_length, is_plainly_chunked, spelled, 
 use http::HeaderMap;
 pub use http2::{Outflow, poll_inflow};
 pub use link::{Framing, Link};
+pub use rest::Rest;
 pub use socket::Transport;
 
 /// The size of a body, as its head declares it.
@@ -91,11 +93,13 @@ pub fn poll_session<T>(
 pub fn session_error(error: &pingora::Error) -> io::Error {
     use pingora::ErrorType::{ConnectionClosed, ReadError};
     match error.etype() {
-        ConnectionClosed | ReadError => {
-            io::Error::new(io::ErrorKind::ConnectionAborted, "the connection was closed")
-        }
+        ConnectionClosed | ReadError => closed(),
         _ => malformed(),
     }
+}
+
+fn closed() -> io::Error {
+    io::Error::new(io::ErrorKind::ConnectionAborted, "the connection was closed")
 }
 
 pub fn malformed() -> io::Error {

@@ -203,6 +203,38 @@ fn bodies_keep_their_framing_whatever_the_method_status_or_version() {
 }
 
 #[test]
+fn a_long_body_arrives_whole_and_its_connection_is_used_again() {
+    let body = |size: usize| (0..size).map(|index| (index % 251) as u8).collect::<Vec<_>>();
+    let upstream =
+        Upstream::answering(move |it| Reply::ok().body(body(it.target[1..].parse().unwrap())));
+    let gateway = before(&upstream).start();
+    let mut client = gateway.client();
+    for size in [5_000, 70_000, 3_000_001, 1] {
+        assert!(client.get(&format!("/{size}")).body == body(size), "{size} bytes");
+    }
+    assert_eq!(upstream.connections(), 1);
+}
+
+#[test]
+fn a_long_body_is_neither_padded_nor_allowed_to_run_into_the_next_response() {
+    let upstream = Upstream::answering(|request| {
+        let sent: usize = request.target[1..].parse().unwrap();
+        Reply::raw(move |stream| {
+            let head = "HTTP/1.1 200 OK\r\nContent-Length: 500000\r\n\r\n";
+            stream.write_all(format!("{head}{}", "x".repeat(sent)).as_bytes())?;
+            // The surplus lies on a connection that is still open.
+            if sent > 500_000 { stream.read_exact(&mut [0]) } else { Ok(()) }
+        })
+    });
+    let gateway = before(&upstream).start();
+    let mut client = gateway.client();
+    for _ in 0..2 {
+        assert_eq!(client.post("/500100", "").body.len(), 500_000);
+    }
+    assert!(client.request("GET", "/499999", b"").is_err());
+}
+
+#[test]
 fn an_upstream_may_answer_before_it_has_the_body_and_stream_both_ways() {
     let echo = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let settings = format!("upstreams.api.servers = ['{}']", echo.local_addr().unwrap());
