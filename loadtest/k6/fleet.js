@@ -30,7 +30,9 @@ export const BURST = setting("WEIR_BURST", 100);
 /** How far over its algorithm's worst case a fleet may let a client go while Redis is up. */
 export const TOLERANCE = 1.03;
 
-const ENDPOINTS = urlsIn("WEIR_URLS").map((url) => url + (__ENV.WEIR_PATH ?? "/items"));
+// Each virtual user keeps one connection, as behind a load balancer. Together they spread a key evenly.
+const URLS = urlsIn("WEIR_URLS");
+const ENDPOINT = URLS[__VU % URLS.length] + (__ENV.WEIR_PATH ?? "/items");
 const KEY_HEADER = __ENV.WEIR_KEY_HEADER ?? "X-Api-Key";
 const QUICK = `p(99)<${setting("WEIR_P99_MS", 150)}`;
 
@@ -41,12 +43,12 @@ const malformed = new Counter("malformed");
 http.setResponseCallback(http.expectedStatuses(200, 429));
 
 /**
- * Sends one request to a random gateway. The metrics carry the scenario's name.
+ * Sends one request. The metrics carry the scenario's name.
  * @param {string} key
  * @returns {Response}
  */
 export function call(key) {
-  const response = http.get(ENDPOINTS[Math.floor(Math.random() * ENDPOINTS.length)], {
+  const response = http.get(ENDPOINT, {
     headers: { [KEY_HEADER]: key },
     responseType: "none",
     timeout: "5s",
