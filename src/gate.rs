@@ -9,12 +9,12 @@ use serde::Serialize;
 use tokio::task::JoinSet;
 
 use crate::algorithm::Algorithm;
-use crate::classify::{Caller, Charge, Charges, Unauthorized, lookup_key};
+use crate::classify::{Caller, Charge, Charges, lookup_key};
 use crate::clock;
 use crate::config::settings::{FleetSettings, RedisSettings};
 use crate::fleet::{Membership, RulesInUse};
 use crate::limiter::{Asker, Limiter, Outcome, Reporter, Verdict};
-use crate::rules::Rules;
+use crate::rules::{Rules, Unknown};
 use crate::store::redis::{self, Redis};
 
 /// Charges calls to the limits of a key's plan and to those under `[limits]`.
@@ -60,7 +60,7 @@ pub struct Decision {
     pub client: String,
 }
 
-/// A call that could not be judged. Nothing was charged, but an unknown key costs its address 1.
+/// A call that could not be judged. Nothing was charged.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum GateError {
@@ -146,10 +146,7 @@ impl Gate {
     ) -> Result<Decision, GateError> {
         let rules = self.rules.load_full();
         let caller = identify(&rules, key.trim(), address).ok_or(GateError::UnknownKey)?;
-        let charges = match address.filter(|_| caller.unauthorized.is_some()) {
-            Some(address) => caller.charges_for_401(address),
-            None => charges(&rules, &caller, cost, address)?,
-        };
+        let charges = charges(&rules, &caller, cost, address)?;
         let at = clock::now();
         let verdict = self.limiter.allow(&charges).await;
         if let Some(reporter) = &self.reporter {
@@ -158,16 +155,18 @@ impl Gate {
             let asker = Asker { at, client, address, route: None, watched_customer };
             reporter.record(&asker, &charges, &verdict);
         }
-        if caller.unauthorized.is_some() && verdict.is_allowed() {
-            return Err(GateError::UnknownKey);
-        }
         Decision::of(&caller, &charges, &verdict)
     }
 }
 
 fn identify<'a>(rules: &'a Rules, key: &str, address: Option<IpAddr>) -> Option<Caller<'a>> {
-    let fault = if key.is_empty() { Unauthorized::MissingKey } else { Unauthorized::UnknownKey };
-    lookup_key(rules, key).or_else(|| Some(Caller::stranger(rules, address?, fault)))
+    lookup_key(rules, key).or_else(|| {
+        let address = address?;
+        let is_rejected =
+            rules.keys.required || rules.keys.unknown == Unknown::Reject && !key.is_empty();
+        let is_excused = rules.plans.of_network(address).is_some();
+        (is_excused || !is_rejected).then(|| Caller::anonymous(rules, address))
+    })
 }
 
 fn charges(

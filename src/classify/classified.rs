@@ -26,8 +26,6 @@ pub struct Classified {
     pub path: Option<String>,
     pub cost: u64,
     pub is_preflight: bool,
-    /// If set, the request is never forwarded: it gets 401, or 429 if its charges do not fit.
-    pub unauthorized: Option<Unauthorized>,
     /// No two have the same limit and subject.
     pub charges: Charges,
     /// The charges from this index on guard against made-up keys.
@@ -83,6 +81,12 @@ pub enum Rejection {
     RepeatedKey,
     #[error("the key is too long")]
     OversizedKey,
+    #[error("this request needs an API key")]
+    MissingKey,
+    #[error("the API key is not known")]
+    UnknownKey,
+    #[error("the token is not valid, or has expired")]
+    InvalidToken,
     #[error("no route covers this request")]
     NoRoute,
 }
@@ -94,18 +98,8 @@ impl Rejection {
             | Self::HiddenDotSegment
             | Self::RepeatedKey
             | Self::OversizedKey => StatusCode::BAD_REQUEST,
+            Self::MissingKey | Self::UnknownKey | Self::InvalidToken => StatusCode::UNAUTHORIZED,
             Self::NoRoute => StatusCode::NOT_FOUND,
         }
     }
-}
-
-/// Why a request gets 401. `Display` is fit to show the client.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unauthorized {
-    #[error("this request needs an API key")]
-    MissingKey,
-    #[error("the API key is not known")]
-    UnknownKey,
-    #[error("the token is not valid, or has expired")]
-    InvalidToken,
 }

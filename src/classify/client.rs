@@ -9,7 +9,7 @@ use http::{HeaderMap, HeaderName};
 
 use super::address::counted_address;
 use super::token::Claims;
-use super::{Context, Rejection, Request, Unauthorized};
+use super::{Context, Rejection, Request};
 use crate::rules::{Account, MAX_KEY, Plan, Rules, Subject, Unknown};
 
 /// Tokens run far longer than API keys.
@@ -66,26 +66,16 @@ pub struct Caller<'a> {
     pub(super) claims: Option<Arc<Claims>>,
     /// Its key is not listed: only the upstream knows whether it is real.
     pub(super) is_on_trust: bool,
-    /// It is an address that the rules turn away.
-    pub unauthorized: Option<Unauthorized>,
 }
 
 impl<'a> Caller<'a> {
     pub(super) fn new(client: Client, plan: &'a Plan) -> Self {
-        Self { client, plan, claims: None, is_on_trust: false, unauthorized: None }
+        Self { client, plan, claims: None, is_on_trust: false }
     }
 
     pub fn anonymous(rules: &'a Rules, address: IpAddr) -> Self {
         let plan = rules.plans.of_network(address).unwrap_or(rules.plans.anonymous());
         Self::new(Client::address(address), plan)
-    }
-
-    /// The address of a request that has no good key or token. `fault` says what it had instead.
-    pub fn stranger(rules: &'a Rules, address: IpAddr, fault: Unauthorized) -> Self {
-        let is_rejected = rules.keys.required
-            || rules.keys.unknown == Unknown::Reject && fault != Unauthorized::MissingKey;
-        let is_turned_away = is_rejected && rules.plans.of_network(address).is_none();
-        Self { unauthorized: is_turned_away.then_some(fault), ..Self::anonymous(rules, address) }
     }
 
     pub(super) fn listed(rules: &'a Rules, account: Account) -> Self {
@@ -135,17 +125,27 @@ impl<'a> Caller<'a> {
                 Self::named(rules, claims.customer.clone(), claims.subject, claims.plan.as_deref());
             return Ok(Self { claims: Some(claims), ..caller });
         }
-        let fault = match (key, token) {
+        let is_rejecting = rules.keys.unknown == Unknown::Reject;
+        let rejection = match (key, token) {
             (Some(key), _) if rules.keys.unknown == Unknown::Trust => {
                 return Ok(Self::on_trust(rules, key));
             }
-            (_, Some(_)) => Unauthorized::InvalidToken,
-            (Some(_), None) => Unauthorized::UnknownKey,
-            (None, None) => Unauthorized::MissingKey,
+            (_, Some(_)) => {
+                (is_rejecting || rules.keys.required).then_some(Rejection::InvalidToken)
+            }
+            (Some(_), None) => {
+                (is_rejecting || rules.keys.required).then_some(Rejection::UnknownKey)
+            }
+            (None, None) => rules.keys.required.then_some(Rejection::MissingKey),
         };
-        let mut stranger = Self::stranger(rules, request.address, fault);
-        stranger.unauthorized.take_if(|_| is_public());
-        Ok(stranger)
+        match rejection {
+            Some(rejection)
+                if rules.plans.of_network(request.address).is_none() && !is_public() =>
+            {
+                Err(rejection)
+            }
+            _ => Ok(Self::anonymous(rules, request.address)),
+        }
     }
 }
 

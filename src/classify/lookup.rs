@@ -62,11 +62,6 @@ impl Caller<'_> {
         self.charged_to(limits, cost, address)
     }
 
-    /// What a 401 costs: 1 of the address's own budget, and nothing of what it shares with others.
-    pub fn charges_for_401(&self, address: IpAddr) -> Charges {
-        self.charged_to(self.plan.limits_on_401(), 1, Some(address))
-    }
-
     /// Whether its plan is whichever its tokens claim, which cannot be known without one.
     pub fn is_on_claimed_plan(&self, rules: &Rules) -> bool {
         let account = rules.accounts.by_subject(self.client.subject);

@@ -22,7 +22,7 @@ use http::{HeaderMap, Method};
 
 pub use address::client_address;
 pub use charge::{Charge, Charges};
-pub use classified::{Classified, Rejection, Unauthorized};
+pub use classified::{Classified, Rejection};
 pub use client::{Caller, Client, ClientKind};
 pub use context::Context;
 use ledger::Ledger;
@@ -92,12 +92,10 @@ fn classify_with<'a>(
     let method = preflight.unwrap_or(request.method.as_str());
     let routing = Routing::find(&rules.router, method, request.host, &path);
     let route = routing.nearest()?;
-    let caller = match preflight {
-        Some(_) => Caller::anonymous(rules, request.address),
-        None => identify(&routing)?,
+    let (caller, cost) = match preflight {
+        Some(_) => (Caller::anonymous(rules, request.address), 1),
+        None => (identify(&routing)?, routing.cost()),
     };
-    let is_served = preflight.is_none() && caller.unauthorized.is_none();
-    let cost = if is_served { routing.cost() } else { 1 };
 
     let ledger = Ledger {
         caller: &caller,
@@ -110,8 +108,6 @@ fn classify_with<'a>(
     if preflight.is_some() {
         let shared = rules.global.iter().filter(|limit| limit.per == Per::All);
         ledger.charge(&mut charges, [&rules.preflights].into_iter().chain(shared));
-    } else if caller.unauthorized.is_some() {
-        charges = caller.charges_for_401(request.address);
     } else {
         if cost > 0 {
             ledger.charge(&mut charges, caller.plan.limits.iter().chain(&rules.global));
@@ -143,7 +139,6 @@ fn classify_with<'a>(
         },
         cost,
         is_preflight: preflight.is_some(),
-        unauthorized: caller.unauthorized,
         charges,
         guards_from,
         trial,

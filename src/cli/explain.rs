@@ -1,6 +1,5 @@
 //! `weir explain`: the route, client, cost and limits that a request would get.
 
-use std::fmt::Display;
 use std::io::{self, Write};
 use std::net::IpAddr;
 use std::process::ExitCode;
@@ -8,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context as _, anyhow};
 use clap::Args;
 use http::header::HOST;
-use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use serde_json::{Value, json};
 
 use super::check::limit_json;
@@ -69,8 +68,12 @@ impl Explain {
                 }
             }
             Err(rejection) if self.json => {
-                let report = json!({ "rejected": rejected(rejection.status(), rejection) });
-                writeln!(out, "{report:#}")?;
+                let (status, reason) = (rejection.status().as_u16(), rejection.to_string());
+                writeln!(
+                    out,
+                    "{:#}",
+                    json!({ "rejected": { "status": status, "reason": reason } })
+                )?;
             }
             Err(rejection) => writeln!(out, "{}: {rejection}", rejection.status())?,
         }
@@ -124,10 +127,6 @@ fn upstream<'a>(found: &'a Classified, settings: Option<&'a Settings>) -> Option
     found.upstream.as_deref().or_else(|| Some(settings?.upstreams.keys().next()?))
 }
 
-fn rejected(status: StatusCode, reason: impl Display) -> Value {
-    json!({ "status": status.as_u16(), "reason": reason.to_string() })
-}
-
 fn report(found: &Classified, upstream: Option<&str>) -> Value {
     let limits = found.charges.iter().enumerate().map(|(index, charge)| {
         let mut limit = limit_json(&charge.limit);
@@ -136,7 +135,6 @@ fn report(found: &Classified, upstream: Option<&str>) -> Value {
         limit
     });
     json!({
-        "rejected": found.unauthorized.map(|fault| rejected(StatusCode::UNAUTHORIZED, fault)),
         "route": found.route,
         "upstream": upstream,
         "priority": found.priority,
@@ -150,9 +148,6 @@ fn report(found: &Classified, upstream: Option<&str>) -> Value {
 }
 
 fn write_words(out: &mut impl Write, found: &Classified, upstream: Option<&str>) -> io::Result<()> {
-    if let Some(fault) = found.unauthorized {
-        writeln!(out, "{}: {fault}\n", StatusCode::UNAUTHORIZED)?;
-    }
     let rows = [
         ("route", Some(found.route.to_string())),
         ("path", found.path.clone()),

@@ -135,13 +135,7 @@ impl<'a, D: Downstream> Exchange<'a, D> {
         proxy.reporter.record(&asker, &classified.charges, &verdict);
         let mut bill = Bill::new(&proxy.limiter, passage, &verdict);
         let passed = match verdict.outcome {
-            Outcome::Allowed { delay } => match classified.unauthorized {
-                None => self.forward(delay, &mut bill).await,
-                Some(fault) => {
-                    bill.charge_in_full();
-                    Err(Problem::from(fault).into())
-                }
-            },
+            Outcome::Allowed { delay } => self.forward(delay, &mut bill).await,
             Outcome::Refused { retry_after } => {
                 Err(Problem { retry_after: Some(retry_after), ..Problem::RATE_LIMITED }.into())
             }

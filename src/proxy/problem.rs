@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 
-use crate::classify::{Rejection, Unauthorized};
+use crate::classify::Rejection;
 
 const PROBLEM_TYPES: &str = "https://iana.org/assignments/http-problem-types#";
 const SECOND: Duration = Duration::from_secs(1);
@@ -125,18 +125,12 @@ impl Problem {
 impl From<Rejection> for Problem {
     fn from(rejection: Rejection) -> Self {
         let code = match rejection.status() {
+            StatusCode::UNAUTHORIZED => "unauthorized",
             StatusCode::NOT_FOUND => "no_route",
             _ => "bad_request",
         };
         let detail = rejection.to_string().into();
         Self { status: rejection.status(), code, detail, retry_after: None }
-    }
-}
-
-impl From<Unauthorized> for Problem {
-    fn from(fault: Unauthorized) -> Self {
-        let detail = fault.to_string().into();
-        Self { status: StatusCode::UNAUTHORIZED, code: "unauthorized", detail, retry_after: None }
     }
 }
 

@@ -60,10 +60,8 @@ impl Rules {
     }
 
     /// Ways round the limits as a whole: the key, whether it is open, and what to say.
-    fn gaps(&self) -> [(&'static str, bool, &'static str); 4] {
+    fn gaps(&self) -> [(&'static str, bool, &'static str); 3] {
         let is_unguarded = self.plans.anonymous().limits.iter().all(|limit| !limit.can_guard());
-        let has_free_401s = (self.keys.required || self.keys.unknown == Unknown::Reject)
-            && self.plans.anonymous().limits_on_401().next().is_none();
         let has_open_issuer = self.jwt.as_ref().is_some_and(|jwt| {
             matches!(jwt.signer, Signer::Remote { .. }) && jwt.audiences.is_empty()
         });
@@ -74,12 +72,6 @@ impl Rules {
                 "keys.unknown",
                 self.keys.unknown == Unknown::Trust && is_unguarded,
                 "each made-up key gets a fresh budget, since the anonymous plan has no limit per \
-                 address to charge them to; add [plans.anonymous.limits]",
-            ),
-            (
-                "keys",
-                has_free_401s,
-                "an address may get any number of 401s, since the anonymous plan has no limit per \
                  address to charge them to; add [plans.anonymous.limits]",
             ),
             (

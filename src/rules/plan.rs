@@ -23,13 +23,6 @@ pub struct Plan {
     pub alert: bool,
 }
 
-impl Plan {
-    /// A limit of 0 is left out: whoever forgot its key should hear that, and not be told to wait.
-    pub fn limits_on_401(&self) -> impl Iterator<Item = &Arc<Limit>> {
-        self.limits.iter().filter(|limit| limit.can_guard() && limit.quota.limit() > 0)
-    }
-}
-
 pub struct Plans {
     /// The first has no limits, and stands in for `default` when the rules have no such plan.
     all: Vec<Plan>,

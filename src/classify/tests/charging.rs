@@ -98,24 +98,7 @@ fn a_preflight_spends_only_its_address_s_own_allowance() {
     let found = gate.ask("OPTIONS /", &preflight).unwrap();
     assert!(found.is_preflight);
     assert_eq!(charged(&found), ["preflights:1"]);
-    assert_eq!(gate.unauthorized("POST /", &preflight), Some(Unauthorized::MissingKey));
-}
-
-#[test]
-fn a_401_costs_one_of_the_address_s_own_budget_and_nothing_that_is_shared() {
-    let gate = Gate::new(
-        "keys.required = true
-         limits.everyone = { rate = '5/s', per = 'all' }
-         routes.all = { cost = 3, limits.own = '5/s' }
-         routes.free = { path = '/free', cost = 0 }
-         [plans.anonymous.limits]
-         hour = '9/hour'
-         pool = { rate = '5/s', per = 'all' }
-         closed = '0/s'",
-    );
-    for path in ["/", "/free"] {
-        assert_eq!(charged(&gate.get(path)), ["hour:1"]);
-    }
+    assert_eq!(gate.ask("POST /", &preflight).unwrap_err(), Rejection::MissingKey);
 }
 
 /// These name the counters in Redis. A change to any resets them all on the next upgrade.

@@ -40,7 +40,6 @@ fn no_key_an_empty_key_and_a_made_up_key_all_count_as_the_address() {
 fn the_narrowest_network_gives_the_plan_unless_a_key_is_listed() {
     let gate = gate("unknown = 'reject', required = true");
     assert_eq!(gate.who(&[("from", "10.2.0.1")]), "ip:10.2.0.1 on office");
-    assert_eq!(gate.unauthorized("GET /", &[("from", "10.2.0.1")]), None);
     assert_eq!(gate.who(&[("from", "fd00::9")]), "ip:fd00::/64 on office");
     assert!(gate.with(&[("from", "10.1.0.1")]).charges.is_empty());
     assert_eq!(gate.who(&[("from", "10.1.0.1"), (KEY, "one")]), "customer:acme on default");
@@ -49,14 +48,14 @@ fn the_narrowest_network_gives_the_plan_unless_a_key_is_listed() {
 #[test]
 fn reject_turns_away_unlisted_keys_and_required_turns_away_none_at_all() {
     let rejecting = gate("unknown = 'reject'");
-    assert_eq!(rejecting.unauthorized("GET /", &[(KEY, "x")]), Some(Unauthorized::UnknownKey));
-    assert_eq!(rejecting.unauthorized("GET /", &[]), None);
+    assert_eq!(rejecting.ask("GET /", &[(KEY, "x")]).unwrap_err(), Rejection::UnknownKey);
+    assert_eq!(rejecting.who(&[]), "ip:192.0.2.1 on anonymous");
     let closed = Gate::new(
         "keys.required = true\nroutes.all = {}\nroutes.docs = { path = '/docs', public = true }",
     );
-    assert_eq!(closed.unauthorized("GET /", &[(KEY, "x")]), Some(Unauthorized::UnknownKey));
-    assert_eq!(closed.unauthorized("GET /DOCS", &[]), Some(Unauthorized::MissingKey));
-    assert_eq!(closed.unauthorized("GET /docs/a", &[]), None);
+    assert_eq!(closed.ask("GET /", &[(KEY, "x")]).unwrap_err(), Rejection::UnknownKey);
+    assert_eq!(closed.ask("GET /DOCS", &[]).unwrap_err(), Rejection::MissingKey);
+    assert!(closed.ask("GET /docs/a", &[]).is_ok());
 }
 
 #[test]

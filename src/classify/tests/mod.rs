@@ -34,7 +34,7 @@ impl Gate {
             host: text("host").unwrap_or_default(),
             path,
             headers: &headers,
-            has_body: headers.contains_key("content-length"),
+            has_body: false,
             address: text("from").unwrap_or("192.0.2.1").parse().unwrap(),
             now: self.now,
         };
@@ -47,10 +47,6 @@ impl Gate {
 
     fn with(&self, headers: &[(&str, &str)]) -> Classified {
         self.ask("GET /", headers).unwrap()
-    }
-
-    fn unauthorized(&self, line: &str, headers: &[(&str, &str)]) -> Option<Unauthorized> {
-        self.ask(line, headers).unwrap().unauthorized
     }
 
     /// The client's label and its plan.

@@ -80,13 +80,13 @@ fn a_token_that_fails_any_check_is_nobody_even_where_keys_are_trusted() {
 fn a_remembered_token_still_expires_and_dies_with_its_secret() {
     let mut gate = gate("keys.unknown = 'reject'");
     let token = signed(SECRET, json!({ "sub": "ada", "exp": NOW.secs() + 100 }));
-    let rejection = |gate: &Gate| gate.unauthorized("GET /", &[("authorization", &token)]);
+    let rejection = |gate: &Gate| gate.ask("GET /", &[("authorization", &token)]).err();
     assert_eq!(rejection(&gate), None);
     gate.now = NOW + Duration::from_secs(200);
-    assert_eq!(rejection(&gate), Some(Unauthorized::InvalidToken));
+    assert_eq!(rejection(&gate), Some(Rejection::InvalidToken));
     gate.now = NOW;
     gate.rules = Gate::new(&format!("jwt.secret = '{SECRET}!'\nkeys.unknown = 'reject'")).rules;
-    assert_eq!(rejection(&gate), Some(Unauthorized::InvalidToken));
+    assert_eq!(rejection(&gate), Some(Rejection::InvalidToken));
 }
 
 #[test]

@@ -5,7 +5,6 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use parking_lot::Mutex;
 use serde_json::json;
-use weir::{Gate, GateError, Rules, Sources};
 
 use super::count;
 use crate::support::{Gateway, Received, RedisServer, Reply, Upstream, eventually};
@@ -73,25 +72,14 @@ fn made_up_keys_spend_their_address_s_budget_across_the_fleet() {
 }
 
 #[test]
-fn the_gateway_s_own_401s_spend_their_address_s_budget() {
+fn the_gateway_s_own_401s_take_nothing_from_good_keys_at_that_address() {
     let upstream = Upstream::start();
-    let rules = format!("{THREE}keys.required = true\ncustomers.a.keys = ['real']");
-    let gateway = Gateway::start(&rules, &upstream);
-    let guess = |n: u8| gateway.client().key(&format!("guess-{n}")).get("/").status;
-    assert_eq!([0, 1, 2, 3].map(guess), [401, 401, 401, 429]);
-    assert_eq!(gateway.client().key("real").get("/").status, 200);
-    assert_eq!(upstream.count(), 1);
-}
-
-#[tokio::test]
-async fn the_library_s_unknown_keys_spend_their_address_s_budget() {
-    let rules = Sources::from_text(format!("{THREE}keys.unknown = 'reject'"));
-    let gate = Gate::in_memory(Rules::compile(&rules).unwrap());
-    let guess = || gate.allow_from("guess", [192, 0, 2, 1].into(), 50);
-    for _ in 0..3 {
-        assert_eq!(guess().await, Err(GateError::UnknownKey));
-    }
-    assert!(!guess().await.unwrap().allowed);
+    let rules = "keys.required = true
+                 customers.a.keys = ['real']
+                 plans.default.limits.address = { rate = '3/hour', per = 'ip' }";
+    let gateway = Gateway::start(rules, &upstream);
+    assert_eq!(gateway.client().key("guess").statuses("/", 5), [401; 5]);
+    assert_eq!(gateway.client().key("real").statuses("/", 4), [200, 200, 200, 429]);
 }
 
 /// Many handlers serve every method alike.
@@ -138,7 +126,6 @@ fn signing_keys_are_fetched_kept_through_an_outage_and_rotated() {
     let issuer = Upstream::answering(move |_| Reply::ok().body(set.lock().clone()));
     let rules = format!(
         "{THREE}plans.pro.limits.minute = '9000/minute'
-         plans.anonymous.unlimited = true
          keys.unknown = 'reject'
          jwt = {{ jwks_url = 'http://{}/keys', refresh = '1s', plan_claim = 'tier' }}",
         issuer.address
