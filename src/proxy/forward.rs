@@ -186,9 +186,9 @@ impl<'a, D: Downstream> Exchange<'a, D> {
         let is_events = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
         self.respond_with(head, ResponseHead { status, length, has_body }, bill)?;
 
+        // An open WebSocket is not a request that the upstream is working on.
+        slot.take_if(|slot| is_switch || slot.ends_with_the_head());
         if is_switch {
-            // An open WebSocket is not a request that the upstream is working on.
-            slot.take();
             origin.become_tunnel();
             self.relay.become_tunnel();
         }

@@ -126,6 +126,11 @@ impl Adaptive {
         }
     }
 
+    /// A request has waited its longest and no overload has shown, as when long polls fill the pace.
+    pub fn outpace(&mut self, depth: u32) {
+        self.pace = self.pace.map(|pace| pace.max(f64::from(depth) + SMALLEST_QUEUE));
+    }
+
     /// A response to a request that was sent with `depth` in flight, while `waiting` others wait.
     pub fn observe(&mut self, sent: Time, now: Time, depth: u32, waiting: usize) {
         if self.bound.as_ref().is_some_and(|bound| sent < bound.cut_at) {

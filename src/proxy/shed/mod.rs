@@ -151,7 +151,12 @@ impl Shedder {
         }
         drop(place);
         let mut state = self.0.lock();
-        (state.stance() == Stance::Pacing).then(|| self.take_slot(&mut state))
+        let slot = (state.stance() == Stance::Pacing).then(|| self.take_slot(&mut state))?;
+        if let Bound::Adaptive(adaptive) = &mut state.bound {
+            adaptive.outpace(slot.depth);
+            state.serve_queues();
+        }
+        Some(slot)
     }
 
     fn take_slot(&self, state: &mut State) -> Slot<'_> {
@@ -182,6 +187,11 @@ impl Slot<'_> {
             adaptive.observe(sent, now, self.depth, state.others.len());
             state.serve_queues();
         }
+    }
+
+    /// An adaptive bound knows the upstream only up to a response's head, and counts it that far.
+    pub fn ends_with_the_head(&self) -> bool {
+        matches!(self.shedder.0.lock().bound, Bound::Adaptive(_))
     }
 }
 

@@ -66,6 +66,7 @@ async fn pacing_delays_a_burst_by_a_bounded_time_and_never_a_critical_request() 
     assert!(!shedder.would_shed(Priority::Low, NOW));
     let late = shedder.admit(Priority::Low, NOW).await;
     assert_eq!((late.is_some(), shedder.load()), (true, (10, None)));
+    assert_eq!(fill(&shedder, Priority::Normal, NOW).len(), 8, "the next ones need not wait");
 }
 
 struct Request {

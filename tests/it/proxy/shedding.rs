@@ -1,9 +1,11 @@
 //! An upstream that is full.
 
+use std::io::{Read, Write};
 use std::sync::Arc;
 
 use parking_lot::RwLock;
 
+use super::before;
 use crate::support::{Gateway, Reply, Upstream, eventually};
 
 #[test]
@@ -41,5 +43,23 @@ fn a_full_upstream_sheds_for_free_and_a_critical_request_waits_for_a_slot() {
     assert_eq!(held.map(|mut client| client.receive().unwrap().status), [200; 2]);
     for priority in ["low", "normal", "critical"] {
         assert_eq!(gateway.metrics().count("weir_shed_total", &[("priority", priority)]), 1);
+    }
+}
+
+#[test]
+fn an_open_stream_holds_a_slot_of_a_fixed_bound_and_none_of_an_adaptive_one() {
+    let upstream = Upstream::answering(|_| {
+        Reply::raw(|socket| {
+            socket.write_all(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")?;
+            socket.read_exact(&mut [0])
+        })
+    });
+    for (bound, held) in [("5", 1), ("'adaptive'", 0)] {
+        let setting = format!("upstreams.api.max_in_flight = {bound}");
+        let gateway = before(&upstream).settings(&setting).start();
+        let mut client = gateway.client();
+        client.send("GET", "/", b"").unwrap();
+        assert_eq!(client.receive_head().unwrap().status, 200);
+        assert_eq!(gateway.metrics().count("weir_upstream_in_flight", &[]), held, "{bound}");
     }
 }
