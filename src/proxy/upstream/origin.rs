@@ -239,10 +239,10 @@ fn bytes_to_come(session: &mut HttpSession) -> Option<u64> {
 impl End for Origin {
     fn poll_read(&mut self, cx: &mut Context) -> Poll<io::Result<Piece>> {
         match self {
-            Self::Http1 { link, rest: Some(rest), .. } => rest.poll_read(cx, link),
-            Self::Http1 { session, rest, .. } => {
+            Self::Http1 { rest: Some(rest), .. } => rest.poll_read(cx),
+            Self::Http1 { session, link, rest } => {
                 let data = ready!(poll_session(session.read_body_bytes(), cx))?;
-                *rest = bytes_to_come(session).map(Rest::new);
+                *rest = bytes_to_come(session).map(|length| Rest::new(link, length));
                 Poll::Ready(Ok(Piece::new(data, session.is_body_done())))
             }
             Self::Http2 { answer: Some((_, body)), .. } => poll_inflow(body, cx),

@@ -80,8 +80,7 @@ impl Directory {
         let mut candidates = candidates.iter();
         let mut asked = FuturesUnordered::new();
         let (mut failure, mut newest) = (None, None::<Answer>);
-        let known = self.epoch.load(Relaxed);
-        while newest.as_ref().is_none_or(|answer| answer.epoch < known) {
+        while newest.as_ref().is_none_or(|answer| answer.epoch < self.epoch.load(Relaxed)) {
             let next = candidates.next();
             asked.extend(next.map(|address| generously(address, self.ask(address))));
             let wait = if next.is_some() { HEAD_START } else { LAST_CALL };
@@ -156,7 +155,10 @@ async fn ask_cluster(mut node: Connection) -> Result<Answer, Error> {
     let (info, rows): (InfoDict, Vec<_>) = (node.reply().await?, node.reply().await?);
     let layout = Layout::cluster(&rows, &node.address)
         .ok_or_else(|| Error::unusable(&node.address, "its cluster has no slots assigned"))?;
-    Ok(Answer { layout, epoch: info.get("cluster_current_epoch").unwrap_or(0) })
+    // A node that is cut off raises its epoch with every election that it loses.
+    let is_in_touch = info.get::<String>("cluster_state").is_some_and(|state| state == "ok");
+    let epoch = info.get("cluster_current_epoch").filter(|_| is_in_touch);
+    Ok(Answer { layout, epoch: epoch.unwrap_or(0) })
 }
 
 impl Sentinel {
