@@ -1,4 +1,4 @@
-"""The time that the check adds to a request, at a steady 1,000 a second."""
+"""What the check, and a reload, add to a request's time at a steady 1,000 a second."""
 
 import os
 import random
@@ -14,11 +14,12 @@ from loadtest.bench.rules import NO_LIMITS
 from loadtest.bench.trial import WARM_UP_SECONDS, VoidRunError, checked_fallback
 from loadtest.bench.turns import Schedule, median
 from loadtest.rig import nginx
-from loadtest.rig.process import Rig
+from loadtest.rig.process import Rig, get
 
 RATE = 1000
 TARGET_MEDIAN_MS = 0.1
 TARGET_P99_MS = 0.5
+RELOADED = 'weir_rules_reloads_total{result="ok"} 1'
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,12 @@ class Latency:
 
 def run(schedule: Schedule, weir: Weir) -> None:
     """The latency that the check adds at a steady 1,000 requests a second."""
-    entries = {"no limits": replace(weir, rules=NO_LIMITS), "checked in Redis": weir}
     results = schedule.run(
-        {name: partial(_trial, entry, schedule.seconds) for name, entry in entries.items()}
+        {
+            "no limits": partial(_trial, replace(weir, rules=NO_LIMITS), schedule.seconds),
+            "checked in Redis": partial(_trial, weir, schedule.seconds),
+            "while a million keys reload": partial(_trial, weir, schedule.seconds, reloads=True),
+        }
     )
     medians = {
         name: Latency(
@@ -43,21 +47,21 @@ def run(schedule: Schedule, weir: Weir) -> None:
         )
         for name, runs in results.items()
     }
-    free, checked = medians.values()
+    free, checked, _ = medians.values()
     rows = [[name, f"{ms.median_ms:.3f}", f"{ms.p99_ms:.3f}"] for name, ms in medians.items()]
     added = [
         _added(checked.median_ms - free.median_ms, TARGET_MEDIAN_MS),
         _added(checked.p99_ms - free.p99_ms, TARGET_P99_MS),
     ]
     title = f"Milliseconds per request at {RATE:,} a second"
-    report.table(title, ["", "Median", "p99"], [*rows, ["added", *added]])
+    report.table(title, ["", "Median", "p99"], [*rows, ["added by the check", *added]])
 
 
 def _added(ms: float, target: float) -> str:
     return f"{ms:.3f} (target {target}, {report.verdict(ms <= target)})"
 
 
-def _trial(weir: Weir, seconds: int) -> Latency:
+def _trial(weir: Weir, seconds: int, reloads: bool = False) -> Latency:
     with Rig() as rig:
         running = weir(rig, nginx.start_backend(rig, LOAD_CORE))
         rig.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
@@ -68,7 +72,12 @@ def _trial(weir: Weir, seconds: int) -> Latency:
         _paced(connection, WARM_UP_SECONDS)
         assert running.gateway
         before = running.gateway.decisions()
+        if reloads:
+            with (rig.folder / "keys.csv").open("a") as keys:
+                keys.write("new-key,new-customer,default\n")
         cuts = statistics.quantiles(_paced(connection, seconds), n=100)
+        if reloads and RELOADED not in get(running.gateway.admin_port, "/metrics")[1]:
+            raise VoidRunError("the reload outlasted the run")
         if running.limits:
             checked_fallback(running.gateway.decisions() - before)
     return Latency(median_ms=cuts[49] * 1e3, p99_ms=cuts[98] * 1e3)
