@@ -18,6 +18,8 @@ class Rules:
     big_keys: int = 5000
     unknown: str = "anonymous"
     extra_routes: int = 0
+    has_quota: bool = False
+    """Whether the ordinary plan has a second limit, for the month."""
     free: bool = False
     """Whether every request costs nothing, which leaves only the proxy's work."""
 
@@ -32,6 +34,7 @@ class Rules:
             "bench-rules.toml",
             unknown=self.unknown,
             ordinary=self.ordinary,
+            quota='month = "1000000/month"' if self.has_quota else "",
             big=self.big,
             cost=0 if self.free else 1,
             search_cost=0 if self.free else 10,

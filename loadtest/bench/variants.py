@@ -52,9 +52,10 @@ def cluster(schedule: Schedule, weir: Weir) -> None:
 def sizing(schedule: Schedule, weir: Weir) -> None:
     """`many` on a shard as deploy/ sets it up, from no batching to full batching."""
     deployed = replace(weir, shards=1, cluster_conf=ROOT / "deploy/redis/redis.conf")
-    results = schedule.costs(
-        {f"{n} in flight": (deployed, replace(wrk.MANY, connections=n)) for n in (1, 8, 64)}
-    )
+    monthly = replace(deployed, rules=replace(weir.rules, has_quota=True))
+    entries = {f"{n} in flight": (deployed, replace(wrk.MANY, connections=n)) for n in (1, 8, 64)}
+    entries["8, with a monthly quota too"] = (monthly, replace(wrk.MANY, connections=8))
+    results = schedule.costs(entries)
     report.breakdown("`many` on a persistent shard, per request", results)
 
 
