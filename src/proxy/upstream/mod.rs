@@ -3,6 +3,7 @@
 mod balance;
 mod channel;
 mod origin;
+mod outgoing;
 mod server;
 mod tend;
 
@@ -15,7 +16,8 @@ use arc_swap::ArcSwap;
 use balance::Members;
 use channel::Dialler;
 pub use channel::Protocol;
-pub use origin::{Origin, Outgoing};
+pub use origin::Origin;
+pub use outgoing::Outgoing;
 pub use server::Server;
 
 use super::metrics::{ProxyMetrics, UpstreamMetrics};
