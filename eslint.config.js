@@ -4,6 +4,6 @@ import globals from "globals";
 export default [
   { ignores: ["target/", ".tools/"] },
   js.configs.recommended,
-  { files: ["loadtest/k6/**"], languageOptions: { globals: { __ENV: "readonly" } } },
+  { files: ["loadtest/k6/**"], languageOptions: { globals: { __ENV: "readonly", __VU: "readonly" } } },
   { files: ["src/**", "tests/**"], languageOptions: { globals: globals.browser } },
 ];
