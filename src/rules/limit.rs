@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-use super::{Part, Per, Statuses, Subject};
+use super::{Per, Statuses, Subject};
 use crate::algorithm::{Algorithm, Period, Quota};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -55,9 +55,7 @@ impl Limit {
 
     /// Whether, on the anonymous plan, it is a budget that an address can spend on made-up keys.
     pub fn can_guard(&self) -> bool {
-        let is_per_address =
-            self.per.parts().iter().all(|part| matches!(part, Part::Client | Part::Ip));
-        is_per_address
+        self.per.is_one_for_each_caller()
             && self.per != Per::All
             && !self.shadow
             && self.quota.algorithm() != Algorithm::Concurrency

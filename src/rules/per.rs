@@ -55,6 +55,11 @@ impl Per {
         }
     }
 
+    /// False if it counts by a value that a request sends, so that one caller can have many counts.
+    pub fn is_one_for_each_caller(&self) -> bool {
+        self.parts().iter().all(|part| matches!(part, Part::Client | Part::Ip))
+    }
+
     /// Whether different clients, at different addresses, can land on one count.
     pub fn is_shared(&self) -> bool {
         !self.parts().iter().any(|part| matches!(part, Part::Client | Part::Ip))

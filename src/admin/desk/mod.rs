@@ -18,7 +18,7 @@ use crate::config::Diagnostic;
 use crate::fleet::region::Region;
 use crate::fleet::{History, Reset};
 use crate::limiter::{Limiter, Unreachable};
-use crate::rules::{Counts, Limit, Part, Rules};
+use crate::rules::{Counts, Rules};
 use crate::store::redis::{self, Redis};
 
 pub struct Desk {
@@ -68,8 +68,9 @@ impl Desk {
             charge.cost = dearest.unwrap_or(1).min(charge.limit.quota.capacity()).max(1);
         }
         let usage = self.read(&rules, &caller, &charges).await?;
+        // Where a client has many counts, a lookup finds only one of them.
         let live = charges.iter().zip(&usage.limits);
-        for (_, budget) in live.filter(|(charge, _)| has_one_count(&charge.limit)) {
+        for (_, budget) in live.filter(|(charge, _)| charge.limit.per.is_one_for_each_caller()) {
             for cause in found.causes.iter_mut().filter(|cause| cause.rule == budget.rule) {
                 cause.clears_in_ms = if budget.spent { budget.reset_in_ms } else { 0 };
             }
@@ -136,11 +137,6 @@ impl Desk {
             limits: limits.collect(),
         })
     }
-}
-
-/// False if a client has a count for each value that it sends, of which a lookup finds only one.
-fn has_one_count(limit: &Limit) -> bool {
-    limit.per.parts().iter().all(|part| matches!(part, Part::Client | Part::Ip))
 }
 
 fn route_cost(rules: &Rules, refused: &RouteCount) -> Option<u64> {
