@@ -1,5 +1,8 @@
 //! What the tests stand on: the real binary, an upstream that counts, and a plain HTTP client.
-#![allow(dead_code, reason = "a toolbox: not every tool is in use at all times")]
+#![allow(
+    dead_code,
+    reason = "the tests and two benchmarks each compile this, and each uses a part"
+)]
 
 mod authority;
 mod client;

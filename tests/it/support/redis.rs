@@ -141,10 +141,6 @@ impl RedisServer {
         self.run(&["INFO", section])
     }
 
-    pub fn is_primary(&self) -> bool {
-        self.info("replication").contains("role:master")
-    }
-
     /// How many times a command, named in lower case, has run since the server started.
     pub fn calls_of(&self, command: &str) -> u64 {
         let stats = self.info("commandstats");
