@@ -1,4 +1,19 @@
--- What the ops of a batch share: its reads, its writes and the chunks that it has run.
+-- What the ops of a batch share: their bytes, its reads, its writes and the chunks that it has run.
+
+-- Each op's bytes. Most ops of a batch are alike, so each distinct one is checked once.
+local ops = {}
+do
+  local checked, left_before = {}, 1
+  for index = 1, count do
+    local op = string.sub(ARGV[1], (index - 1) * OP_BYTES + 1, index * OP_BYTES)
+    local left = checked[op] or is_valid(struct.unpack('<xBBddddd', op)) and string.byte(op) or 0
+    -- Within a call, the number of ops left falls by one with each op, down to 1.
+    if left < 1 or left_before > 1 and left ~= left_before - 1 or index + left - 1 > count then
+      return redis.error_reply(MALFORMED)
+    end
+    ops[index], checked[op], left_before = op, left, left
+  end
+end
 
 -- One read serves the whole batch. `written` holds what the batch has changed since: the new
 -- value, or true where only Redis knows it.

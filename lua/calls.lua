@@ -17,7 +17,7 @@ local reply = {}
 local function run(index, refused)
   local COUNT_REFUSED, SHADOW, ADJUST, RESET = 2, 3, 4, 5
   local left, action, algorithm, capacity, period, interval, amount, need =
-    struct.unpack('<BBBddddd', ARGV[1], (index - 1) * OP_BYTES + 1)
+    struct.unpack('<BBBddddd', ops[index])
   local key, step, is_take = KEYS[index], step_for(algorithm), action < ADJUST
   if notes then notes[index] = '' end
   if action == RESET then
@@ -53,19 +53,16 @@ local function run(index, refused)
   return refused, index + left - 1, value, life
 end
 
-local ops = ARGV[1]
-local count = #ops / OP_BYTES
-
 -- Most checks find their client idle, and idle clients of one limit all get the same answer. So a
 -- lone take's is worked out once a batch: the reading, value, life and note, by the op's bytes.
-local for_idle = count > 1 and count > string.byte(ops) and {}
+local for_idle = count > 1 and count > string.byte(ops[1]) and {}
 
 local index = 1
 while index <= count do
   local key = KEYS[index]
   local is_idle = for_idle and not read[index] and not written[key]
     and not (notes and (read[count + index] or written[KEYS[count + index]]))
-  local op = is_idle and string.sub(ops, (index - 1) * OP_BYTES + 1, index * OP_BYTES)
+  local op = is_idle and ops[index]
   local known = op and for_idle[op]
   if known then
     redis.call('SET', key, known[2], 'PX', known[3])

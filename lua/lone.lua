@@ -1,14 +1,17 @@
 -- A command of one take, as most are on a cluster. It ends here, spared what a batch needs, unless
 -- the other region is to hear of it.
 
-if #ARGV[1] == OP_BYTES then
-  local ENFORCED, SHADOW, LAST_STORED_AS_STRING, LIGHT = 1, 3, 3, 7
-  local _, action, algorithm, capacity, period, interval, amount, need =
+if count == 1 then
+  local ENFORCED, SHADOW, LAST_STORED_AS_STRING, LIGHT, REGION = 1, 3, 3, 7, 9
+  local left, action, algorithm, capacity, period, interval, amount, need =
     struct.unpack('<BBBddddd', ARGV[1])
+  if left ~= 1 or not is_valid(action, algorithm, capacity, period, interval, amount, need) then
+    return redis.error_reply(MALFORMED)
+  end
   local key, box_key = KEYS[1], KEYS[2]
   local is_take = action == ENFORCED or action == SHADOW and amount > 0
   local granted, remaining, wait, reset, value, life
-  if is_take and box_key then
+  if is_take and algorithm == REGION then
     local read = redis.call('MGET', key, box_key)
     if not read[2] then
       granted, remaining, wait, reset, value, life =

@@ -18,7 +18,7 @@ local OP_BYTES = 43
 
 -- Tests pass the time in. Their keys must then outlast the test, whose clock Redis does not share.
 local now = ARGV[3] and tonumber(ARGV[3])
-if not now then
+if not ARGV[3] then
   local time = redis.call('TIME')
   now = time[1] * 1e6 + time[2]
 end

@@ -8,6 +8,9 @@
 
 local stream, last_batch = KEYS[1], KEYS[2]
 local batch, length, lifetime = ARGV[1], ARGV[2], ARGV[3]
+if #KEYS ~= 2 or #ARGV < 3 or not (length:match('^%d+$') and lifetime:match('^[1-9]%d*$')) then
+  return redis.error_reply('ERR malformed call to append')
+end
 
 if redis.call('GET', last_batch) ~= batch then
   for i = 4, #ARGV do

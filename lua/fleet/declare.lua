@@ -6,6 +6,10 @@
 -- Reply    the declaration in force, or nil
 
 local key, lifetime, stamp, declaration = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
+if #KEYS ~= 1 or not (#ARGV == 1 or #ARGV == 3 and stamp:match('^%d+$'))
+  or not lifetime:match('^[1-9]%d*$') then
+  return redis.error_reply('ERR malformed call to declare')
+end
 
 if stamp and tonumber(stamp) > tonumber(redis.call('HGET', key, 'stamp') or 0) then
   redis.call('HSET', key, 'stamp', stamp, 'json', declaration)

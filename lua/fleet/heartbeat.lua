@@ -9,6 +9,10 @@
 
 local heard, said, departures = KEYS[1], KEYS[2], KEYS[3]
 local id, lease, report = ARGV[1], ARGV[2], ARGV[3]
+if #KEYS ~= 3 or #ARGV < 2 or #ARGV > 3 or not lease:match('^[1-9]%d*$') then
+  return redis.error_reply('ERR malformed call to heartbeat')
+end
+
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 

@@ -8,6 +8,9 @@
 
 local versions = KEYS[1]
 local expected, stamp, version, lifetime = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+if #KEYS < 1 or #ARGV < 4 or not (stamp:match('^%d+$') and lifetime:match('^[1-9]%d*$')) then
+  return redis.error_reply('ERR malformed call to publish')
+end
 
 if (redis.call('HGET', versions, 'head') or '0') ~= expected then
   return 0

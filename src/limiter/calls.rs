@@ -6,8 +6,7 @@ use crate::algorithm::Algorithm;
 use crate::classify::{Charge, Subject};
 use crate::clock::Time;
 use crate::rules::{Limit, OnStoreFailure};
-use crate::store::redis::script::MAX_OPS;
-use crate::store::{Action, Call, Mode, Op, Reach, Slot, Urgency};
+use crate::store::{Action, Call, Mode, Op, Ops, Reach, Slot, Urgency};
 
 /// A call, and for each of its ops the index of the charge that it is for.
 pub(super) type Grouped = (Call, SmallVec<[usize; 2]>);
@@ -19,28 +18,32 @@ pub(super) fn by_subject(
     let mut groups = SmallVec::<[Grouped; 1]>::new();
     for (index, action) in actions {
         let Charge { limit, subject, .. } = &charges[index];
-        let has_room = |call: &Call| call.subject == *subject && call.ops.len() < MAX_OPS;
-        match groups.iter_mut().find(|(call, _)| has_room(call)) {
+        let op = op(limit, action);
+        let joins = |(call, _): &mut Grouped| call.subject == *subject && call.ops.try_push(op);
+        match groups.iter_mut().position(joins).map(|group| &mut groups[group]) {
             Some((call, indices)) => {
-                call.ops.push(op(limit, action));
                 call.urgency = call.urgency.max(urgency(limit));
                 indices.push(index);
             }
-            None => {
-                groups.push((call(*subject, limit, [action], urgency(limit)), smallvec![index]))
-            }
+            None => groups.push((call(*subject, limit, action, urgency(limit)), smallvec![index])),
         }
     }
     groups
 }
 
-pub(super) fn call(
+pub(super) fn call(subject: Subject, limit: &Limit, action: Action, urgency: Urgency) -> Call {
+    Call { subject, ops: Ops::one(op(limit, action)), urgency }
+}
+
+/// As many calls as `actions` need, in order.
+pub(super) fn calls(
     subject: Subject,
     limit: &Limit,
     actions: impl IntoIterator<Item = Action>,
     urgency: Urgency,
-) -> Call {
-    Call { subject, ops: actions.into_iter().map(|action| op(limit, action)).collect(), urgency }
+) -> impl Iterator<Item = Call> {
+    let ops = actions.into_iter().map(|action| op(limit, action));
+    Ops::chunks(ops).map(move |ops| Call { subject, ops, urgency })
 }
 
 fn op(limit: &Limit, action: Action) -> Op {

@@ -81,7 +81,7 @@ impl Offline {
     }
 
     pub(super) fn adjust(&self, charge: &Charge, amount: i64, at: Time, now: Time) {
-        let adjust = [Action::Adjust { amount, at }];
+        let adjust = Action::Adjust { amount, at };
         let call = calls::call(charge.subject, &charge.limit, adjust, Urgency::Background);
         self.memory.run(&call, now);
     }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use super::Ops;
 use crate::algorithm::Quota;
 use crate::classify::{Charge, Subject};
 use crate::clock::Time;
@@ -29,7 +30,7 @@ impl From<&Charge> for Counter {
 #[derive(Clone, Debug)]
 pub struct Call {
     pub subject: Subject,
-    pub ops: SmallVec<[Op; 2]>,
+    pub ops: Ops,
     pub urgency: Urgency,
 }
 
@@ -41,12 +42,9 @@ impl Call {
             let action = Action::Adjust { amount: -(reading.granted as i64), at: reply.at };
             (is_reserved && reading.granted > 0).then_some(Op { action, ..*op })
         };
-        let ops: SmallVec<_> = self.ops.iter().zip(&reply.readings).filter_map(undo).collect();
-        (!ops.is_empty()).then_some(Self {
-            subject: self.subject,
-            ops,
-            urgency: Urgency::Background,
-        })
+        // There are no more of them than this call has ops, so they fit in one call.
+        let ops = Ops::chunks(self.ops.iter().zip(&reply.readings).filter_map(undo)).next()?;
+        Some(Self { subject: self.subject, ops, urgency: Urgency::Background })
     }
 }
 

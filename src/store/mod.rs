@@ -2,6 +2,7 @@
 
 mod call;
 mod memory;
+mod ops;
 pub mod redis;
 mod table;
 
@@ -9,4 +10,5 @@ pub use call::{
     Action, Call, Counter, Duty, Failure, Mode, Op, Reach, Reading, Reply, Slot, Urgency, Usage,
 };
 pub use memory::Memory;
+pub use ops::Ops;
 pub(crate) use table::{Resident, Table};

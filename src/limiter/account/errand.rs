@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use smallvec::smallvec;
-
 use super::ledger::Adjustment;
 use super::tally::{self, Sync};
 use super::{Account, Affairs, Context, HOT, Listed};
@@ -11,7 +9,7 @@ use crate::classify::Subject;
 use crate::clock::Time;
 use crate::limiter::calls;
 use crate::rules::{Limit, OnStoreFailure};
-use crate::store::{Action, Call, Failure, Mode, Reply, Urgency};
+use crate::store::{Action, Call, Failure, Mode, Op, Ops, Reply, Urgency};
 
 /// Why an account is being polled.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,6 +30,7 @@ pub struct Errand {
     purpose: Purpose,
 }
 
+#[derive(Clone, Copy)]
 enum Purpose {
     Sync { need: u64 },
     Claim,
@@ -63,41 +62,43 @@ impl Account {
                 affairs.retire_tally();
             }
         }
-        let mut send = |affairs: &Affairs, call, adjustments, purpose| {
+        let mut send = |affairs: &Affairs, call: Call, purpose| {
+            let adjustments = call.ops.iter().filter_map(adjustment).collect();
             send(call, Errand { limit: Arc::clone(&affairs.limit), adjustments, purpose });
         };
 
-        while let Some(actions) = affairs.slots.poll() {
-            let call = calls::call(subject, &affairs.limit, actions, Urgency::Background);
-            send(affairs, call, Vec::new(), Purpose::Report);
+        let actions = affairs.slots.take_actions();
+        for call in calls::calls(subject, &affairs.limit, actions, Urgency::Background) {
+            send(affairs, call, Purpose::Report);
         }
         // Counted refusals go ahead of a sync, so that the wait it brings back allows for them.
         let is_syncing = affairs.tally.as_ref().is_some_and(|tally| tally.has_waiters());
         let is_due = is_timed || is_syncing || affairs.ledger.is_urgent();
         if is_due && !affairs.ledger.is_empty() && is_available() {
             let adjustments = affairs.take_ledger(now);
-            if !adjustments.is_empty() {
-                let call =
-                    calls::call(subject, &affairs.limit, adjust(&adjustments), Urgency::Background);
-                send(affairs, call, adjustments, Purpose::Report);
+            let actions = adjust(&adjustments);
+            for call in calls::calls(subject, &affairs.limit, actions, Urgency::Background) {
+                send(affairs, call, Purpose::Report);
             }
         }
         if let Some(Sync { returns, need, want }) = affairs.poll_sync(occasion, fleet, now) {
             let returns: Vec<_> =
                 returns.iter().map(|&(tokens, at)| (-(tokens as i64), at)).collect();
-            let actions =
-                adjust(&returns).chain([Action::Take { need, want, mode: Mode::Reserve }]);
-            let call =
-                calls::call(subject, &affairs.limit, actions, calls::urgency(&affairs.limit));
-            send(affairs, call, returns, Purpose::Sync { need });
+            let take = Action::Take { need, want, mode: Mode::Reserve };
+            let (actions, urgency) =
+                (adjust(&returns).chain([take]), calls::urgency(&affairs.limit));
+            for call in calls::calls(subject, &affairs.limit, actions, urgency) {
+                let is_last = call.ops.last().is_some_and(|op| op.action == take);
+                send(affairs, call, if is_last { Purpose::Sync { need } } else { Purpose::Report });
+            }
         }
         if affairs.loan.is_none()
             && affairs.limit.on_store_failure == OnStoreFailure::Local
             && let Some(op) =
                 affairs.claim.poll(&affairs.limit, fleet, self.history.total(now), now)
         {
-            let call = Call { subject, ops: smallvec![op], urgency: Urgency::Background };
-            send(affairs, call, Vec::new(), Purpose::Claim);
+            let call = Call { subject, ops: Ops::one(op), urgency: Urgency::Background };
+            send(affairs, call, Purpose::Claim);
         }
     }
 
@@ -178,6 +179,11 @@ impl Affairs {
             tally.fail(failure, now);
         }
     }
+}
+
+fn adjustment(op: &Op) -> Option<Adjustment> {
+    let Action::Adjust { amount, at } = op.action else { return None };
+    Some((amount, at))
 }
 
 fn adjust(adjustments: &[Adjustment]) -> impl Iterator<Item = Action> {

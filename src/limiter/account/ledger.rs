@@ -2,7 +2,7 @@
 
 use crate::algorithm::Quota;
 use crate::clock::Time;
-use crate::store::redis::script::MAX_OPS;
+use crate::store::Ops;
 
 /// An amount, and when on the store's clock it took place.
 pub type Adjustment = (i64, Time);
@@ -30,8 +30,8 @@ impl Ledger {
     pub fn defer(&mut self, amount: i64, at: Time) {
         let same_time = self.entries.iter().rposition(|entry| entry.1 == at);
         // A ledger goes out as one call. Once that is full, times are given up, not amounts.
-        let is_full = self.entries.len() == MAX_OPS;
-        match same_time.or(is_full.then_some(MAX_OPS - 1)) {
+        let is_full = self.entries.len() == Ops::MAX;
+        match same_time.or(is_full.then_some(Ops::MAX - 1)) {
             Some(index) => self.entries[index].0 = self.entries[index].0.saturating_add(amount),
             None => self.entries.push((amount, at)),
         }

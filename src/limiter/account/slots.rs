@@ -2,7 +2,6 @@
 
 use crate::algorithm::Quota;
 use crate::clock::Time;
-use crate::store::redis::script::MAX_OPS;
 use crate::store::{Action, Slot};
 
 /// A lease survives two lost renewals.
@@ -45,9 +44,8 @@ impl Slots {
         }
     }
 
-    /// One call's worth of what there is to send.
-    pub fn poll(&mut self) -> Option<Vec<Action>> {
-        let count = self.outbox.len().min(MAX_OPS);
-        (count > 0).then(|| self.outbox.drain(..count).collect())
+    /// What there is to send.
+    pub fn take_actions(&mut self) -> Vec<Action> {
+        std::mem::take(&mut self.outbox)
     }
 }

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use super::{Remote, Shared};
 use crate::algorithm::Quota;
 use crate::clock::Time;
-use crate::store::{Action, Call, Counter, Duty, Failure, Op, Reach, Reading, Urgency};
+use crate::store::{Action, Call, Counter, Duty, Failure, Op, Ops, Reach, Reading, Urgency};
 
 /// With the wait for the next upkeep and the link's round trip, this makes an exchange a second.
 const SOON: Duration = Duration::from_millis(700);
@@ -153,23 +153,18 @@ impl<R: Remote> Shared<R> {
         quota: Quota,
     ) -> Result<(), Failure> {
         courier.planned.lock().remove(&counter);
-        let untold = self.submit(call(counter, quota, [Action::Collect])).await?.untold;
+        let op = |action| Op { limit: counter.limit, quota, action, reach: Reach::BothRegions };
+        let call = |ops| Call { subject: counter.subject, ops, urgency: Urgency::Background };
+        let untold = self.submit(call(Ops::one(op(Action::Collect)))).await?.untold;
         let Some(last) = untold.last() else { return Ok(()) };
-        courier
-            .peer
-            .submit(call(counter, quota, untold.iter().copied().map(Action::Learn)))
-            .await?;
-        let reply = self.submit(call(counter, quota, [Action::Confirm(last.number)])).await?;
+        for ops in Ops::chunks(untold.iter().copied().map(Action::Learn).map(op)) {
+            courier.peer.submit(call(ops)).await?;
+        }
+        let reply = self.submit(call(Ops::one(op(Action::Confirm(last.number))))).await?;
         courier.delivered.fetch_add(1, Relaxed);
         self.accept_duties(counter, quota, &reply.readings);
         Ok(())
     }
-}
-
-fn call(counter: Counter, quota: Quota, actions: impl IntoIterator<Item = Action>) -> Call {
-    let op = |action| Op { limit: counter.limit, quota, action, reach: Reach::BothRegions };
-    let ops = actions.into_iter().map(op).collect();
-    Call { subject: counter.subject, ops, urgency: Urgency::Background }
 }
 
 impl<R: Remote> Courier<R> {

@@ -4,14 +4,13 @@ use std::pin::Pin;
 use std::sync::LazyLock;
 use std::task::{Context, Poll};
 
-use smallvec::smallvec;
 use tokio::sync::oneshot;
 
 use super::{layout, script};
 use crate::algorithm::{Algorithm, Period, Quota};
 use crate::classify::Subject;
 use crate::rules::Limit;
-use crate::store::{Action, Call, Failure, Mode, Op, Reach, Reply, Urgency};
+use crate::store::{Action, Call, Failure, Mode, Op, Ops, Reach, Reply, Urgency};
 
 /// Enough for a stale map and a slot in motion. Nodes that disagree would go on for ever.
 pub const MAX_REDIRECTS: u8 = 3;
@@ -58,7 +57,7 @@ impl Job {
             }
         });
         let (mut job, _) =
-            Self::new(Call { subject, ops: smallvec![*PROBE], urgency: Urgency::Request });
+            Self::new(Call { subject, ops: Ops::one(*PROBE), urgency: Urgency::Request });
         job.ticket.slot = slot_of(subject);
         job.ticket.redirects_left = 0;
         job

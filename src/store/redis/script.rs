@@ -35,6 +35,7 @@ const SOURCE: &str = concat!(
     lua!("prelude"),
     chunks!("load_algorithm": 1 "bucket", 2 "rolling", 3 "window", 4 "log", 5 "slots",
         6 "calendar", 7 "light", 8 "shares"),
+    lua!("validate"),
     lua!("lone"),
     lua!("batch"),
     chunks!("load_regional": 9 "region", 10 "outbox", 11 "exchange"),
@@ -42,9 +43,6 @@ const SOURCE: &str = concat!(
 );
 
 static DIGEST: LazyLock<String> = LazyLock::new(|| redis::Script::new(SOURCE).get_hash().into());
-
-/// The most ops for one command, and so for one call. Redis runs that many in about a millisecond.
-pub const MAX_OPS: usize = 255;
 
 /// A shorter period is over before an exchange is, so each region enforces its share instead.
 const SHORTEST_EXCHANGED: Duration = Duration::from_secs(30);
@@ -80,7 +78,8 @@ fn text<const LENGTH: usize>(digest: &[u8]) -> [u8; LENGTH] {
     text
 }
 
-/// One command that runs `calls` on Redis's clock. On a cluster they must share a slot.
+/// One command that runs `calls` on Redis's clock. On a cluster they must share a slot. The script
+/// refuses a command of more than [`Ops::MAX`](crate::store::Ops::MAX) ops in all.
 pub fn command(calls: &[Call], load: Load) -> Cmd {
     let ops = || calls.iter().flat_map(|call| call.ops.iter().map(move |op| (call.subject, op)));
     let has_outboxes = ops().any(|(_, op)| spans_regions(op));
@@ -112,7 +111,7 @@ pub fn command(calls: &[Call], load: Load) -> Cmd {
 /// The same command on a clock that is passed in, for tests and the simulation.
 pub fn command_at(calls: &[Call], load: Load, now: Time) -> Cmd {
     let mut command = command(calls, load);
-    let has_terms = calls.iter().flat_map(|call| &call.ops).any(spans_regions);
+    let has_terms = calls.iter().flat_map(|call| call.ops.iter()).any(spans_regions);
     command.arg((!has_terms).then_some("")).arg(now.micros());
     command
 }
@@ -197,7 +196,7 @@ pub fn replies(calls: &[Call], value: Value) -> Option<Vec<Reply>> {
     let mut replies = Vec::with_capacity(calls.len());
     for call in calls {
         let mut reply = Reply { at: Time::EPOCH, readings: SmallVec::new(), untold: Vec::new() };
-        for op in &call.ops {
+        for op in call.ops.iter() {
             let duty = if spans_regions(op) {
                 get_note(&mut notes, &mut reply.untold)?
             } else {
@@ -248,11 +247,10 @@ fn op_count(calls: &[Call]) -> usize {
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::{Config, RngSeed};
-    use smallvec::smallvec;
 
     use super::*;
     use crate::rules::LimitId;
-    use crate::store::Urgency;
+    use crate::store::{Ops, Urgency};
 
     proptest! {
         #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
@@ -264,7 +262,7 @@ mod tests {
             reach in prop::sample::select(vec![Reach::ThisRegion, Reach::BothRegions]),
         ) {
             let quota = Quota::new(Algorithm::Gcra, 1, Period::SECOND, None).unwrap();
-            let ops = smallvec![Op { limit: LimitId([0; 6]), quota, action: Action::Collect, reach }];
+            let ops = Ops::one(Op { limit: LimitId([0; 6]), quota, action: Action::Collect, reach });
             let call = Call { subject: Subject([0; 12]), ops, urgency: Urgency::Request };
             let replies = replies(&[call], Value::BulkString([readings, note].concat()));
             prop_assert!(replies.is_none_or(|replies| replies[0].readings[0].remaining <= 1 << 53));

@@ -93,3 +93,25 @@ fn a_volley_just_after_a_refusal_lapses_gets_the_whole_window() {
         }
     }
 }
+
+#[test]
+fn more_refunds_than_fit_in_one_call_all_reach_redis() {
+    let five_seconds = Period::Seconds(5.try_into().unwrap());
+    let (fleet, charges) =
+        (Fleet::of(1), [charge("a", limit(Algorithm::SlidingLog, 400, five_seconds, None), 1)]);
+    assert_eq!(fleet.passed(0, &charges, 410), 400);
+    // Asking on keeps the key hot, so that the refunds below go back to its tally.
+    while !fleet.allow(0, &charges).is_allowed() {
+        fleet.pass(0.01);
+    }
+    let allow_at_a_new_time = |_| {
+        fleet.pass(0.0001);
+        fleet.allow(0, &charges)
+    };
+    let in_flight: Vec<_> = (0..320).map(allow_at_a_new_time).collect();
+    assert_eq!(fleet.used(&charges[0]), 321);
+
+    in_flight.iter().for_each(|verdict| fleet.finish(0, &charges, verdict, 0));
+    fleet.pass(0.2);
+    assert_eq!(fleet.used(&charges[0]), 1);
+}

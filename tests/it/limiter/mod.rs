@@ -21,9 +21,9 @@ use weir::clock::Time;
 use weir::limiter::{Outcome, Remote, Shared, Source, UPKEEP_INTERVAL, Verdict};
 use weir::rules::Limit;
 use weir::store::redis::script::{self, Load};
-use weir::store::{Call, Failure, Op, Reach, Reply, Urgency};
+use weir::store::{Call, Failure, Op, Ops, Reach, Reply, Urgency};
 
-use crate::support::{READ, RedisServer};
+use crate::support::{PATIENCE, READ, RedisServer};
 
 type Gateway = Arc<Shared<Link>>;
 
@@ -57,9 +57,12 @@ struct LinkState {
 
 impl Link {
     fn to(server: &RedisServer, world: &Arc<World>) -> Self {
+        let connection = server.connection();
+        // A script that never ends must fail its test, not hang it.
+        connection.set_read_timeout(Some(PATIENCE)).unwrap();
         Self {
             world: Arc::clone(world),
-            connection: Arc::new(server.connection().into()),
+            connection: Arc::new(connection.into()),
             state: Arc::default(),
         }
     }
@@ -188,11 +191,7 @@ impl Fleet {
     /// What Redis shows as spent.
     fn used(&self, Charge { limit, subject, .. }: &Charge) -> u64 {
         let op = Op { limit: limit.id, quota: limit.quota, action: READ, reach: Reach::ThisRegion };
-        let call = Call {
-            subject: *subject,
-            ops: [op].into_iter().collect(),
-            urgency: Urgency::Background,
-        };
+        let call = Call { subject: *subject, ops: Ops::one(op), urgency: Urgency::Background };
         limit.quota.capacity() - self.link.run(call).readings[0].remaining
     }
 

@@ -80,7 +80,8 @@ fn a_call_whose_keys_are_split_by_a_resharding_fails_alone() {
 
     let mut two_keys = call(moving, TAKE);
     let other = Limit::new("test", "other", two_keys.ops[0].quota);
-    two_keys.ops.push(Op { limit: other.id, ..two_keys.ops[0] });
+    let second = Op { limit: other.id, ..two_keys.ops[0] };
+    assert!(two_keys.ops.try_push(second));
     cluster.move_slot(slot_of(moving), 0, 1, || {
         for _ in 0..40 {
             assert!(!store.wait(store.redis.submit(two_keys.clone())).unwrap_err().may_have_run);

@@ -10,14 +10,13 @@ mod security;
 
 use std::time::Duration;
 
-use smallvec::smallvec;
 use tokio::runtime::Runtime;
 use weir::algorithm::{Algorithm, Period, Quota};
 use weir::classify::Subject;
 use weir::config::settings::RedisSettings;
 use weir::rules::Limit;
 use weir::store::redis::{BreakerState, Pending, Redis};
-use weir::store::{Action, Call, Failure, Mode, Op, Reach, Reply, Urgency};
+use weir::store::{Action, Call, Failure, Mode, Op, Ops, Reach, Reply, Urgency};
 use weir::telemetry;
 
 use crate::support::{Metrics, PATIENCE, READ, eventually, wait_for};
@@ -36,7 +35,7 @@ fn call(subject: Subject, action: Action) -> Call {
     let quota = Quota::new(Algorithm::RollingWindow, LIMIT, Period::HOUR, None).unwrap();
     let op =
         Op { limit: Limit::new("test", "hour", quota).id, quota, action, reach: Reach::ThisRegion };
-    Call { subject, ops: smallvec![op], urgency: Urgency::Request }
+    Call { subject, ops: Ops::one(op), urgency: Urgency::Request }
 }
 
 /// How much had been used once a call had run.

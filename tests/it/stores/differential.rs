@@ -124,12 +124,13 @@ fn rust_and_lua_agree() {
                 );
                 op(&limit, action(step, &limit.quota, &times))
             };
-            let calls = calls.into_iter().map(|moves| {
+            let calls = calls.into_iter().flat_map(|moves| {
                 let of_limit =
                     |index: usize| moves[index].iter().map(move |step| to_op(index, *step));
-                call(subject, (0..2).flat_map(of_limit))
+                let ops: Vec<_> = (0..2).flat_map(of_limit).collect();
+                (!ops.is_empty()).then(|| call(subject, ops))
             });
-            let calls: Vec<_> = calls.filter(|call| !call.ops.is_empty()).collect();
+            let calls: Vec<_> = calls.collect();
             if !calls.is_empty() {
                 prop_assert_eq!(memory.run(&calls, now), redis.run(&calls, now), "{:?}", calls);
             }

@@ -3,6 +3,7 @@
 mod conformance;
 mod differential;
 mod format;
+mod malformed;
 mod outboxes;
 mod worst_case;
 
@@ -14,7 +15,7 @@ use weir::classify::Subject;
 use weir::clock::Time;
 use weir::rules::Limit;
 use weir::store::redis::script::{self, Load};
-use weir::store::{Action, Call, Memory, Mode, Op, Reach, Reading, Reply, Urgency};
+use weir::store::{Action, Call, Memory, Mode, Op, Ops, Reach, Reading, Reply, Urgency};
 
 use crate::support::{READ, RedisServer};
 
@@ -120,5 +121,5 @@ fn op(limit: &Limit, action: Action) -> Op {
 }
 
 fn call(subject: Subject, ops: impl IntoIterator<Item = Op>) -> Call {
-    Call { subject, ops: ops.into_iter().collect(), urgency: Urgency::Request }
+    Call { subject, ops: Ops::chunks(ops).next().unwrap(), urgency: Urgency::Request }
 }

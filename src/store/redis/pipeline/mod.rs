@@ -14,7 +14,7 @@ use redis::Cmd;
 use super::job::{Job, Ticket};
 use super::script::{self, Load};
 use crate::clock::Time;
-use crate::store::{Call, Urgency};
+use crate::store::{Call, Ops, Urgency};
 
 /// How many calls may wait to be sent. Requests are bounded by their connections; debts are not.
 const MAX_WAITING: usize = 65_536;
@@ -137,9 +137,9 @@ impl Pipeline {
             let mut ops = 0;
             let together = jobs.as_slice().iter().take_while(|job| {
                 ops += job.call.ops.len();
-                group(job) == group(first) && ops <= script::MAX_OPS
+                group(job) == group(first) && ops <= Ops::MAX
             });
-            let together = together.count().max(1);
+            let together = together.count();
             let (calls, tickets): (Vec<_>, _) =
                 jobs.by_ref().take(together).map(|job| (job.call, Some(job.ticket))).unzip();
             calls.iter().for_each(|call| self.waiting_by_urgency[call.urgency as usize] -= 1);

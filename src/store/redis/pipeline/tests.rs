@@ -1,5 +1,3 @@
-use smallvec::smallvec;
-
 use super::*;
 use crate::classify::Subject;
 
@@ -53,7 +51,7 @@ fn calls_of_one_slot_share_a_command_and_keep_their_order() {
 fn no_command_holds_more_ops_than_the_script_takes() {
     let mut pipeline = pipeline_with((0..3).map(|name| {
         let mut job = job(name, 0, Urgency::Request);
-        job.call.ops = smallvec![job.call.ops[0]; script::MAX_OPS / 2];
+        job.call.ops = Ops::chunks([job.call.ops[0]; Ops::MAX / 2]).next().unwrap();
         job
     }));
     write(&mut pipeline, ms(0));
