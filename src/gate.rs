@@ -13,7 +13,7 @@ use crate::classify::{Caller, Charge, Charges, lookup_key};
 use crate::clock;
 use crate::config::settings::{FleetSettings, RedisSettings};
 use crate::fleet::{Membership, RulesInUse};
-use crate::limiter::{Asker, Limiter, Outcome, Reporter, Verdict};
+use crate::limiter::{Limiter, Outcome, Reporter, RequestInfo, Verdict};
 use crate::rules::{Rules, Unknown};
 use crate::store::redis::{self, Redis};
 
@@ -152,7 +152,7 @@ impl Gate {
         if let Some(reporter) = &self.reporter {
             let client = &caller.client;
             let watched_customer = client.customer().filter(|_| caller.plan.alert).map(|c| &**c);
-            let asker = Asker { at, client, address, route: None, watched_customer };
+            let asker = RequestInfo { at, client, address, route: None, watched_customer };
             reporter.record(&asker, &charges, &verdict);
         }
         Decision::of(&caller, &charges, &verdict)

@@ -15,6 +15,7 @@ pub mod proxy;
 mod gate;
 
 pub mod fleet;
+pub mod region;
 
 pub mod limiter;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use weir::algorithm::{Algorithm, Period, Quota};
 use weir::classify::{Charge, Subject};
-use weir::limiter::Offline;
+use weir::limiter::Local;
 use weir::rules::Limit;
 
 use crate::traffic::Answer;
@@ -59,7 +59,7 @@ pub fn rules(default: Quota, quotas: impl IntoIterator<Item = Quota>) -> String 
 
 /// What one counter, asked at the same times, would have admitted.
 pub fn admitted_exactly(quota: Quota, answers: &[Answer]) -> u64 {
-    let (counter, limit) = (Offline::new(), Arc::new(Limit::new("", "", quota)));
+    let (counter, limit) = (Local::new(), Arc::new(Limit::new("", "", quota)));
     let admits = |answer: &&Answer| {
         let charge = Charge { limit: limit.clone(), subject: Subject([0; 12]), cost: answer.cost };
         counter.allow(&[charge], answer.at()).is_allowed()

@@ -15,8 +15,8 @@ use super::status::{self, Traffic};
 use super::{FleetReport, versions};
 use crate::config::Diagnostic;
 use crate::fleet::Member;
-use crate::fleet::region::Reached;
 use crate::gate::{Decision, Gate, GateError};
+use crate::region::Reached;
 use crate::rules::Rules;
 
 const UNKNOWN_CLIENT: (u16, &str) = (404, "That is no customer, listed key or address.");

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::api::{self, Api, NO_ANSWER};
 use super::endpoint::Endpoint;
 use super::reply::Problem;
-use crate::fleet::region::{Declaration, Error, Unreached};
+use crate::region::{Declaration, Error, Unreached};
 
 pub(super) const UNREACHED: (u16, &str) =
     (502, "It was done in this region, but not in the other. Repeating the call mends that.");

@@ -12,8 +12,8 @@ use super::api::{self, Api, NO_ANSWER, RulesCheck};
 use super::endpoint::Endpoint;
 use super::region::UNREACHED;
 use super::reply::Problem;
-use crate::fleet::region::Reached;
 use crate::fleet::rules::{self, Draft, Error, Note, Proposal, Published, Summary, Version};
+use crate::region::Reached;
 use crate::rules::Sources;
 use crate::store::redis::Redis;
 

@@ -8,8 +8,8 @@ use super::office::{Office, Target};
 use super::print::{self, Table};
 use crate::admin::FleetReport;
 use crate::clock;
-use crate::fleet::region::{LinkState, LinkStatus};
 use crate::fleet::{Member, RulesInUse};
+use crate::region::{LinkState, LinkStatus};
 use crate::rules::words::counted;
 use crate::store::redis::BreakerState;
 

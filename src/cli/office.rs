@@ -16,9 +16,9 @@ use crate::admin::desk::Desk;
 use crate::config::Settings;
 use crate::config::settings::{AdminSettings, RedisSettings, RulesSource};
 use crate::fleet::History;
-use crate::fleet::region::Region;
 use crate::fleet::rules::Draft;
 use crate::limiter::Limiter;
+use crate::region::Region;
 use crate::rules::Rules;
 use crate::store::redis::Redis;
 

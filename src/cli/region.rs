@@ -7,7 +7,7 @@ use clap::{Args, Subcommand};
 use super::office::{self, Office, Target};
 use super::print;
 use crate::admin::DeclareOrder;
-use crate::fleet::region::{Declaration, Error, Outcome, Reached};
+use crate::region::{Declaration, Error, Outcome, Reached};
 
 #[derive(Subcommand)]
 pub enum RegionCommand {

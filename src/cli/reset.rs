@@ -8,7 +8,7 @@ use super::office::{self, Office, Target};
 use super::print;
 use super::region::reached_in_words;
 use crate::admin::desk::{ResetDone, ResetOrder, Usage};
-use crate::fleet::region::Reached;
+use crate::region::Reached;
 use crate::rules::words::grouped;
 
 #[derive(Args)]

@@ -1,8 +1,7 @@
-//! What gateways do together: membership, rules distribution and regions.
+//! What gateways do together: membership, published rules, and the record of refusals and resets.
 
 mod history;
 mod membership;
-pub mod region;
 mod resets;
 pub mod rules;
 mod stream;

@@ -7,11 +7,11 @@
 //! 3. Ask the key's shard.
 //! 4. The shard is slow or down: lend this gateway's share.
 
-mod account;
 mod calls;
-mod offline;
+mod counter;
+mod distributed;
+mod local;
 mod report;
-mod shared;
 mod verdict;
 
 use std::sync::Arc;
@@ -19,18 +19,18 @@ use std::time::Duration;
 
 use tokio::time::{self, Instant, MissedTickBehavior};
 
-pub use self::offline::Offline;
-pub use self::report::{Asker, Reporter, Totals};
-pub use self::shared::{Exchange, HotKey, Remote, Shared};
-pub use self::verdict::{Outcome, Source, Standing, Verdict};
+pub use self::distributed::{Distributed, Exchange, HotKey, Remote};
+pub use self::local::Local;
+pub use self::report::{Reporter, RequestInfo, Totals};
+pub use self::verdict::{LimitStatus, Outcome, Source, Verdict};
 use crate::classify::Charge;
 use crate::clock::{self, Time};
 use crate::store::redis::{self, Redis};
 use crate::store::{Action, Mode};
 use crate::telemetry::Metrics;
 
-/// How often [`Shared::upkeep`] runs.
-pub const UPKEEP_INTERVAL: Duration = account::INTERVAL;
+/// How often [`Distributed::upkeep`] runs.
+pub const UPKEEP_INTERVAL: Duration = counter::INTERVAL;
 const HAND_BACK_WITHIN: Duration = Duration::from_secs(1);
 
 /// Clones share their counts.
@@ -39,8 +39,8 @@ pub struct Limiter(Counts);
 
 #[derive(Clone)]
 enum Counts {
-    Memory(Arc<Offline>),
-    Redis(Arc<Shared<Redis>>),
+    Memory(Arc<Local>),
+    Redis(Arc<Distributed<Redis>>),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -67,7 +67,7 @@ impl Limiter {
 
     /// Shares its counts with every limiter on the same Redis. Spawn [`Limiter::run`] beside it.
     pub fn on_redis(redis: Redis, fleet_size: u32) -> Self {
-        Self(Counts::Redis(Shared::new(redis, fleet_size)))
+        Self(Counts::Redis(Distributed::new(redis, fleet_size)))
     }
 
     /// Charges a request to all of its limits, or to none.
@@ -105,7 +105,7 @@ impl Limiter {
     }
 
     /// How each charge's limit stands, without charging it.
-    pub async fn usage(&self, charges: &[Charge]) -> Result<Vec<Standing>, Unreachable> {
+    pub async fn usage(&self, charges: &[Charge]) -> Result<Vec<LimitStatus>, Unreachable> {
         let peek =
             |charge: &Charge| Action::Take { need: charge.cost, want: 0, mode: Mode::Shadow };
         self.ask(charges, peek).await
@@ -129,7 +129,7 @@ impl Limiter {
         &self,
         charges: &[Charge],
         action: fn(&Charge) -> Action,
-    ) -> Result<Vec<Standing>, Unreachable> {
+    ) -> Result<Vec<LimitStatus>, Unreachable> {
         match &self.0 {
             Counts::Memory(offline) => {
                 Ok(offline.run(charges, action, clock::now()).into_iter().flatten().collect())

@@ -8,7 +8,7 @@ use prometheus::{Histogram, IntCounter, IntCounterVec};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Outcome, Source, Standing, Stats, Verdict};
+use super::{LimitStatus, Outcome, Source, Stats, Verdict};
 use crate::classify::Charge;
 use crate::clock::{self, Time};
 use crate::telemetry::events::Refusal;
@@ -18,7 +18,7 @@ use crate::telemetry::{Events, Metrics, Scrape};
 const SOURCES: [&str; 5] = ["memory", "cache", "tally", "redis", "fallback"];
 
 /// Who asked, and when.
-pub struct Asker<'a, C: ?Sized> {
+pub struct RequestInfo<'a, C: ?Sized> {
     /// When the limiter was called.
     pub at: Time,
     /// What it displays must hold no API key.
@@ -110,7 +110,7 @@ impl Reporter {
     /// Call it once for each verdict, as soon as the limiter gives it.
     pub fn record(
         &self,
-        asker: &Asker<'_, impl Hash + Display + ?Sized>,
+        asker: &RequestInfo<'_, impl Hash + Display + ?Sized>,
         charges: &[Charge],
         verdict: &Verdict,
     ) {
@@ -161,9 +161,9 @@ impl Reporter {
 
     fn record_refusal(
         &self,
-        asker: &Asker<'_, impl Hash + Display + ?Sized>,
+        asker: &RequestInfo<'_, impl Hash + Display + ?Sized>,
         Charge { limit, .. }: &Charge,
-        standing: &Standing,
+        standing: &LimitStatus,
     ) {
         let by_limit = if limit.shadow { &self.shadow_refusals } else { &self.refusals };
         by_limit.with_label_values(&[&*limit.name]).inc();
@@ -198,7 +198,7 @@ impl Stats {
 fn over<'a>(
     charges: &'a [Charge],
     verdict: &'a Verdict,
-) -> impl Iterator<Item = (&'a Charge, &'a Standing)> {
+) -> impl Iterator<Item = (&'a Charge, &'a LimitStatus)> {
     let standings = charges.iter().zip(&verdict.standings);
     standings.filter_map(|(charge, standing)| Some((charge, standing.as_ref().filter(|s| s.over)?)))
 }

@@ -11,7 +11,7 @@ use crate::classify::Charge;
 use crate::clock::Time;
 use crate::store::Reading;
 
-pub(super) type Standings = SmallVec<[Option<Standing>; 2]>;
+pub(super) type LimitStatuses = SmallVec<[Option<LimitStatus>; 2]>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Verdict {
@@ -19,7 +19,7 @@ pub struct Verdict {
     pub source: Source,
     /// One for each charge, in order. `None` where the limit was not consulted: another had
     /// already refused, or Redis failed and the limit is `deny`.
-    pub standings: Standings,
+    pub standings: LimitStatuses,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +44,7 @@ pub enum Source {
 
 /// How one limit stands after a request.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Standing {
+pub struct LimitStatus {
     /// The limit had no room for the request. If it is a shadow limit, the request went on.
     pub over: bool,
     /// What could pass right now.
@@ -65,7 +65,7 @@ impl Verdict {
     }
 
     /// The enforced limit that asks for the longest wait, or else the one nearest exhaustion.
-    pub fn tightest<'a>(&self, charges: &'a [Charge]) -> Option<(&'a Charge, Standing)> {
+    pub fn tightest<'a>(&self, charges: &'a [Charge]) -> Option<(&'a Charge, LimitStatus)> {
         let consulted = charges.iter().zip(&self.standings);
         let consulted = consulted.filter_map(|(charge, standing)| Some((charge, (*standing)?)));
         let enforced = consulted.filter(|(charge, _)| !charge.limit.shadow);
@@ -89,7 +89,7 @@ impl Verdict {
 }
 
 impl Outcome {
-    pub(super) fn of(charges: &[Charge], standings: &[Option<Standing>]) -> Self {
+    pub(super) fn of(charges: &[Charge], standings: &[Option<LimitStatus>]) -> Self {
         let enforced = charges.iter().zip(standings).filter(|(charge, _)| !charge.limit.shadow);
         let (mut delay, mut retry_after) = (0, None);
         for standing in enforced.filter_map(|(_, standing)| standing.as_ref()) {
@@ -103,7 +103,7 @@ impl Outcome {
     }
 }
 
-impl Standing {
+impl LimitStatus {
     /// Sorts the limit that asks for the longest wait first, then those nearest exhaustion. Slots
     /// in flight are few, and come last, or they would always hide the rate.
     pub fn tightness(&self, charge: &Charge) -> impl Ord + use<> {

@@ -16,7 +16,7 @@ use super::upstream::Upstream;
 use super::wire::Alarm;
 use crate::classify::{self, Classified, client_address};
 use crate::clock::{self, Time};
-use crate::limiter::{Asker, Limiter, Outcome, Verdict};
+use crate::limiter::{Limiter, Outcome, RequestInfo, Verdict};
 use crate::rules::HeaderStyles;
 
 /// One request and its response.
@@ -121,7 +121,7 @@ impl<'a, D: Downstream> Exchange<'a, D> {
         }
 
         let verdict = proxy.limiter.allow(&classified.charges).await;
-        let asker = Asker {
+        let asker = RequestInfo {
             at: self.started,
             client: &classified.client,
             address: Some(self.address),

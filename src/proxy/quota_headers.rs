@@ -12,7 +12,7 @@ use super::wire::Fields;
 use crate::algorithm::Algorithm;
 use crate::classify::Charge;
 use crate::clock::Time;
-use crate::limiter::{Outcome, Standing};
+use crate::limiter::{LimitStatus, Outcome};
 
 static REMAINING: HeaderName = HeaderName::from_static("ratelimit-remaining");
 static GITHUB_REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
@@ -28,7 +28,7 @@ pub struct QuotaHeaders<'a> {
 
 struct Shown<'a> {
     charge: &'a Charge,
-    standing: Standing,
+    standing: LimitStatus,
 }
 
 impl Shown<'_> {

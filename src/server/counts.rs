@@ -8,9 +8,9 @@ use tokio::time::{sleep, timeout};
 
 use super::live::Live;
 use crate::config::Settings;
-use crate::fleet::region::{Link, Region};
 use crate::fleet::{Membership, RulesInUse};
 use crate::limiter::Limiter;
+use crate::region::{Link, Region};
 use crate::store::redis::Redis;
 use crate::telemetry::Metrics;
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use weir::algorithm::{Algorithm, Period, Quota};
 use weir::classify::{Charge, Subject};
-use weir::limiter::{Offline, Outcome, Shared, UPKEEP_INTERVAL};
+use weir::limiter::{Distributed, Local, Outcome, UPKEEP_INTERVAL};
 use weir::rules::Limit;
 use weir::store::Memory;
 
@@ -16,7 +16,7 @@ use crate::record::Record;
 use crate::server::Server;
 use crate::traffic::{Phase, Spread};
 
-pub type Gateway = Arc<Shared<Connections>>;
+pub type Gateway = Arc<Distributed<Connections>>;
 
 #[derive(Clone, Copy)]
 pub struct Size {
@@ -79,7 +79,7 @@ impl World {
             let mut connect = |region: usize, path: &Path| {
                 Connections::new(&executor, &clusters[region], path.clone(), skew, &mut random)
             };
-            let gateway = Shared::new(connect(home, &path), (size.gateways / regions) as u32);
+            let gateway = Distributed::new(connect(home, &path), (size.gateways / regions) as u32);
             if let Some(link) = &link {
                 gateway.join(connect(1 - home, link));
             }
@@ -117,7 +117,7 @@ impl World {
         self.clusters.iter().for_each(|cluster| cluster.watch(subject));
         let charge = Charge { limit: Arc::new(limit.clone()), subject, cost: 1 };
         let client = Client { charge, record: Arc::new(Record::new(limit.quota).into()) };
-        let exact = Arc::new(Offline::on(Memory::with_budget(2 << 20)));
+        let exact = Arc::new(Local::on(Memory::with_budget(2 << 20)));
         for phase in phases {
             let (executor, gateways, mut random) =
                 (Arc::clone(&self.executor), Arc::clone(&self.gateways), self.random.fork());

@@ -15,9 +15,9 @@ pub use reports::{
 use crate::classify::{Caller, Charge, lookup};
 use crate::clock;
 use crate::config::Diagnostic;
-use crate::fleet::region::Region;
 use crate::fleet::{History, Reset};
 use crate::limiter::{Limiter, Unreachable};
+use crate::region::Region;
 use crate::rules::{Counts, Rules};
 use crate::store::redis::{self, Redis};
 

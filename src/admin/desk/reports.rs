@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::classify::Charge;
 use crate::clock;
-use crate::fleet::region::Reached;
-use crate::limiter::Standing;
+use crate::limiter::LimitStatus;
+use crate::region::Reached;
 use crate::rules::words;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -79,7 +79,7 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub(super) fn of(Charge { limit, .. }: &Charge, standing: Standing) -> Self {
+    pub(super) fn of(Charge { limit, .. }: &Charge, standing: LimitStatus) -> Self {
         Self {
             limit: limit.name.to_string(),
             rule: limit.full_name.to_string(),

@@ -9,13 +9,13 @@ use http::{HeaderMap, HeaderValue, Method};
 use super::entry::Entry;
 use crate::classify::{self, Client, Context, Request};
 use crate::clock::Time;
-use crate::limiter::Offline;
+use crate::limiter::Local;
 use crate::rules::{Limit, Rules};
 
 pub struct Trial {
     pub rules: Rules,
     context: Context,
-    limiter: Offline,
+    limiter: Local,
     /// A log holds none.
     headers: HeaderMap,
     /// Nearly every OPTIONS request is a preflight, so each is given the headers of one.
@@ -51,7 +51,7 @@ impl Trial {
         Self {
             rules,
             context: Context::default(),
-            limiter: Offline::new(),
+            limiter: Local::new(),
             headers: HeaderMap::new(),
             preflight: HeaderMap::from_iter([
                 (ORIGIN, HeaderValue::from_static("null")),

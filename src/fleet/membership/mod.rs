@@ -12,9 +12,9 @@ use tokio::sync::Mutex;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use self::census::{Census, Count};
-use super::region::{Link, LinkStatus};
 use crate::clock;
 use crate::config::settings::FleetSettings;
+use crate::region::{Link, LinkStatus};
 use crate::rules::Rules;
 use crate::store::redis::{Error, Redis, ShardStatus};
 

@@ -7,7 +7,7 @@ use super::pieces::Contents;
 use super::version::Files;
 use super::{Error, Note, Version, registry};
 use crate::config::Diagnostic;
-use crate::fleet::region::{Outcome, Reached, Region};
+use crate::region::{Outcome, Reached, Region};
 use crate::rules::{self, Rules, Sources};
 use crate::store::redis::Redis;
 

@@ -1,26 +1,26 @@
 //! The limiter of a gateway without Redis.
 
-use weir::limiter::Offline;
+use weir::limiter::Local;
 use weir::store::Memory;
 
 use super::*;
 
 const NOW: Time = Time::from_secs(1_800_000_000);
 
-fn passed(limiter: &Offline, charges: &[Charge], count: usize) -> usize {
+fn passed(limiter: &Local, charges: &[Charge], count: usize) -> usize {
     (0..count).filter(|_| limiter.allow(charges, NOW).is_allowed()).count()
 }
 
 #[test]
 fn a_refusal_by_one_subject_is_refunded_to_the_others() {
-    let limiter = Offline::new();
+    let limiter = Local::new();
     let of = |who| [charge(who, per_minute(3), 1), charge("all", per_minute(7), 1)];
     assert_eq!(["a", "b", "c"].map(|who| passed(&limiter, &of(who), 20)), [3, 3, 1]);
 }
 
 #[test]
 fn a_finished_request_frees_its_slot_and_settles_its_cost() {
-    let limiter = Offline::new();
+    let limiter = Local::new();
     let charges = [charge("a", slots(1), 1), charge("a", per_minute(100), 10)];
     let first = limiter.allow(&charges, NOW);
     assert_eq!(passed(&limiter, &charges, 3), 0);
@@ -30,7 +30,7 @@ fn a_finished_request_frees_its_slot_and_settles_its_cost() {
 
 #[test]
 fn a_refusal_by_another_subject_is_counted_where_refusals_count() {
-    let limiter = Offline::new();
+    let limiter = Local::new();
     let attempts = charge("a", Limit { count_refused: true, ..per_minute(5) }, 1);
     assert_eq!(passed(&limiter, &[attempts.clone(), charge("all", per_minute(1), 1)], 3), 1);
     assert_eq!(passed(&limiter, &[attempts], 9), 2);
@@ -38,7 +38,7 @@ fn a_refusal_by_another_subject_is_counted_where_refusals_count() {
 
 #[test]
 fn memory_is_bounded_and_keeps_the_heavy_clients() {
-    let limiter = Offline::on(Memory::with_budget(1 << 20));
+    let limiter = Local::on(Memory::with_budget(1 << 20));
     let heavy = [charge("heavy", per_minute(5), 1)];
     assert_eq!(passed(&limiter, &heavy, 9), 5);
     for client in 0..50_000u32 {

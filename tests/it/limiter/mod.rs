@@ -18,14 +18,14 @@ use parking_lot::Mutex;
 use weir::algorithm::{Algorithm, Period, Quota};
 use weir::classify::{Charge, Subject};
 use weir::clock::Time;
-use weir::limiter::{Outcome, Remote, Shared, Source, UPKEEP_INTERVAL, Verdict};
+use weir::limiter::{Distributed, Outcome, Remote, Source, UPKEEP_INTERVAL, Verdict};
 use weir::rules::Limit;
 use weir::store::redis::script::{self, Load};
 use weir::store::{Call, Failure, Op, Ops, Reach, Reply, Urgency};
 
 use crate::support::{PATIENCE, READ, RedisServer};
 
-type Gateway = Arc<Shared<Link>>;
+type Gateway = Arc<Distributed<Link>>;
 
 struct World {
     now: Mutex<Time>,
@@ -140,7 +140,7 @@ impl World {
             let next_upkeep = Time::from_micros((self.now().micros() / step + 1) * step);
             *self.now.lock() = end.min(next_upkeep);
             if next_upkeep <= end {
-                self.run(async { gateways.iter().for_each(Shared::upkeep) });
+                self.run(async { gateways.iter().for_each(Distributed::upkeep) });
             }
         }
     }
@@ -158,7 +158,7 @@ impl Fleet {
     fn within(world: &Arc<World>, size: u32) -> Self {
         let server = RedisServer::start();
         let link = Link::to(&server, world);
-        let gateways = (0..size).map(|_| Shared::new(link.clone(), size)).collect();
+        let gateways = (0..size).map(|_| Distributed::new(link.clone(), size)).collect();
         Self { world: Arc::clone(world), link, gateways, server }
     }
 

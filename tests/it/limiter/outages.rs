@@ -104,7 +104,7 @@ fn a_steady_client_of_a_bucket_owes_nothing_after_an_outage() {
 fn a_flood_of_new_clients_does_not_evict_a_heavy_one() {
     let fleet = Fleet::of(1);
     fleet.set_down(true);
-    let gateway = Shared::with_budget(fleet.link.clone(), 1, 1 << 20);
+    let gateway = Distributed::with_budget(fleet.link.clone(), 1, 1 << 20);
     let heavy = [charge("heavy", per_minute(5), 1)];
     let passes = |charges: &[Charge]| fleet.world.run(gateway.allow(charges)).is_allowed();
     assert_eq!((0..9).filter(|_| passes(&heavy)).count(), 5);

@@ -9,8 +9,8 @@ use std::time::Duration;
 use serde_json::json;
 use weir::Sources;
 use weir::config::settings::{RedisSettings, RegionSettings};
-use weir::fleet::region::{Outcome, Region};
 use weir::fleet::rules::{self as versions, Draft, Note};
+use weir::region::{Outcome, Region};
 use weir::store::redis::Redis;
 
 use super::browser::Browser;

@@ -4,7 +4,7 @@
 use std::fmt::Write;
 
 use weir::classify::Charge;
-use weir::limiter::{Offline, Outcome};
+use weir::limiter::{Local, Outcome};
 
 use super::*;
 
@@ -24,7 +24,7 @@ fn flood(limit: &Limit, mut take_all: impl FnMut(f64) -> Vec<f64>) -> Vec<f64> {
 }
 
 fn through_the_limiter(limit: &Limit) -> Vec<f64> {
-    let limiter = Offline::new();
+    let limiter = Local::new();
     let charges = [Charge { limit: limit.clone().into(), subject: Subject::of(&[]), cost: 1 }];
     flood(limit, |seconds| {
         let next = || match limiter.allow(&charges, at(seconds)).outcome {

@@ -29,7 +29,7 @@ use self::refusals::Refusals;
 use self::slots::Slots;
 pub(super) use self::tally::Flight;
 use self::tally::Tally;
-use super::{Standing, calls};
+use super::{LimitStatus, calls};
 use crate::algorithm::Algorithm;
 use crate::classify::Charge;
 use crate::clock::Time;
@@ -86,8 +86,8 @@ pub(super) struct Listed {
 }
 
 pub(super) enum Draw {
-    Spent(Standing),
-    Over(Standing),
+    Spent(LimitStatus),
+    Over(LimitStatus),
     /// Wait for this sync, then draw again.
     Wait(Flight),
     /// Make a call of your own.
@@ -96,10 +96,10 @@ pub(super) enum Draw {
 
 impl Account {
     /// Notes a request, and refuses it if its client is known to be over.
-    pub fn recall(&mut self, charge: &Charge, now: Time) -> Option<Standing> {
+    pub fn recall(&mut self, charge: &Charge, now: Time) -> Option<LimitStatus> {
         let quota = &charge.limit.quota;
         if charge.cost > quota.capacity() {
-            return Some(Standing::over(0, quota.period().duration()));
+            return Some(LimitStatus::over(0, quota.period().duration()));
         }
         self.requests.note(1, now);
         let affairs = self.affairs.as_mut()?;
@@ -118,7 +118,7 @@ impl Account {
     }
 
     /// What Redis last said, however long ago, if that was to wait until after now.
-    pub fn last_refusal(&self, cost: u64, now: Time) -> Option<Standing> {
+    pub fn last_refusal(&self, cost: u64, now: Time) -> Option<LimitStatus> {
         self.affairs.as_ref()?.refusals.last_word(cost, now)
     }
 
@@ -204,7 +204,7 @@ impl Account {
 
     /// Charges a refusal that Redis has not seen to a limit that counts them. Returns how the limit
     /// then stands, if it is known to be over.
-    pub fn count_refusal(&mut self, charge: &Charge, now: Time) -> Option<Standing> {
+    pub fn count_refusal(&mut self, charge: &Charge, now: Time) -> Option<LimitStatus> {
         let Charge { limit, cost, .. } = charge;
         let affairs = self.affairs(limit);
         affairs.ledger.defer(*cost as i64, ledger::date(&limit.quota, now));

@@ -12,7 +12,7 @@ use std::time::Duration;
 use foldhash::fast::FixedState;
 use parking_lot::Mutex;
 
-use super::{Remote, Shared};
+use super::{Distributed, Remote};
 use crate::algorithm::Quota;
 use crate::clock::Time;
 use crate::store::{Action, Call, Counter, Duty, Failure, Op, Ops, Reach, Reading, Urgency};
@@ -55,7 +55,7 @@ pub struct Exchange {
     pub failed: u64,
 }
 
-impl<R: Remote> Shared<R> {
+impl<R: Remote> Distributed<R> {
     pub fn join(&self, peer: R) {
         self.courier.get_or_init(|| Courier {
             peer,

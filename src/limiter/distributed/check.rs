@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Remote, Shared};
+use super::{Distributed, Remote};
 use crate::classify::Charge;
-use crate::limiter::account::{Account, Context, Draw, Flight};
-use crate::limiter::verdict::Standings;
-use crate::limiter::{Outcome, Source, Standing, Verdict, calls};
+use crate::limiter::counter::{Account, Context, Draw, Flight};
+use crate::limiter::verdict::LimitStatuses;
+use crate::limiter::{LimitStatus, Outcome, Source, Verdict, calls};
 use crate::store::{Action, Failure};
 
 /// A request waits for the sync in flight and for the next, which knows of it. If others have
@@ -17,9 +17,9 @@ const MOST_WAITS: u8 = 2;
 
 /// If it is dropped before it concludes, it gives back what it has taken.
 pub(super) struct Check<'a, R: Remote> {
-    shared: &'a Arc<Shared<R>>,
+    shared: &'a Arc<Distributed<R>>,
     charges: &'a [Charge],
-    standings: Standings,
+    standings: LimitStatuses,
     /// Shadow limits name the source only if there is no other.
     source: (bool, Source),
     is_refused: bool,
@@ -39,7 +39,7 @@ pub(super) struct Round<R: Remote> {
 
 impl<'a, R: Remote> Check<'a, R> {
     /// Looks for a known refusal before anything is spent.
-    pub fn begin(shared: &'a Arc<Shared<R>>, charges: &'a [Charge]) -> Self {
+    pub fn begin(shared: &'a Arc<Distributed<R>>, charges: &'a [Charge]) -> Self {
         let mut check = Self {
             shared,
             charges,
@@ -114,7 +114,7 @@ impl<'a, R: Remote> Check<'a, R> {
                 });
                 self.decide(
                     index,
-                    Some(Standing::of(reading, &charge.limit.quota, reply.at)),
+                    Some(LimitStatus::of(reading, &charge.limit.quota, reply.at)),
                     Source::Redis,
                 );
             }
@@ -183,7 +183,7 @@ impl<'a, R: Remote> Check<'a, R> {
     }
 
     /// With no standing, the charge's limit denies.
-    fn decide(&mut self, index: usize, standing: Option<Standing>, source: Source) {
+    fn decide(&mut self, index: usize, standing: Option<LimitStatus>, source: Source) {
         let is_enforced = !self.charges[index].limit.shadow;
         self.source = self.source.max((is_enforced, source));
         match standing {

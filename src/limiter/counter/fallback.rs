@@ -7,7 +7,7 @@ use super::loan::{Loan, Terms};
 use super::{Account, Affairs, Context, ledger};
 use crate::algorithm::Meter;
 use crate::classify::Charge;
-use crate::limiter::{Standing, calls};
+use crate::limiter::{LimitStatus, calls};
 use crate::rules::{Limit, OnStoreFailure};
 use crate::store::{Action, Failure};
 
@@ -19,12 +19,12 @@ impl Account {
         action: Action,
         failure: Failure,
         context: Context,
-    ) -> Option<Standing> {
+    ) -> Option<LimitStatus> {
         if let Action::Acquire { slot, .. } = action {
             let standing = self.lend_slot(&charge.limit, context);
             let slots = &mut self.affairs(&charge.limit).slots;
             match standing {
-                Some(Standing { over: false, .. }) => slots.hold(slot, context.now),
+                Some(LimitStatus { over: false, .. }) => slots.hold(slot, context.now),
                 _ if failure.may_have_run => slots.disown(slot),
                 _ => {}
             }
@@ -33,7 +33,7 @@ impl Account {
         (!calls::denies(&charge.limit)).then(|| self.lend(charge, failure, context))
     }
 
-    fn lend(&mut self, charge: &Charge, failure: Failure, context: Context) -> Standing {
+    fn lend(&mut self, charge: &Charge, failure: Failure, context: Context) -> LimitStatus {
         let (now, fleet) = (context.now, context.sharers(&charge.limit));
         let Charge { limit, cost, .. } = charge;
         let (quota, history) = (&limit.quota, &mut self.history);
@@ -63,22 +63,22 @@ impl Account {
         }
         let lent = loan.lend(quota, *cost, history, at, now);
         // With no bound on its queue, a leaky bucket must not make anyone wait in it.
-        if is_unbounded { Standing { delay_micros: 0, ..lent } } else { lent }
+        if is_unbounded { LimitStatus { delay_micros: 0, ..lent } } else { lent }
     }
 
     fn lend_slot(
         &mut self,
         limit: &Arc<Limit>,
         Context { now, fleet, .. }: Context,
-    ) -> Option<Standing> {
+    ) -> Option<LimitStatus> {
         let share = limit.quota.limit().div_ceil(fleet.into());
         let free = share.saturating_sub(self.affairs(limit).slots.in_use());
         match limit.on_store_failure {
             _ if calls::denies(limit) => None,
             OnStoreFailure::Local | OnStoreFailure::Deny if free == 0 => {
-                Some(Standing::over(0, Meter::SLOT_WAIT))
+                Some(LimitStatus::over(0, Meter::SLOT_WAIT))
             }
-            _ => Some(Standing::counted(free.saturating_sub(1), Duration::ZERO, now)),
+            _ => Some(LimitStatus::counted(free.saturating_sub(1), Duration::ZERO, now)),
         }
     }
 }

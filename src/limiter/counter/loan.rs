@@ -6,7 +6,7 @@ use super::claim;
 use super::history::History;
 use crate::algorithm::{Meter, Period, Quota};
 use crate::clock::Time;
-use crate::limiter::Standing;
+use crate::limiter::LimitStatus;
 
 /// The client may have spent its whole limit on one other gateway just before the fault. For one
 /// period the rest lend this much more between them, and no further.
@@ -68,7 +68,7 @@ impl Loan {
     }
 
     /// The refusal, if `cost` does not fit. A cost above the share fits when nothing else is owed.
-    pub fn refuse(&mut self, cost: u64, history: &mut History, now: Time) -> Option<Standing> {
+    pub fn refuse(&mut self, cost: u64, history: &mut History, now: Time) -> Option<LimitStatus> {
         self.last_used = now;
         let remaining = self.remaining(history, now);
         let in_window = history.until_at_most(self.allowance(now).saturating_sub(cost), now);
@@ -77,7 +77,7 @@ impl Loan {
         });
         let is_drained = self.has_lent && self.reserve.is_some_and(|left| left < cost as f64);
         let wait = if is_drained { LONG_LIMIT_WAIT } else { in_window.max(in_bucket) };
-        (!wait.is_zero()).then(|| Standing::over(remaining.min(cost - 1), wait))
+        (!wait.is_zero()).then(|| LimitStatus::over(remaining.min(cost - 1), wait))
     }
 
     /// Lends `cost`, whether or not it fits, as usage of the time `at`.
@@ -88,7 +88,7 @@ impl Loan {
         history: &mut History,
         at: Time,
         now: Time,
-    ) -> Standing {
+    ) -> LimitStatus {
         match cost as f64 / self.allowance {
             periods if periods > 1.0 => {
                 history.add_for(quota, cost, periods.min(LONGEST_REPAYMENT), now)
@@ -100,9 +100,9 @@ impl Loan {
         let remaining = self.remaining(history, now);
         match &self.pace {
             Some((quota, meter)) => {
-                Standing::counted(remaining, meter.reset(now), at).queued(quota, cost)
+                LimitStatus::counted(remaining, meter.reset(now), at).queued(quota, cost)
             }
-            None => Standing::counted(remaining, history.until_next_leaves(now), at),
+            None => LimitStatus::counted(remaining, history.until_next_leaves(now), at),
         }
     }
 

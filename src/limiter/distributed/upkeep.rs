@@ -6,11 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
-use super::{Remote, Shared};
+use super::{Distributed, Remote};
 use crate::classify::Subject;
 use crate::clock::Time;
 use crate::limiter::Stats;
-use crate::limiter::account::{Account, INTERVAL, Listed, Occasion};
+use crate::limiter::counter::{Account, INTERVAL, Listed, Occasion};
 use crate::store::Counter;
 
 /// Debts go out at this many an interval, so that a fleet's do not bury a Redis that has just come
@@ -49,13 +49,13 @@ impl Lists {
     }
 }
 
-impl<R: Remote> Shared<R> {
+impl<R: Remote> Distributed<R> {
     /// Call once an interval.
     pub fn upkeep(self: &Arc<Self>) {
         self.tend(Occasion::Upkeep, DEBTORS_PER_INTERVAL);
     }
 
-    /// Sends back every token and debt. They have arrived when [`Shared::is_idle`].
+    /// Sends back every token and debt. They have arrived when [`Distributed::is_idle`].
     pub fn hand_back(self: &Arc<Self>) {
         self.tend(Occasion::Farewell, 20 * DEBTORS_PER_INTERVAL);
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::pulse::INTERVAL;
 use crate::algorithm::{Algorithm, Log, Quota};
 use crate::clock::Time;
-use crate::limiter::Standing;
+use crate::limiter::LimitStatus;
 use crate::store::Reading;
 
 /// A reset, or a refund through another gateway, shows within this long.
@@ -61,12 +61,12 @@ impl Refusals {
         }
     }
 
-    pub fn recall(&self, cost: u64, now: Time) -> Option<Standing> {
+    pub fn recall(&self, cost: u64, now: Time) -> Option<LimitStatus> {
         self.find(cost, now, |refusal| refusal.lapses)
     }
 
     /// Where Redis cannot be asked, its last word holds for as long as it said.
-    pub fn last_word(&self, cost: u64, now: Time) -> Option<Standing> {
+    pub fn last_word(&self, cost: u64, now: Time) -> Option<LimitStatus> {
         self.find(cost, now, |refusal| refusal.fits_at)
     }
 
@@ -79,9 +79,9 @@ impl Refusals {
         self.any_in_force(now - INTERVAL)
     }
 
-    fn find(&self, cost: u64, now: Time, until: fn(&Refusal) -> Time) -> Option<Standing> {
+    fn find(&self, cost: u64, now: Time, until: fn(&Refusal) -> Time) -> Option<LimitStatus> {
         let refusal = self.0.iter().find(|refusal| refusal.cost == cost && now < until(refusal))?;
-        Some(Standing::over(refusal.remaining, refusal.fits_at.since(now)))
+        Some(LimitStatus::over(refusal.remaining, refusal.fits_at.since(now)))
     }
 }
 

@@ -8,7 +8,7 @@ use tokio::sync::SetOnce;
 use super::pulse::{INTERVAL, Pulse};
 use crate::algorithm::{Algorithm, Quota};
 use crate::clock::Time;
-use crate::limiter::Standing;
+use crate::limiter::LimitStatus;
 use crate::store::{Failure, Reading};
 
 /// A sync on its way to Redis, for requests to wait on.
@@ -110,7 +110,7 @@ impl Tally {
         now >= self.synced + INTERVAL * 9 / 10
     }
 
-    pub fn spend(&mut self, cost: u64, now: Time) -> Option<Standing> {
+    pub fn spend(&mut self, cost: u64, now: Time) -> Option<LimitStatus> {
         self.held = self.held.checked_sub(cost)?;
         let (mut owed, mut counted_at) = (cost, self.store_time);
         while let Some((tokens, at)) = self.lots.front_mut().filter(|_| owed > 0) {
@@ -121,7 +121,7 @@ impl Tally {
             }
         }
         let remaining = self.store_remaining + self.held;
-        Some(Standing::counted(remaining, self.resets.since(now), counted_at))
+        Some(LimitStatus::counted(remaining, self.resets.since(now), counted_at))
     }
 
     /// Takes back tokens that were spent a moment ago. Older ones belong to the store.

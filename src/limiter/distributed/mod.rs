@@ -15,8 +15,8 @@ pub use self::courier::Exchange;
 pub use self::remote::Remote;
 pub use self::upkeep::HotKey;
 use self::upkeep::Lists;
-use super::account::{Account, Context, Errand, Occasion};
-use super::{Standing, Verdict, calls};
+use super::counter::{Account, Context, Errand, Occasion};
+use super::{LimitStatus, Verdict, calls};
 use crate::classify::Charge;
 use crate::clock::Time;
 use crate::store::{Action, Call, Counter, Failure, Reach, Table, Urgency};
@@ -24,7 +24,7 @@ use crate::store::{Action, Call, Counter, Failure, Reach, Table, Urgency};
 /// About 300,000 clients.
 const BUDGET_BYTES: usize = 56 << 20;
 
-pub struct Shared<R> {
+pub struct Distributed<R> {
     remote: R,
     accounts: Table<Account>,
     lists: Lists,
@@ -34,7 +34,7 @@ pub struct Shared<R> {
     syncs: AtomicU64,
 }
 
-impl<R: Remote> Shared<R> {
+impl<R: Remote> Distributed<R> {
     pub fn new(remote: R, fleet_size: u32) -> Arc<Self> {
         Self::with_budget(remote, fleet_size, BUDGET_BYTES)
     }
@@ -76,14 +76,14 @@ impl<R: Remote> Shared<R> {
         self: &Arc<Self>,
         charges: &[Charge],
         action: fn(&Charge) -> Action,
-    ) -> Result<Vec<Standing>, Failure> {
-        let mut standings = vec![Standing::default(); charges.len()];
+    ) -> Result<Vec<LimitStatus>, Failure> {
+        let mut standings = vec![LimitStatus::default(); charges.len()];
         for (call, indices) in calls::by_subject(charges, charges.iter().map(action).enumerate()) {
             let reply = self.submit(Call { urgency: Urgency::Background, ..call }).await?;
             for (index, reading) in indices.into_iter().zip(&reply.readings) {
                 let charge = &charges[index];
                 self.accept_duties(charge.into(), charge.limit.quota, &[*reading]);
-                standings[index] = Standing::of(reading, &charge.limit.quota, reply.at);
+                standings[index] = LimitStatus::of(reading, &charge.limit.quota, reply.at);
                 if action(charge) == Action::Reset {
                     self.change(charge.into(), self.context(), Account::reset);
                 }

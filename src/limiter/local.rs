@@ -3,17 +3,17 @@
 use smallvec::smallvec;
 
 use super::calls;
-use super::verdict::{Outcome, Source, Standing, Standings, Verdict};
+use super::verdict::{LimitStatus, LimitStatuses, Outcome, Source, Verdict};
 use crate::classify::Charge;
 use crate::clock::Time;
 use crate::store::{Action, Memory, Urgency};
 
 #[derive(Default)]
-pub struct Offline {
+pub struct Local {
     memory: Memory,
 }
 
-impl Offline {
+impl Local {
     pub fn new() -> Self {
         Self::default()
     }
@@ -64,11 +64,12 @@ impl Offline {
         charges: &[Charge],
         action: impl Fn(&Charge) -> Action,
         now: Time,
-    ) -> Standings {
-        let mut standings: Standings = smallvec![None; charges.len()];
+    ) -> LimitStatuses {
+        let mut standings: LimitStatuses = smallvec![None; charges.len()];
         for (call, indices) in calls::by_subject(charges, charges.iter().map(action).enumerate()) {
             for (index, reading) in indices.into_iter().zip(self.memory.run(&call, now).readings) {
-                standings[index] = Some(Standing::of(&reading, &charges[index].limit.quota, now));
+                standings[index] =
+                    Some(LimitStatus::of(&reading, &charges[index].limit.quota, now));
             }
         }
         standings

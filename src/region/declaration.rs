@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::{Error, Region};
 use crate::clock::Time;
 
-const SCRIPT: &str = include_str!("../../../lua/fleet/declare.lua");
+const SCRIPT: &str = include_str!("../../lua/fleet/declare.lua");
 /// Renewed at every reading, so it runs out only where no gateway runs.
 const LIFETIME: Duration = Duration::from_secs(30 * 86_400);
 
