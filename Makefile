@@ -24,7 +24,7 @@ demo: compilers ## Run a gateway before a built-in upstream, and print what to t
 test: compilers ## Run every test, against real Redis servers and real clients
 	@scripts/need redis-server curl chromium nss_wrapper
 	@scripts/tool grpcio >/dev/null
-	env -u WEIR_BIN cargo test --locked $(ARGS)
+	env -u WEIR_BIN cargo test --locked --workspace $(ARGS)
 
 fleet: binary ## Run three gateways on a local Redis Cluster, until Ctrl-C
 	@scripts/need python3 redis-server nginx
@@ -54,6 +54,11 @@ proxy-test: binary ## Hold the proxy to its promises on 1 GB bodies, stalled cli
 	@scripts/need curl
 	@cargo bench --locked --quiet --profile dev --bench proxy -- $(ARGS)
 
+.PHONY: upgrade-test
+upgrade-test: compilers ## Run the last release beside this code, on one Redis; ARGS names scenarios
+	@scripts/need redis-server
+	@env -u WEIR_BIN cargo bench --locked --quiet --profile dev --bench upgrade -- $(ARGS)
+
 simulate: compilers ## Simulate 50 gateways at 200,000 requests a second; ARGS names cases
 	@scripts/need redis-server
 	cargo test --release --locked --test simulation -- --full $(ARGS)
@@ -68,8 +73,8 @@ check-deploy: binary ## Validate each file in deploy/ with its own tool
 lint: lint-rust lint-shell lint-lua lint-python lint-js ## Check format, lints and types in every language
 
 lint-rust: compilers
-	cargo fmt --check
-	cargo clippy --locked --all-targets -- -D warnings
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
 
 lint-shell:
 	@scripts/need shellcheck

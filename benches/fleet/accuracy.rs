@@ -1,14 +1,14 @@
 //! Floods of every shape, beside clients that keep within their limits.
 
+use rig::RedisCluster;
+use rig::promises::{Row, percent};
 use weir::algorithm::Algorithm::{FixedWindow, Gcra, RollingWindow, SlidingLog, SlidingWindow};
 use weir::algorithm::Quota;
 
+use crate::deployment::{Deployment, GATEWAYS, SHARDS};
 use crate::limit::{self, admitted_exactly, describe, per_minute, per_second};
-use crate::rig::{GATEWAYS, Rig, SHARDS};
-use crate::support::RedisCluster;
 use crate::traffic::Spread::{Moving, Over};
 use crate::traffic::{self, Answer, Lane, Request, costing, in_volleys, steady};
-use crate::{Row, percent};
 
 const RUN: std::ops::Range<f64> = 0.0..75.0;
 
@@ -79,12 +79,12 @@ pub fn run() -> Vec<Row> {
         })
         .unzip();
     let rules = limit::rules(per_minute(Gcra, 1000), labels.iter().map(|(quota, _)| *quota));
-    let rig = Rig::start(GATEWAYS, RedisCluster::start(SHARDS), &rules);
-    let answers = traffic::send(&rig.fleet.addresses(), &lanes, |_| {});
+    let deployment = Deployment::start(GATEWAYS, RedisCluster::start(SHARDS), &rules);
+    let answers = traffic::send(&deployment.fleet.addresses(), &lanes, |_| {});
 
     let load: f64 = answers.iter().map(|answers| traffic::rate(answers)).sum();
     let conditions =
-        format!("{load:.0} requests a second, {:.2}% by fallback", rig.fallback_share());
+        format!("{load:.0} requests a second, {:.2}% by fallback", deployment.fallback_share());
     let results: Vec<_> = labels
         .iter()
         .zip(&answers)

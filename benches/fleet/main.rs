@@ -5,22 +5,18 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a run fails")]
 
 mod accuracy;
+mod deployment;
 mod limit;
 mod outage;
 mod partner;
-#[path = "../common/promises.rs"]
-mod promises;
 mod regions;
-mod rig;
 mod shard;
 mod single;
-#[path = "../../tests/it/support/mod.rs"]
-mod support;
 mod traffic;
 
 use std::process::ExitCode;
 
-use promises::{Row, Scenario, percent};
+use rig::promises::{self, Scenario};
 
 const SCENARIOS: [(&str, Scenario); 11] = [
     ("calls", single::script_calls),

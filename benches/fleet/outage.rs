@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use rig::promises::Row;
+use rig::{RedisCluster, RedisServer};
 use weir::algorithm::Algorithm::{Gcra, RollingWindow};
 
-use crate::Row;
+use crate::deployment::{Deployment, GATEWAYS, SHARDS};
 use crate::limit::{self, describe, per_minute};
-use crate::rig::{GATEWAYS, Rig, SHARDS};
-use crate::support::{RedisCluster, RedisServer};
 use crate::traffic::Spread::Over;
 use crate::traffic::{self, Answer, Lane, Request, costing, steady};
 
@@ -74,9 +74,9 @@ pub fn run() -> Vec<Row> {
         })
         .unzip();
     let rules = limit::rules(quotas[0], labels.iter().map(|(quota, ..)| *quota));
-    let mut rig = Rig::start(GATEWAYS, RedisCluster::start(SHARDS), &rules);
-    let cluster = &mut rig.cluster;
-    let answers = traffic::send(&rig.fleet.addresses(), &lanes, |start| {
+    let mut deployment = Deployment::start(GATEWAYS, RedisCluster::start(SHARDS), &rules);
+    let cluster = &mut deployment.cluster;
+    let answers = traffic::send(&deployment.fleet.addresses(), &lanes, |start| {
         traffic::sleep_until(start, KILLED);
         cluster.primaries.iter_mut().for_each(RedisServer::kill);
         traffic::sleep_until(start, RESTARTED);

@@ -2,31 +2,33 @@
 
 use std::time::Duration;
 
+use rig::RedisCluster;
+use rig::promises::{Row, percent};
 use weir::algorithm::Algorithm::Gcra;
 use weir::clock;
 
+use crate::deployment::{Deployment, GATEWAYS, SHARDS};
 use crate::limit::{self, per_minute};
-use crate::rig::{GATEWAYS, Rig, SHARDS};
-use crate::support::RedisCluster;
 use crate::traffic::{self, Lane, Spread, steady};
-use crate::{Row, percent};
 
 const STEADY: f64 = 15.0;
 const FLOOD: usize = 900_000;
 
 pub fn run() -> Vec<Row> {
     let quota = per_minute(Gcra, 480_000);
-    let rig = Rig::start(GATEWAYS, RedisCluster::start(SHARDS), &limit::rules(quota, [quota]));
+    let deployment =
+        Deployment::start(GATEWAYS, RedisCluster::start(SHARDS), &limit::rules(quota, [quota]));
     let everywhere = Spread::Over(GATEWAYS);
     let mut plan = steady(8000.0, 0.0..STEADY, everywhere);
     let steady_requests = plan.len();
     plan.extend(steady(FLOOD as f64, STEADY..STEADY + 1.0, everywhere));
 
     // The limiter's calls alone are sent by digest. The busiest shard is the key's.
-    let calls = || rig.cluster.primaries.iter().map(|node| node.calls_of("evalsha")).max().unwrap();
+    let calls =
+        || deployment.cluster.primaries.iter().map(|node| node.calls_of("evalsha")).max().unwrap();
     let mut samples = Vec::new();
     let lanes = [Lane { key: limit::key(0), plan, parallel: 33 }];
-    let answers = traffic::send(&rig.fleet.addresses(), &lanes, |start| {
+    let answers = traffic::send(&deployment.fleet.addresses(), &lanes, |start| {
         // A key takes a moment to be found hot.
         for second in [3.0, STEADY, STEADY + 40.0] {
             traffic::sleep_until(start, second);

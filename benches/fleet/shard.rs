@@ -2,15 +2,15 @@
 
 use std::time::{Duration, Instant};
 
+use rig::promises::{Row, percent};
+use rig::{Client, RedisCluster, eventually};
 use weir::algorithm::Algorithm::RollingWindow;
 use weir::rules::Subject;
 use weir::store::redis::slot_of;
 
+use crate::deployment::{Deployment, GATEWAYS, SHARDS};
 use crate::limit::{self, per_minute};
-use crate::rig::{GATEWAYS, Rig, SHARDS};
-use crate::support::{Client, RedisCluster, eventually};
 use crate::traffic::{self, Lane, Spread, steady};
-use crate::{Row, percent};
 
 const SICK: usize = 2;
 const LIMIT: u64 = 1_000_000;
@@ -51,8 +51,9 @@ struct Waits {
 }
 
 impl Waits {
-    fn so_far(rig: &Rig) -> Self {
-        let scrapes: Vec<_> = rig.fleet.gateways.iter().map(|gateway| gateway.metrics()).collect();
+    fn so_far(deployment: &Deployment) -> Self {
+        let scrapes: Vec<_> =
+            deployment.fleet.gateways.iter().map(|gateway| gateway.metrics()).collect();
         let count = |name, label| scrapes.iter().map(|scrape| scrape.count(name, &[label])).sum();
         let within = |seconds| count("weir_decision_duration_seconds_bucket", ("le", seconds));
         Self {
@@ -65,16 +66,20 @@ impl Waits {
     }
 
     /// Sends 500 requests a second on `keys` for three seconds, with `after_a_moment` among them.
-    fn during(rig: &mut Rig, keys: &[String], after_a_moment: fn(&mut RedisCluster)) -> Self {
+    fn during(
+        deployment: &mut Deployment,
+        keys: &[String],
+        after_a_moment: fn(&mut RedisCluster),
+    ) -> Self {
         let plan = || steady(500.0 / keys.len() as f64, 0.0..3.0, Spread::Over(GATEWAYS));
         let lanes: Vec<_> =
             keys.iter().map(|key| Lane { key: key.clone(), plan: plan(), parallel: 1 }).collect();
-        let before = Self::so_far(rig);
-        let answers = traffic::send(&rig.fleet.addresses(), &lanes, |start| {
+        let before = Self::so_far(deployment);
+        let answers = traffic::send(&deployment.fleet.addresses(), &lanes, |start| {
             traffic::sleep_until(start, 0.5);
-            after_a_moment(&mut rig.cluster);
+            after_a_moment(&mut deployment.cluster);
         });
-        let after = Self::so_far(rig);
+        let after = Self::so_far(deployment);
         Self {
             all: after.all - before.all,
             over_1ms: after.over_1ms - before.over_1ms,
@@ -87,18 +92,18 @@ impl Waits {
 
 pub fn run() -> Vec<Row> {
     let rules = limit::rules(per_minute(RollingWindow, LIMIT), []);
-    let mut rig = Rig::start(GATEWAYS, RedisCluster::behind_relays(SHARDS), &rules);
+    let mut deployment = Deployment::start(GATEWAYS, RedisCluster::behind_relays(SHARDS), &rules);
     let slot = |key: &str| slot_of(Subject::listed_key(key).unwrap());
     let (sick, well): (Vec<_>, Vec<_>) = (0..50)
         .map(|number| format!("key-{number}"))
-        .partition(|key| rig.cluster.first_owner(slot(key)) == SICK);
+        .partition(|key| deployment.cluster.first_owner(slot(key)) == SICK);
 
     let (mut rows, mut returns) = (Vec::new(), Vec::new());
     for Fault { name, begin, end } in FAULTS {
-        let onset = Waits::during(&mut rig, &sick, begin);
-        let open = rig.fleet.open_breakers();
-        let later = Waits::during(&mut rig, &sick, |_| {});
-        let others = Waits::during(&mut rig, &well, |_| {});
+        let onset = Waits::during(&mut deployment, &sick, begin);
+        let open = deployment.fleet.open_breakers();
+        let later = Waits::during(&mut deployment, &sick, |_| {});
+        let others = Waits::during(&mut deployment, &well, |_| {});
         let errors = onset.errors + later.errors + others.errors;
         let on_redis = 100.0 - percent(others.fallback, others.all);
         rows.push(Row {
@@ -117,11 +122,15 @@ pub fn run() -> Vec<Row> {
                 && later.over_1ms == 0
                 && on_redis >= 99.9,
         });
-        let mut clients: Vec<_> =
-            rig.fleet.gateways.iter().map(|gateway| gateway.client().key(&sick[0])).collect();
-        end(&mut rig.cluster);
+        let mut clients: Vec<_> = deployment
+            .fleet
+            .gateways
+            .iter()
+            .map(|gateway| gateway.client().key(&sick[0]))
+            .collect();
+        end(&mut deployment.cluster);
         returns.push((name, time_until_shared(&mut clients)));
-        rig.fleet.wait_for_redis();
+        deployment.fleet.wait_for_redis();
     }
     let times: Vec<_> =
         returns.iter().map(|(name, time)| format!("{time:.2} s ({name})")).collect();

@@ -4,19 +4,23 @@ use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use rig::promises::Row;
+use rig::{Fleet, Process, RedisCluster, RedisServer};
 use weir::algorithm::Algorithm::{Gcra, RollingWindow};
 
-use crate::Row;
+use crate::deployment::{Deployment, SHARDS};
 use crate::limit::{self, per_minute};
-use crate::rig::{Rig, SHARDS};
-use crate::support::{Fleet, Process, RedisCluster, RedisServer};
 
 const MEGABYTE: u64 = 1_000_000;
 
 /// With a large limit for the first customer and a small one for the second.
-fn one_gateway() -> Rig {
+fn one_gateway() -> Deployment {
     let customers = [per_minute(Gcra, 480_000), per_minute(RollingWindow, 1000)];
-    Rig::start(1, RedisCluster::start(SHARDS), &limit::rules(per_minute(Gcra, 1000), customers))
+    Deployment::start(
+        1,
+        RedisCluster::start(SHARDS),
+        &limit::rules(per_minute(Gcra, 1000), customers),
+    )
 }
 
 /// Floods the gateway until it is dropped.
@@ -43,19 +47,19 @@ pub fn drive(fleet: &Fleet, connections: u32, total: u64) {
 }
 
 pub fn script_calls() -> Vec<Row> {
-    let rig = one_gateway();
+    let deployment = one_gateway();
     let flood = |customer| {
-        wrk(&rig.fleet, 64, &["--header", &format!("X-Api-Key: {}", limit::key(customer))])
+        wrk(&deployment.fleet, 64, &["--header", &format!("X-Api-Key: {}", limit::key(customer))])
     };
-    let refused = || rig.fleet.count("weir_decisions_total", &[("outcome", "refused")]);
+    let refused = || deployment.fleet.count("weir_decisions_total", &[("outcome", "refused")]);
     let until_refused = |wrk: &mut Process| {
-        wait_for_decisions(&rig.fleet, wrk, &[("outcome", "refused")], refused() + 1);
+        wait_for_decisions(&deployment.fleet, wrk, &[("outcome", "refused")], refused() + 1);
     };
     // Heartbeats and probes are counted too.
     let calls_a_second = |during: &mut dyn FnMut()| {
-        let (before, began) = (rig.cluster.script_calls(), Instant::now());
+        let (before, began) = (deployment.cluster.script_calls(), Instant::now());
         during();
-        (rig.cluster.script_calls() - before) as f64 / began.elapsed().as_secs_f64()
+        (deployment.cluster.script_calls() - before) as f64 / began.elapsed().as_secs_f64()
     };
     let a_while = &mut || sleep(Duration::from_secs(10));
 
@@ -86,11 +90,13 @@ pub fn script_calls() -> Vec<Row> {
 
 pub fn saturation() -> Vec<Row> {
     const REQUESTS: u64 = 500_000;
-    let (rig, began) = (one_gateway(), Instant::now());
-    drive(&rig.fleet, 1000, REQUESTS);
+    let (deployment, began) = (one_gateway(), Instant::now());
+    drive(&deployment.fleet, 1000, REQUESTS);
     let rate = REQUESTS as f64 / began.elapsed().as_secs_f64();
-    let (share, opened) =
-        (rig.fallback_share(), rig.fleet.count("weir_redis_breaker_openings_total", &[]));
+    let (share, opened) = (
+        deployment.fallback_share(),
+        deployment.fleet.count("weir_redis_breaker_openings_total", &[]),
+    );
     vec![Row {
         case: "A gateway saturated by 1,000 connections, Redis healthy, default settings".into(),
         promise: "under 0.1% of decisions from the fallback",
@@ -100,20 +106,20 @@ pub fn saturation() -> Vec<Row> {
 }
 
 pub fn ten_million_clients() -> Vec<Row> {
-    let rig = one_gateway();
+    let deployment = one_gateway();
     let mut peaks = Vec::new();
     for millions in 1..=10 {
         // A gateway remembers most about the clients that it admits on its own.
         if millions == 5 {
-            rig.cluster.primaries.iter().for_each(RedisServer::freeze);
+            deployment.cluster.primaries.iter().for_each(RedisServer::freeze);
         }
-        drive(&rig.fleet, 64, millions * 1_000_000);
-        peaks.push(rig.fleet.gateways[0].peak_memory() / MEGABYTE);
+        drive(&deployment.fleet, 64, millions * 1_000_000);
+        peaks.push(deployment.fleet.gateways[0].peak_memory() / MEGABYTE);
         eprintln!("  {millions} million: {} MB", peaks[peaks.len() - 1]);
     }
-    rig.cluster.primaries.iter().for_each(RedisServer::thaw);
+    deployment.cluster.primaries.iter().for_each(RedisServer::thaw);
     let thawed = Instant::now();
-    rig.fleet.wait_for_redis();
+    deployment.fleet.wait_for_redis();
     let resumed = thawed.elapsed().as_secs_f64();
     let [two, four, seven, ten] = [2, 4, 7, 10].map(|millions| peaks[millions - 1]);
     vec![Row {

@@ -5,10 +5,10 @@ use std::net::SocketAddr;
 use std::ops::Range;
 use std::time::Duration;
 
+use rig::Client;
 use weir::clock::{self, Time};
 
-use crate::rig::behind_redis;
-use crate::support::Client;
+use crate::deployment::at_low_priority;
 
 /// One request in a client's plan.
 pub struct Request {
@@ -95,7 +95,7 @@ pub fn send(
             };
             (0..lane.parallel).map(sender).collect::<Vec<_>>()
         });
-        let senders: Vec<_> = behind_redis(|| senders.collect());
+        let senders: Vec<_> = at_low_priority(|| senders.collect());
         meanwhile(start);
         let answers = senders.into_iter().map(|senders| {
             let mut answers: Vec<_> =

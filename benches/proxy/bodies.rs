@@ -5,8 +5,9 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 
-use crate::promises::Row;
-use crate::support::{Authority, Gateway};
+use rig::promises::Row;
+use rig::{Authority, Gateway};
+
 use crate::{AMPLE, megabytes};
 
 const SIZE: u64 = 1 << 30;

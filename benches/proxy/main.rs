@@ -4,14 +4,12 @@
 
 mod bodies;
 mod overload;
-#[path = "../common/promises.rs"]
-mod promises;
 mod stalled;
-#[path = "../../tests/it/support/mod.rs"]
-mod support;
 
 use std::process::ExitCode;
 use std::time::Duration;
+
+use rig::promises;
 
 const AMPLE: &str = "plans.default.limits.minute = '10000000/minute'";
 

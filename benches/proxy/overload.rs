@@ -9,10 +9,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use rig::promises::{Row, percent};
+use rig::{Client, Gateway, Reply, Upstream};
 
 use crate::p99_millis;
-use crate::promises::{Row, percent};
-use crate::support::{Client, Gateway, Reply, Upstream};
 
 const WORKERS: usize = 16;
 const SERVICE: Duration = Duration::from_millis(40);

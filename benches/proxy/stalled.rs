@@ -2,8 +2,9 @@
 
 use std::time::Instant;
 
-use crate::promises::Row;
-use crate::support::{Gateway, Upstream, eventually};
+use rig::promises::Row;
+use rig::{Gateway, Upstream, eventually};
+
 use crate::{AMPLE, megabytes, p99_millis};
 
 const STALLED: u64 = 5000;

@@ -1,15 +1,15 @@
 //! What a second region costs Redis: for a light client, and for one whose usage is exchanged.
 
+use rig::promises::Row;
+use rig::{Fleet, RedisCluster, RedisServer, Server};
 use weir::algorithm::Algorithm::{Gcra, RollingWindow};
 use weir::algorithm::Quota;
 use weir::rules::words::grouped;
 
 use super::{home, peer, wait_for_link};
-use crate::Row;
+use crate::deployment::SHARDS;
 use crate::limit::{self, describe, per_minute};
-use crate::rig::{SHARDS, nginx};
 use crate::single::drive;
-use crate::support::{Fleet, RedisCluster, RedisServer};
 use crate::traffic::{self, Lane, Spread, sleep_until, steady};
 
 /// A million, or `WEIR_LIGHT_KEYS` for a shorter run.
@@ -50,10 +50,10 @@ pub fn light_keys() -> Vec<Row> {
 fn micros_a_key(quota: Quota, is_cluster: bool, has_peer: bool) -> f64 {
     let servers =
         if is_cluster { RedisCluster::start(SHARDS).primaries } else { vec![RedisServer::start()] };
-    let (abroad, upstream) = (RedisServer::start(), nginx());
+    let (abroad, upstream) = (RedisServer::start(), Server::backend());
     let mut settings = home(&[servers[0].url()]);
     settings.extend(has_peer.then(|| peer(["eu", "us"], &abroad.url())));
-    let fleet = Fleet::start(1, &limit::rules(quota, []), upstream.1.address(), &settings);
+    let fleet = Fleet::start(1, &limit::rules(quota, []), upstream.address, &settings);
     fleet.wait_for_redis();
     let cpu = || -> f64 {
         let all = servers.iter().chain([&abroad]);
@@ -67,10 +67,10 @@ fn micros_a_key(quota: Quota, is_cluster: bool, has_peer: bool) -> f64 {
 pub fn exchanged_keys() -> Vec<Row> {
     const KEYS: usize = 100;
     const SECONDS: [f64; 2] = [5.0, 25.0];
-    let (redis, abroad, upstream) = (RedisServer::start(), RedisServer::start(), nginx());
+    let (redis, abroad, upstream) = (RedisServer::start(), RedisServer::start(), Server::backend());
     let settings = home(&[redis.url()]) + &peer(["eu", "us"], &abroad.url());
     let rules = limit::rules(per_minute(Gcra, 1000), []);
-    let fleet = Fleet::start(1, &rules, upstream.1.address(), &settings);
+    let fleet = Fleet::start(1, &rules, upstream.address, &settings);
     wait_for_link(&fleet);
     let lane = |index| {
         let plan = steady(8.0, 0.0..SECONDS[1] + 1.0, Spread::Over(1));

@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use rig::promises::Row;
+use rig::{Gateway, eventually};
 use weir::algorithm::Algorithm::RollingWindow;
 
 use super::{Client, RATE, Regions, flood_row, lanes, never_refused_row};
-use crate::Row;
 use crate::limit::per_second;
-use crate::support::{Gateway, eventually};
 use crate::traffic::{self, sleep_until};
 
 pub fn link_cut() -> Vec<Row> {

@@ -7,14 +7,13 @@ use std::net::SocketAddr;
 use std::ops::Range;
 use std::time::Duration;
 
+use rig::promises::{Row, percent};
+use rig::{Fleet, RedisServer, Relay, Server, eventually};
 use weir::algorithm::Algorithm::{Gcra, RollingWindow};
 use weir::algorithm::Quota;
 
 use crate::limit::{self, describe, per_minute, per_second};
-use crate::rig::{Nginx, nginx};
-use crate::support::{Fleet, RedisServer, Relay, eventually};
 use crate::traffic::{self, Answer, Lane, Request, Spread, steady};
-use crate::{Row, percent};
 
 const ROUND_TRIP: Duration = Duration::from_millis(150);
 const IN_EACH: usize = 5;
@@ -33,7 +32,7 @@ struct Site {
 struct Regions {
     eu: Site,
     us: Site,
-    _upstream: Nginx,
+    _upstream: Server,
 }
 
 impl Regions {
@@ -45,13 +44,13 @@ impl Regions {
                 "customers.local = {{ keys = ['{LOCAL}'], \
                  limits.only = {{ rate = '1000/minute', per_region = true }} }}"
             );
-        let (upstream, [eu, us]) = (nginx(), [(); 2].map(|()| RedisServer::start()));
+        let (upstream, [eu, us]) = (Server::backend(), [(); 2].map(|()| RedisServer::start()));
         let [to_us, to_eu] = [&us, &eu].map(|redis| Relay::to(redis.address()));
         let sites = [(eu, to_us, ["eu", "us"]), (us, to_eu, ["us", "eu"])];
         let [eu, us] = sites.map(|(redis, outward, names)| {
             outward.delay(ROUND_TRIP);
             let settings = home(&[redis.url()]) + &peer(names, &outward.redis_url());
-            let fleet = Fleet::start(IN_EACH, &rules, upstream.1.address(), &settings);
+            let fleet = Fleet::start(IN_EACH, &rules, upstream.address, &settings);
             wait_for_link(&fleet);
             Site { fleet, redis, outward }
         });

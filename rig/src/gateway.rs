@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 
 use nix::sys::signal::Signal;
@@ -12,13 +12,22 @@ use super::{Authority, Client, Process, Response, Upstream, eventually, wait_for
 
 /// The binary under test: `WEIR_BIN`, or the one that Cargo built.
 pub fn binary() -> PathBuf {
-    let chosen = std::env::var_os("WEIR_BIN").filter(|path| !path.is_empty());
-    fs::canonicalize(chosen.unwrap_or(env!("CARGO_BIN_EXE_weir").into())).unwrap()
+    if let Some(path) = std::env::var_os("WEIR_BIN").filter(|path| !path.is_empty()) {
+        return fs::canonicalize(&path).unwrap_or_else(|why| panic!("WEIR_BIN {path:?}: {why}"));
+    }
+    // A test runs from a folder below the one where Cargo puts binaries.
+    let test = std::env::current_exe().unwrap();
+    let built = test.ancestors().map(|folder| folder.join("weir")).find(|path| path.is_file());
+    built.expect("no weir has been built: run `cargo build`, or set WEIR_BIN")
 }
 
 /// A `weir` command, ready for its arguments.
 pub fn weir() -> Command {
-    let mut command = Command::new(binary());
+    command_for(&binary())
+}
+
+fn command_for(binary: &Path) -> Command {
+    let mut command = Command::new(binary);
     command.env("NO_COLOR", "1").env_remove("RUST_LOG").env_remove("NOTIFY_SOCKET");
     command.stdin(Stdio::null());
     command
@@ -26,12 +35,18 @@ pub fn weir() -> Command {
 
 /// A gateway's files, before it starts.
 pub struct Setup {
+    binary: PathBuf,
     directory: TempDir,
     settings: toml::Table,
     environment: Vec<(String, String)>,
 }
 
 impl Setup {
+    /// Runs another build of Weir.
+    pub fn binary(self, binary: &Path) -> Self {
+        Self { binary: binary.into(), ..self }
+    }
+
     /// Adds the upstream `api`.
     pub fn upstream(self, upstream: &Upstream) -> Self {
         self.settings(&format!("upstreams.api.servers = ['{}']", upstream.address))
@@ -95,10 +110,10 @@ impl Setup {
     }
 
     fn spawn(self, arguments: &[&str]) -> Gateway {
-        let Self { directory, settings, environment } = self;
+        let Self { binary, directory, settings, environment } = self;
         let create = |name| File::create(directory.path().join(name)).unwrap();
         fs::write(directory.path().join("weir.toml"), settings.to_string()).unwrap();
-        let mut command = weir();
+        let mut command = command_for(&binary);
         command.args(arguments).envs(environment).current_dir(&directory);
         let process = Process::spawn(command.stdout(create("stdout")).stderr(create("stderr")));
         let unknown = SocketAddr::from(([127, 0, 0, 1], 0));
@@ -107,6 +122,7 @@ impl Setup {
             admin: unknown,
             listeners: vec![],
             process,
+            binary,
             settings,
             directory,
         }
@@ -119,6 +135,7 @@ pub struct Gateway {
     pub admin: SocketAddr,
     pub listeners: Vec<SocketAddr>,
     pub process: Process,
+    binary: PathBuf,
     settings: toml::Table,
     directory: TempDir,
 }
@@ -126,8 +143,13 @@ pub struct Gateway {
 impl Gateway {
     /// One worker, one listener, these rules, and events in `events.jsonl`.
     pub fn with_rules(rules: &str) -> Setup {
-        let directory = TempDir::new().unwrap();
-        let setup = Setup { directory, settings: toml::Table::new(), environment: Vec::new() };
+        let directory = TempDir::with_prefix("gateway-").unwrap();
+        let setup = Setup {
+            binary: binary(),
+            directory,
+            settings: toml::Table::new(),
+            environment: Vec::new(),
+        };
         setup.file("rules.toml", rules).settings(
             "threads = 1
              listeners = [{ address = '127.0.0.1:0' }]
@@ -214,7 +236,7 @@ impl Gateway {
         let mut settings = self.settings.clone();
         merge(&mut settings, format!("admin.address = '{}'", self.admin).parse().unwrap());
         self.write("command.toml", settings.to_string());
-        let mut command = weir();
+        let mut command = command_for(&self.binary);
         command.args(arguments).arg("--config").arg(self.path("command.toml"));
         command
     }

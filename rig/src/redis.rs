@@ -3,7 +3,7 @@
 //! `REDIS_SERVER` names the program, to run the tests on another version or on Valkey.
 
 use std::fs::File;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::net::{SocketAddr, TcpStream};
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -11,34 +11,10 @@ use nix::sys::signal::Signal;
 use redis::{FromRedisValue, RedisResult, Value};
 use tempfile::TempDir;
 
-use super::{Process, Relay, eventually};
+use super::{Port, Process, Relay, eventually};
 
 const SLOTS: usize = 16_384;
 const DISKLESS: &[&str] = &["--save", "", "--repl-diskless-sync-delay", "0"];
-
-/// A port that stays ours while its server is down.
-///
-/// It lies below the range that the kernel gives to outgoing connections, and the UDP socket of
-/// the same number tells other tests, in any process, that it is taken.
-pub struct Port(UdpSocket);
-
-impl Port {
-    pub fn reserve() -> Self {
-        let free = |port| {
-            let claim = UdpSocket::bind((Ipv4Addr::LOCALHOST, port)).ok()?;
-            TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok().map(|_| Self(claim))
-        };
-        (0..1000).find_map(|_| free(fastrand::u16(20_000..32_000))).expect("a free port")
-    }
-
-    pub fn address(&self) -> SocketAddr {
-        self.0.local_addr().unwrap()
-    }
-
-    fn number(&self) -> u16 {
-        self.address().port()
-    }
-}
 
 /// One `redis-server` process.
 pub struct RedisServer {

@@ -11,6 +11,7 @@ pub struct Issued {
 }
 
 impl Authority {
+    #[expect(clippy::new_without_default, reason = "no two are alike")]
     pub fn new() -> Self {
         let mut authority = CertificateParams::default();
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
