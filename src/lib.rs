@@ -12,6 +12,8 @@ pub mod server;
 pub mod admin;
 pub mod proxy;
 
+pub mod ops;
+
 mod gate;
 
 pub mod fleet;

@@ -7,7 +7,6 @@ use http::StatusCode;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::desk::{Desk, DeskError, ResetOrder};
 use super::endpoint::Endpoint;
 use super::region::{self, UNREACHED};
 use super::reply::Problem;
@@ -16,6 +15,7 @@ use super::{FleetReport, versions};
 use crate::config::Diagnostic;
 use crate::fleet::Member;
 use crate::gate::{Decision, Gate, GateError};
+use crate::ops::{Ops, OpsError, ResetOrder};
 use crate::region::Reached;
 use crate::rules::Rules;
 
@@ -28,7 +28,7 @@ pub type RulesCheck = Box<dyn Fn(&Rules) -> Result<(), Diagnostic> + Send + Sync
 /// The parts of a gateway that the API shows and drives.
 pub struct Api {
     pub gate: Gate,
-    pub desk: Desk,
+    pub ops: Ops,
     pub traffic: Traffic,
     /// This gateway, as it is now.
     pub member: Box<dyn Fn() -> Member + Send + Sync>,
@@ -44,15 +44,15 @@ pub(super) fn endpoints() -> Vec<Endpoint> {
         ]),
         Endpoint::post(
             "/v1/usage",
-            |api, query, _| async move { Ok(api.desk.usage(&query).await?) },
+            |api, query, _| async move { Ok(api.ops.usage(&query).await?) },
         )
         .does("What a client has left")
         .fails(&[UNKNOWN_CLIENT, NO_ANSWER]),
-        Endpoint::post("/v1/why", |api, query, _| async move { Ok(api.desk.why(&query).await?) })
+        Endpoint::post("/v1/why", |api, query, _| async move { Ok(api.ops.why(&query).await?) })
             .does("Which limits refused a client lately, across the fleet")
             .fails(&[UNKNOWN_CLIENT, NO_ANSWER]),
         Endpoint::post("/v1/reset", |api, order: ResetOrder, peer| async move {
-            let done = api.desk.reset(&order, &author(peer)).await?;
+            let done = api.ops.reset(&order, &author(peer)).await?;
             Reached::check(done.peer.as_ref())?;
             Ok(done)
         })
@@ -81,7 +81,7 @@ pub(super) fn author(peer: IpAddr) -> String {
 
 impl Api {
     pub(super) async fn fleet(&self) -> Result<FleetReport, Problem> {
-        match &self.desk.redis {
+        match &self.ops.redis {
             Some(redis) => Ok(FleetReport::read(redis).await?),
             None => Ok(FleetReport::alone((self.member)())),
         }
@@ -113,12 +113,12 @@ async fn allow(api: Arc<Api>, call: Call, peer: IpAddr) -> Result<Decision, Prob
     })
 }
 
-impl From<DeskError> for Problem {
-    fn from(error: DeskError) -> Self {
+impl From<OpsError> for Problem {
+    fn from(error: OpsError) -> Self {
         match error {
-            DeskError::UnknownClient => Self::new(StatusCode::NOT_FOUND, error),
-            DeskError::UnknownLimit(_) => Self::unprocessable(error),
-            DeskError::Unreachable(_) | DeskError::Redis(_) => Self::unavailable(error),
+            OpsError::UnknownClient => Self::new(StatusCode::NOT_FOUND, error),
+            OpsError::UnknownLimit(_) => Self::unprocessable(error),
+            OpsError::Unreachable(_) | OpsError::Redis(_) => Self::unavailable(error),
         }
     }
 }

@@ -1,7 +1,6 @@
 //! The operator's API and status page.
 
 mod api;
-pub mod desk;
 mod endpoint;
 mod fleet;
 mod guard;

@@ -31,7 +31,7 @@ pub(super) fn endpoint() -> Endpoint {
 }
 
 async fn declare(api: Arc<Api>, order: DeclareOrder, from: IpAddr) -> Result<Declaration, Problem> {
-    let region = api.desk.region.as_ref().ok_or(Error::NoPeer)?;
+    let region = api.ops.region.as_ref().ok_or(Error::NoPeer)?;
     Ok(region.declare(&order.peer, order.down, &api::author(from)).await?)
 }
 

@@ -10,11 +10,11 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::{Instant, interval, timeout};
 
-use super::desk::{Refused, most_refused};
 use super::{Api, FleetReport};
 use crate::clock;
 use crate::fleet::Member;
 use crate::limiter::{self, Reporter, Totals};
+use crate::ops::{Refused, most_refused};
 use crate::rules::Rules;
 
 const SECONDS_KEPT: usize = 121;
@@ -51,16 +51,16 @@ struct HotKey {
 
 pub(super) async fn read(api: &Api) -> Status {
     let (most_refused, fleet) = tokio::join!(
-        timeout(PATIENCE, most_refused(&api.desk.history, clock::now() - RANKING_SPAN)),
+        timeout(PATIENCE, most_refused(&api.ops.history, clock::now() - RANKING_SPAN)),
         timeout(PATIENCE, api.fleet()),
     );
-    let mut hot_keys = api.desk.limiter.stats().hot_keys;
+    let mut hot_keys = api.ops.limiter.stats().hot_keys;
     hot_keys.sort_by_key(|key| Reverse(key.requests_per_second));
     hot_keys.truncate(HOT_KEYS_SHOWN);
-    let rules = api.desk.rules.load();
+    let rules = api.ops.rules.load();
     Status {
         gateway: (api.member)(),
-        shared: api.desk.redis.is_some(),
+        shared: api.ops.redis.is_some(),
         traffic: api.traffic.0.lock().iter().copied().collect(),
         hot_keys: hot_keys.into_iter().map(|key| HotKey::named(key, &rules)).collect(),
         most_refused: most_refused.ok().and_then(Result::ok),

@@ -72,7 +72,7 @@ struct Rollback {
 
 fn followed(api: &Api) -> Result<(&Redis, &RulesCheck), Problem> {
     let detail = "this gateway's rules come from a file; set `source = \"redis\"` under [rules]";
-    let both = api.desk.redis.as_ref().zip(api.check_rules.as_ref());
+    let both = api.ops.redis.as_ref().zip(api.check_rules.as_ref());
     both.ok_or_else(|| Problem::new(StatusCode::CONFLICT, detail))
 }
 
@@ -102,7 +102,7 @@ async fn roll_back(api: Arc<Api>, rollback: Rollback, peer: IpAddr) -> Result<Pu
 }
 
 async fn publish(api: &Api, proposal: Proposal<'_>, note: Note) -> Result<Published, Problem> {
-    let published = proposal.publish(note, api.desk.region.as_ref()).await?;
+    let published = proposal.publish(note, api.ops.region.as_ref()).await?;
     Reached::check(published.peer.as_ref())?;
     Ok(published)
 }

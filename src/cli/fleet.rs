@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::Args;
 
-use super::office::{Office, Target};
+use super::backend::{Backend, BackendArgs};
 use super::print::{self, Table};
 use crate::admin::FleetReport;
 use crate::clock;
@@ -16,17 +16,17 @@ use crate::store::redis::BreakerState;
 #[derive(Args)]
 pub struct Fleet {
     #[command(flatten)]
-    target: Target,
+    args: BackendArgs,
 }
 
 impl Fleet {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let target = self.target;
-        let fleet = match target.open().await? {
-            Office::Redis(redis, _) => FleetReport::read(&redis).await?,
-            Office::Gateway(gateway) => gateway.get("/v1/fleet")?,
+        let args = self.args;
+        let fleet = match args.open().await? {
+            Backend::Redis(redis, _) => FleetReport::read(&redis).await?,
+            Backend::Gateway(gateway) => gateway.get("/v1/fleet")?,
         };
-        print::report(&fleet, target.json, in_words)
+        print::report(&fleet, args.json, in_words)
     }
 }
 

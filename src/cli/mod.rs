@@ -1,11 +1,11 @@
 //! The command line: one file per command.
 
+mod backend;
 mod check;
 mod completions;
 mod demo;
 mod explain;
 mod fleet;
-mod office;
 mod print;
 mod region;
 mod replay;
@@ -74,12 +74,12 @@ impl Command {
             Self::Explain(command) => command.run(),
             Self::Replay(command) => command.run(),
             Self::Schema(command) => command.run(),
-            Self::Usage(command) => office::block_on(command.run()),
-            Self::Why(command) => office::block_on(command.run()),
-            Self::Reset(command) => office::block_on(command.run()),
-            Self::Rules(command) => office::block_on(command.run()),
-            Self::Fleet(command) => office::block_on(command.run()),
-            Self::Region(command) => office::block_on(command.run()),
+            Self::Usage(command) => backend::block_on(command.run()),
+            Self::Why(command) => backend::block_on(command.run()),
+            Self::Reset(command) => backend::block_on(command.run()),
+            Self::Rules(command) => backend::block_on(command.run()),
+            Self::Fleet(command) => backend::block_on(command.run()),
+            Self::Region(command) => backend::block_on(command.run()),
             Self::Completions(command) => command.run(),
         }
     }

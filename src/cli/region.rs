@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
 
-use super::office::{self, Office, Target};
+use super::backend::{self, Backend, BackendArgs};
 use super::print;
 use crate::admin::DeclareOrder;
 use crate::region::{Declaration, Error, Outcome, Reached};
@@ -23,21 +23,21 @@ pub struct Peer {
     /// The other region's name
     peer: String,
     #[command(flatten)]
-    target: Target,
+    args: BackendArgs,
 }
 
 impl RegionCommand {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let down = matches!(self, Self::Down(_));
-        let (Self::Down(Peer { peer, target }) | Self::Back(Peer { peer, target })) = self;
-        let declared = match target.open().await? {
-            Office::Redis(redis, settings) => {
-                let region = office::region(&redis, &settings)?.ok_or(Error::NoPeer)?;
-                region.declare(&peer, down, &office::operator()).await?
+        let (Self::Down(Peer { peer, args }) | Self::Back(Peer { peer, args })) = self;
+        let declared = match args.open().await? {
+            Backend::Redis(redis, settings) => {
+                let region = backend::region(&redis, &settings)?.ok_or(Error::NoPeer)?;
+                region.declare(&peer, down, &backend::operator()).await?
             }
-            Office::Gateway(gateway) => gateway.post("/v1/region", DeclareOrder { peer, down })?,
+            Backend::Gateway(gateway) => gateway.post("/v1/region", DeclareOrder { peer, down })?,
         };
-        print::report(&declared, target.json, in_words)
+        print::report(&declared, args.json, in_words)
     }
 }
 

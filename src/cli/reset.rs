@@ -4,10 +4,10 @@ use std::process::ExitCode;
 
 use clap::Args;
 
-use super::office::{self, Office, Target};
+use super::backend::{self, Backend, BackendArgs};
 use super::print;
 use super::region::reached_in_words;
-use crate::admin::desk::{ResetDone, ResetOrder, Usage};
+use crate::ops::{ResetDone, ResetOrder, Usage};
 use crate::region::Reached;
 use crate::rules::words::grouped;
 
@@ -19,20 +19,20 @@ pub struct Reset {
     #[arg(long, value_name = "NAME")]
     limit: Option<String>,
     #[command(flatten)]
-    target: Target,
+    args: BackendArgs,
 }
 
 impl Reset {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let Self { client, limit, target } = self;
+        let Self { client, limit, args } = self;
         let order = ResetOrder { client, limit };
-        let done = match target.open().await? {
-            Office::Redis(redis, settings) => {
-                office::desk(redis, &settings).await?.reset(&order, &office::operator()).await?
+        let done = match args.open().await? {
+            Backend::Redis(redis, settings) => {
+                backend::ops(redis, &settings).await?.reset(&order, &backend::operator()).await?
             }
-            Office::Gateway(gateway) => gateway.post("/v1/reset", order)?,
+            Backend::Gateway(gateway) => gateway.post("/v1/reset", order)?,
         };
-        print::report(&done, target.json, in_words)?;
+        print::report(&done, args.json, in_words)?;
         Reached::check(done.peer.as_ref())?;
         Ok(ExitCode::SUCCESS)
     }

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::print::{self, Table};
 use super::region::reached_in_words;
-use super::{ConfigFile, office};
+use super::{ConfigFile, backend};
 use crate::config::settings::RulesSource;
 use crate::config::{Diagnostic, Settings};
 use crate::fleet::rules::{self, Draft, Error, Note, Proposal, Published, Summary, Version};
@@ -114,7 +114,7 @@ async fn dispatch(command: RulesCommand) -> anyhow::Result<ExitCode> {
 async fn connect(settings: &Settings) -> anyhow::Result<Redis> {
     let absent = "rules are published through Redis, and the settings have no [redis] table; \
                   without one, edit the rules file, which is reloaded live";
-    office::connect(settings.redis.as_ref().context(absent)?).await
+    backend::connect(settings.redis.as_ref().context(absent)?).await
 }
 
 /// Settings that are only for commands may list no upstreams.
@@ -136,14 +136,14 @@ impl Options {
         if !self.json {
             print::text(&changes_in_words(&proposal))?;
         }
-        let region = office::region(redis, settings)?;
+        let region = backend::region(redis, settings)?;
         let outcome = if self.dry_run {
             proposal.unpublished()
         } else {
             if !proposal.changes.is_empty() && !self.yes && !self.json {
                 confirm()?;
             }
-            proposal.publish(Note::new(&office::operator(), message), region.as_ref()).await?
+            proposal.publish(Note::new(&backend::operator(), message), region.as_ref()).await?
         };
         print::report(&outcome, self.json, outcome_in_words)?;
         if settings.rules.source == RulesSource::File {

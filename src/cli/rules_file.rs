@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use clap::Args;
 
-use super::{ConfigFile, office};
+use super::{ConfigFile, backend};
 use crate::config::Settings;
 use crate::fleet::rules::first_rules;
 use crate::rules::Rules;
@@ -31,7 +31,7 @@ impl RulesFile {
         server::check(&settings)?;
         let rules = match settings.rules.file.exists() {
             true => Rules::load_for(&settings)?,
-            false => office::block_on(async { Ok(first_rules(&settings).await?) })?,
+            false => backend::block_on(async { Ok(first_rules(&settings).await?) })?,
         };
         Ok((rules, Some(settings)))
     }
@@ -42,7 +42,7 @@ impl RulesFile {
             return Ok((Rules::load(path)?, None));
         }
         let settings = self.config.load()?;
-        let published = office::block_on(office::published_rules(&settings))
+        let published = backend::block_on(backend::published_rules(&settings))
             .context("cannot read the published rules; try --rules FILE")?;
         Ok((published.map_or_else(|| Rules::load_for(&settings), Ok)?, Some(settings)))
     }

@@ -4,9 +4,9 @@ use std::process::ExitCode;
 
 use clap::Args;
 
-use super::office::{self, Office, Target};
+use super::backend::{self, Backend, BackendArgs};
 use super::print::{self, Table};
-use crate::admin::desk::{self, Budget, ClientQuery};
+use crate::ops::{self, Budget, ClientQuery};
 use crate::rules::words::grouped;
 
 #[derive(Args)]
@@ -14,24 +14,24 @@ pub struct Usage {
     /// An API key, a customer or an address
     client: String,
     #[command(flatten)]
-    target: Target,
+    args: BackendArgs,
 }
 
 impl Usage {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let Self { client, target } = self;
+        let Self { client, args } = self;
         let query = ClientQuery { client };
-        let usage = match target.open().await? {
-            Office::Redis(redis, settings) => {
-                office::desk(redis, &settings).await?.usage(&query).await?
+        let usage = match args.open().await? {
+            Backend::Redis(redis, settings) => {
+                backend::ops(redis, &settings).await?.usage(&query).await?
             }
-            Office::Gateway(gateway) => gateway.post("/v1/usage", query)?,
+            Backend::Gateway(gateway) => gateway.post("/v1/usage", query)?,
         };
-        print::report(&usage, target.json, in_words)
+        print::report(&usage, args.json, in_words)
     }
 }
 
-pub fn in_words(desk::Usage { client, plan, limits }: &desk::Usage) -> String {
+pub fn in_words(ops::Usage { client, plan, limits }: &ops::Usage) -> String {
     let plan =
         plan.as_ref().map_or("the plan that its token names".into(), |it| format!("plan {it}"));
     if limits.is_empty() {

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::office::{self, Office, Target};
+use super::backend::{self, Backend, BackendArgs};
 use super::{print, usage};
-use crate::admin::desk::{self, Cause, WhyQuery};
+use crate::ops::{self, Cause, WhyQuery};
 use crate::rules::words::{counted, grouped};
 
 #[derive(Args)]
@@ -18,25 +18,25 @@ pub struct Why {
     #[arg(long, value_name = "SPAN", default_value = "1h", value_parser = humantime::parse_duration)]
     within: Duration,
     #[command(flatten)]
-    target: Target,
+    args: BackendArgs,
 }
 
 impl Why {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let Self { client, within, target } = self;
+        let Self { client, within, args } = self;
         let query =
             WhyQuery { client, within_seconds: within.as_secs().try_into().unwrap_or(u32::MAX) };
-        let why = match target.open().await? {
-            Office::Redis(redis, settings) => {
-                office::desk(redis, &settings).await?.why(&query).await?
+        let why = match args.open().await? {
+            Backend::Redis(redis, settings) => {
+                backend::ops(redis, &settings).await?.why(&query).await?
             }
-            Office::Gateway(gateway) => gateway.post("/v1/why", query)?,
+            Backend::Gateway(gateway) => gateway.post("/v1/why", query)?,
         };
-        print::report(&why, target.json, |why| in_words(why, within))
+        print::report(&why, args.json, |why| in_words(why, within))
     }
 }
 
-fn in_words(why: &desk::Why, within: Duration) -> String {
+fn in_words(why: &ops::Why, within: Duration) -> String {
     let within = humantime::format_duration(within);
     let mut paragraphs = vec![match why.refused {
         0 => format!("No refusal of {} is on record in the last {within}.\n", why.usage.client),

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use super::counts::Counts;
 use super::live::Live;
-use crate::admin::desk::Desk;
 use crate::admin::{Api, RulesCheck, Traffic};
 use crate::config::Settings;
 use crate::config::settings::RulesSource;
 use crate::fleet::rules::Follower;
 use crate::fleet::{self, Courier, History, Member, RulesInUse};
 use crate::limiter::Reporter;
+use crate::ops::Ops;
 use crate::store::redis::Redis;
 use crate::telemetry::Events;
 use crate::{Gate, clock};
@@ -57,7 +57,7 @@ pub fn api(
     Api {
         gate: Gate::beside(rules.clone(), limiter.clone(), reporter.clone()),
         member: member(live, counts),
-        desk: Desk {
+        ops: Ops {
             rules,
             limiter,
             history,

@@ -12,12 +12,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::ConfigFile;
-use crate::admin::desk::Desk;
 use crate::config::Settings;
 use crate::config::settings::{AdminSettings, RedisSettings, RulesSource};
 use crate::fleet::History;
 use crate::fleet::rules::Draft;
 use crate::limiter::Limiter;
+use crate::ops::Ops;
 use crate::region::Region;
 use crate::rules::Rules;
 use crate::store::redis::Redis;
@@ -27,7 +27,7 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(30);
 
 /// The options of every command that asks about a running fleet.
 #[derive(Args)]
-pub struct Target {
+pub struct BackendArgs {
     #[command(flatten)]
     config: ConfigFile,
     /// Ask this gateway's admin API, with the token in WEIR_ADMIN_TOKEN, and read no settings
@@ -38,30 +38,33 @@ pub struct Target {
     pub json: bool,
 }
 
-pub enum Office {
+pub enum Backend {
     /// Works with no gateway running.
     Redis(Redis, Box<Settings>),
     /// The only way to counts that are in a gateway's memory.
     Gateway(AdminClient),
 }
 
-impl Target {
-    pub async fn open(&self) -> anyhow::Result<Office> {
+impl BackendArgs {
+    pub async fn open(&self) -> anyhow::Result<Backend> {
         let from_environment = std::env::var("WEIR_ADMIN_TOKEN").ok();
         if let Some(url) = &self.admin {
-            return Ok(Office::Gateway(AdminClient::new(url, from_environment)));
+            return Ok(Backend::Gateway(AdminClient::new(url, from_environment)));
         }
         // `weir demo` and `weir run --upstream` have no settings file.
         if self.config.config == Path::new("weir.toml") && !self.config.config.exists() {
             let address = AdminSettings::default().address.to_string();
-            return Ok(Office::Gateway(AdminClient::new(&address, from_environment)));
+            return Ok(Backend::Gateway(AdminClient::new(&address, from_environment)));
         }
         let settings = self.config.load()?;
         if let Some(redis) = &settings.redis {
-            return Ok(Office::Redis(connect(redis).await?, settings.into()));
+            return Ok(Backend::Redis(connect(redis).await?, settings.into()));
         }
         let token = settings.admin.token.map(|token| token.expose().into()).or(from_environment);
-        Ok(Office::Gateway(AdminClient::new(&reachable(settings.admin.address).to_string(), token)))
+        Ok(Backend::Gateway(AdminClient::new(
+            &reachable(settings.admin.address).to_string(),
+            token,
+        )))
     }
 }
 
@@ -89,11 +92,11 @@ pub fn region(home: &Redis, settings: &Settings) -> anyhow::Result<Option<Region
 }
 
 /// A desk on the rules that a gateway with these settings runs.
-pub async fn desk(redis: Redis, settings: &Settings) -> anyhow::Result<Desk> {
+pub async fn ops(redis: Redis, settings: &Settings) -> anyhow::Result<Ops> {
     let published = published_rules(settings).await?;
     let rules = published.map_or_else(|| Rules::load(&settings.rules.file), Ok)?;
     tokio::spawn(redis.clone().run());
-    Ok(Desk {
+    Ok(Ops {
         rules: Arc::new(ArcSwap::from_pointee(rules)),
         limiter: Limiter::on_redis(redis.clone(), 1),
         history: History::Redis(redis.clone()),

@@ -21,7 +21,7 @@ use crate::region::Region;
 use crate::rules::{Counts, Rules};
 use crate::store::redis::{self, Redis};
 
-pub struct Desk {
+pub struct Ops {
     pub rules: Arc<ArcSwap<Rules>>,
     pub limiter: Limiter,
     pub history: History,
@@ -31,7 +31,7 @@ pub struct Desk {
 
 /// None repeats the name that was asked about, which may be a key.
 #[derive(Debug, thiserror::Error)]
-pub enum DeskError {
+pub enum OpsError {
     #[error(
         "that is no customer, listed key or address; an unlisted key has no budget of its own, \
          so ask about the address that it comes from"
@@ -45,16 +45,16 @@ pub enum DeskError {
     Redis(#[from] redis::Error),
 }
 
-impl Desk {
-    pub async fn usage(&self, query: &ClientQuery) -> Result<Usage, DeskError> {
+impl Ops {
+    pub async fn usage(&self, query: &ClientQuery) -> Result<Usage, OpsError> {
         let rules = self.rules.load_full();
-        let caller = lookup(&rules, &query.client).ok_or(DeskError::UnknownClient)?;
+        let caller = lookup(&rules, &query.client).ok_or(OpsError::UnknownClient)?;
         self.read(&rules, &caller, &caller.own_counts(&rules)).await
     }
 
-    pub async fn why(&self, query: &WhyQuery) -> Result<Why, DeskError> {
+    pub async fn why(&self, query: &WhyQuery) -> Result<Why, OpsError> {
         let rules = self.rules.load_full();
-        let caller = lookup(&rules, &query.client).ok_or(DeskError::UnknownClient)?;
+        let caller = lookup(&rules, &query.client).ok_or(OpsError::UnknownClient)?;
         let now = clock::now();
         let since = now - Duration::from_secs(query.within_seconds.into());
         let mut found = refusals::of(&self.history, &caller.client.to_string(), since).await?;
@@ -88,9 +88,9 @@ impl Desk {
 
     /// Gives a client a fresh budget here, and then in the other region. Limits that clients share
     /// are never reset.
-    pub async fn reset(&self, order: &ResetOrder, by: &str) -> Result<ResetDone, DeskError> {
+    pub async fn reset(&self, order: &ResetOrder, by: &str) -> Result<ResetDone, OpsError> {
         let rules = self.rules.load_full();
-        let caller = lookup(&rules, &order.client).ok_or(DeskError::UnknownClient)?;
+        let caller = lookup(&rules, &order.client).ok_or(OpsError::UnknownClient)?;
         let mut charges = caller.own_counts(&rules);
         if let Some(name) = &order.limit {
             let own = charges.clone();
@@ -99,7 +99,7 @@ impl Desk {
             if charges.is_empty() {
                 let fault = Diagnostic::new("this client has no limit of that name to itself");
                 let known = own.iter().map(|charge| &*charge.limit.name);
-                return Err(DeskError::UnknownLimit(fault.suggest(name, known)));
+                return Err(OpsError::UnknownLimit(fault.suggest(name, known)));
             }
         }
         let before = self.read(&rules, &caller, &charges).await?;
@@ -128,7 +128,7 @@ impl Desk {
         rules: &Rules,
         caller: &Caller<'_>,
         charges: &[Charge],
-    ) -> Result<Usage, DeskError> {
+    ) -> Result<Usage, OpsError> {
         let standings = self.limiter.usage(charges).await?;
         let limits = charges.iter().zip(standings).map(|(charge, now)| Budget::of(charge, now));
         Ok(Usage {
