@@ -52,7 +52,7 @@ impl Ledger<'_> {
     fn combined(&self, limit: &Limit, parts: &[Part]) -> Option<Subject> {
         // Plans share one scope of names. What is not the client's own belongs to one plan, or
         // the free plan's count for an address would be the paid plan's too.
-        let owner = if parts.contains(&Part::Client) { "" } else { &limit.owner };
+        let owner = if parts.contains(&Part::Client) { "" } else { limit.owner.key() };
         let values: SmallVec<[_; 4]> = parts.iter().map(|part| self.value(limit, part)).collect();
         let address = match values.contains(&None) {
             true => Some(Subject::address(self.address?)),

@@ -58,7 +58,7 @@ impl<'a> Routing<'a> {
     /// The value of a `{parameter}` that `limit` counts by. It is in the path of the limit's own
     /// route, or for a limit on no route, in that of the most specific route that has it.
     pub fn param(&self, name: &str, limit: &Limit) -> Option<&'a [u8]> {
-        let own = limit.owner.strip_prefix("routes.");
+        let own = limit.owner.route_name();
         let is_source = |route: &&Route| own.is_none_or(|own| *own == *route.name);
         self.readings().find_map(|reading| {
             let mut sources = self.routes_of(reading).filter(is_source);

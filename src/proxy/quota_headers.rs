@@ -104,7 +104,7 @@ impl<'a> QuotaHeaders<'a> {
     fn name(&self, shown: &Shown<'a>) -> Cow<'a, str> {
         let limit = &shown.charge.limit;
         let namesakes = self.limits.iter().filter(|other| other.charge.limit.name == limit.name);
-        if namesakes.count() > 1 && !limit.owner.starts_with("customers.") {
+        if namesakes.count() > 1 && !limit.owner.is_customer() {
             return Cow::Borrowed(&limit.full_name);
         }
         Cow::Borrowed(&limit.name)

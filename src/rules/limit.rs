@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-use super::{Per, Statuses, Subject};
+use super::{Owner, Per, Statuses, Subject};
 use crate::algorithm::{Algorithm, Period, Quota};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -23,8 +23,7 @@ pub struct Limit {
     pub on_store_failure: OnStoreFailure,
     /// Each region counts on its own.
     pub per_region: bool,
-    /// The table that it is written in, such as `plans.default`; empty for `[limits]`.
-    pub owner: Arc<str>,
+    pub owner: Owner,
     pub per: Per,
     /// The one subject of a limit that is per `all`, digested ahead of time.
     pub pool: Subject,
@@ -45,7 +44,7 @@ impl Limit {
             count_refused: false,
             on_store_failure: OnStoreFailure::default(),
             per_region: false,
-            owner: Arc::default(),
+            owner: Owner::Global,
             per: Per::default(),
             pool: Subject([0; 12]),
             counts: Counts::Cost,
@@ -62,10 +61,10 @@ impl Limit {
     }
 
     /// The same limit, as part of the table `owner`.
-    pub(super) fn written_in(self, owner: &str) -> Self {
-        let dot = if owner.is_empty() { "" } else { "." };
-        let full_name = format!("{owner}{dot}limits.{}", self.name).into();
-        Self { owner: owner.into(), full_name, ..self }
+    pub(super) fn written_in(self, owner: Owner) -> Self {
+        let dot = if owner == Owner::Global { "" } else { "." };
+        let full_name = format!("{}{dot}limits.{}", owner.key(), self.name).into();
+        Self { owner, full_name, ..self }
     }
 }
 

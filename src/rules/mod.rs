@@ -9,6 +9,7 @@ mod jwt;
 mod key_file;
 mod key_rows;
 mod limit;
+mod owner;
 mod per;
 mod plan;
 mod rate;
@@ -38,6 +39,7 @@ pub use advice::{Advice, Deployment, Weight};
 pub use changes::changes;
 pub use jwt::{Jwt, Signer, SigningKeys, fetch_jwks};
 pub use limit::{Counts, Limit, LimitId, OnStoreFailure};
+pub use owner::Owner;
 pub use per::{Part, Per};
 pub use plan::{Plan, Plans};
 pub use rate::Rate;
@@ -102,9 +104,7 @@ impl Rules {
     /// Every limit that the file names, once.
     pub fn limits(&self) -> impl Iterator<Item = &Arc<Limit>> {
         let of_plans = self.plans.iter().flat_map(|plan| {
-            let is_own = |limit: &&Arc<Limit>| {
-                plan.customer.is_none() || limit.owner.starts_with("customers.")
-            };
+            let is_own = |limit: &&Arc<Limit>| plan.customer.is_none() || limit.owner.is_customer();
             plan.limits.iter().filter(is_own)
         });
         let mut seen = BTreeSet::new();

@@ -3,13 +3,13 @@
 use foldhash::HashMap;
 
 use super::Place;
-use super::limits::{Compiler, Scope};
+use super::limits::Compiler;
 use crate::config::Diagnostic;
 use crate::rules::accounts::{CUSTOMER_NAME, Clash};
 use crate::rules::file::{CustomerTable, RouteTable, RulesFile};
 use crate::rules::sources::KeyStream;
 use crate::rules::syntax::Name;
-use crate::rules::{Accounts, Plan, Plans, Subject, Unknown, is_customer_name, key_file};
+use crate::rules::{Accounts, Owner, Plan, Plans, Subject, Unknown, is_customer_name, key_file};
 
 pub(super) fn compile(
     root: &Place,
@@ -44,7 +44,7 @@ pub(super) fn compile(
                 .help("name the plan that its tokens claim"));
         }
         let mut plan = plans.of_account(accounts.account(record)).clone();
-        let own = compiler.limits(&customers.child(name), Scope::Plan, &table.limits)?;
+        let own = compiler.limits(&customers.child(name), &Owner::customer(name), &table.limits)?;
         plan.limits.retain(|limit| own.iter().all(|own| own.name != limit.name));
         plan.limits.extend(own);
         let (customer, networks) = (Some(name.as_str().into()), Vec::new());
@@ -83,7 +83,7 @@ fn plans(place: &Place, file: &RulesFile, compiler: &mut Compiler) -> Result<Pla
         }
         plans.push(Plan {
             name: name.as_str().into(),
-            limits: compiler.limits(&place, Scope::Plan, &table.limits)?,
+            limits: compiler.limits(&place, &Owner::plan(name), &table.limits)?,
             priority: table.priority,
             networks,
             ..Plan::default()

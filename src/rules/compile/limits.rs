@@ -12,19 +12,11 @@ use crate::algorithm::{Algorithm, Period, Quota, QuotaError};
 use crate::config::Diagnostic;
 use crate::rules::file::{AlgorithmName, LimitEntry, LimitTable, Limits};
 use crate::rules::syntax::Name;
-use crate::rules::{Counts, Limit, Part, Per, Route, Router, Statuses, Subject};
+use crate::rules::{Counts, Limit, Owner, Part, Per, Route, Router, Statuses, Subject};
 
 const DEFAULT_LEASE: Period = Period::Seconds(NonZeroU32::new(10).unwrap());
 /// Of one table. A request's charges are few, so that one script call can carry them.
 const MAX_LIMITS: usize = 16;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Scope<'a> {
-    /// Plans and customers, so that a count follows its name through a change of plan.
-    Plan,
-    Route(&'a str),
-    Global,
-}
 
 pub(super) struct Compiler<'a> {
     router: &'a Router,
@@ -56,38 +48,37 @@ impl<'a> Compiler<'a> {
     /// Compiles the `limits` table of `owner`.
     pub fn limits(
         &mut self,
-        owner: &Place,
-        scope: Scope,
+        place: &Place,
+        owner: &Owner,
         entries: &Limits,
     ) -> Result<Vec<Arc<Limit>>, Diagnostic> {
-        let table = owner.child("limits");
+        let table = place.child("limits");
         if entries.len() > MAX_LIMITS {
             return Err(table.fault(format!("a table holds at most {MAX_LIMITS} limits")));
         }
         let compile = |(name, entry): (&Name, &LimitEntry)| {
             let place = table.child(&name.0);
-            let limit = limit(&place, scope, &name.0, &entry.0)?;
-            self.check_parts(&place.child("per"), scope, &limit)?;
-            self.check_costs(&place, scope, &limit)?;
-            let owner = owner.keys.join(".");
-            let pool = Subject::of(&[b"per", owner.as_bytes()]);
-            Ok(Arc::new(Limit { pool, ..limit.written_in(&owner) }))
+            let limit = limit(&place, owner, &name.0, &entry.0)?;
+            self.check_parts(&place.child("per"), owner, &limit)?;
+            self.check_costs(&place, owner, &limit)?;
+            let pool = Subject::of(&[b"per", owner.key().as_bytes()]);
+            Ok(Arc::new(Limit { pool, ..limit.written_in(owner.clone()) }))
         };
         entries.iter().map(compile).collect()
     }
 
-    fn has_param(&self, scope: Scope, name: &str) -> bool {
+    fn has_param(&self, owner: &Owner, name: &str) -> bool {
         let has_it = |route: &Route| route.path.position(name).is_some();
-        match scope {
-            Scope::Route(own) => self.by_name[own].iter().copied().any(has_it),
-            Scope::Plan | Scope::Global => self.router.routes().iter().any(has_it),
+        match owner.route_name() {
+            Some(own) => self.by_name[own].iter().copied().any(has_it),
+            None => self.router.routes().iter().any(has_it),
         }
     }
 
     fn check_parts(
         &mut self,
         place: &Place,
-        scope: Scope,
+        owner: &Owner,
         limit: &Limit,
     ) -> Result<(), Diagnostic> {
         for part in limit.per.parts() {
@@ -98,7 +89,7 @@ impl<'a> Compiler<'a> {
                         .help("add a [jwt] table"));
                 }
                 Part::Claim(name) => drop(self.claims.insert(name.clone())),
-                Part::Param(name) if !self.has_param(scope, name) => {
+                Part::Param(name) if !self.has_param(owner, name) => {
                     return Err((place
                         .fault(format!("`{part}` is in no path that this limit is on")))
                     .help(format!("write it in the route, as in path = \"/users/{{{name}}}\"")));
@@ -110,18 +101,18 @@ impl<'a> Compiler<'a> {
     }
 
     /// A limit of 0 is meant to refuse everything. Any other must be able to hold each cost.
-    fn check_costs(&self, place: &Place, scope: Scope, limit: &Limit) -> Result<(), Diagnostic> {
+    fn check_costs(&self, place: &Place, owner: &Owner, limit: &Limit) -> Result<(), Diagnostic> {
         let capacity = limit.quota.capacity();
         if limit.counts == Counts::Requests || capacity == 0 {
             return Ok(());
         }
         let mut too_dear = self.costly.iter().take_while(|(cost, _)| *cost > capacity);
-        let found = match scope {
-            Scope::Route(own) => {
+        let found = match owner.route_name() {
+            Some(own) => {
                 let own = &self.by_name[own];
                 too_dear.find(|(_, dear)| own.iter().any(|route| self.can_price(dear, route)))
             }
-            Scope::Plan | Scope::Global => too_dear.next(),
+            None => too_dear.next(),
         };
         let Some((cost, route)) = found else { return Ok(()) };
         let setting = if limit.quota.burst().is_some() { "burst" } else { "rate" };
@@ -141,9 +132,14 @@ impl<'a> Compiler<'a> {
     }
 }
 
-fn limit(place: &Place, scope: Scope, name: &str, table: &LimitTable) -> Result<Limit, Diagnostic> {
+fn limit(
+    place: &Place,
+    owner: &Owner,
+    name: &str,
+    table: &LimitTable,
+) -> Result<Limit, Diagnostic> {
     let quota = quota(place, table)?;
-    if scope == Scope::Global && table.per.is_empty() {
+    if *owner == Owner::Global && table.per.is_empty() {
         return Err((place.fault("a limit under [limits] must say what it counts `per`"))
             .help("add per = \"all\" for one shared budget, or per = \"client\" for one each"));
     }
@@ -159,10 +155,12 @@ fn limit(place: &Place, scope: Scope, name: &str, table: &LimitTable) -> Result<
         (None, counted) => Some(Statuses::all_but(counted)),
         (Some(_), _) => return Err(place.fault("give `refund` or `count_only`, not both")),
     };
-    let (scope, counts) = match scope {
-        Scope::Plan => ("plan".into(), Counts::Cost),
-        Scope::Route(route) => (format!("route:{route}"), Counts::Requests),
-        Scope::Global => ("limits".into(), Counts::Cost),
+    // Plans and customers share one scope, so that a count follows its name through a change of plan.
+    let (scope, counts) = match owner {
+        Owner::Plan { .. } | Owner::Customer { .. } => ("plan".into(), Counts::Cost),
+        Owner::Route { name, .. } => (format!("route:{name}"), Counts::Requests),
+        Owner::Global => ("limits".into(), Counts::Cost),
+        Owner::Cors => ("cors".into(), Counts::Requests),
     };
     let is_slots = quota.algorithm() == Algorithm::Concurrency;
     Ok(Limit {

@@ -13,7 +13,7 @@ use super::file::{CorsTable, RulesFile};
 use super::responses::Origin;
 use super::sources::Attached;
 use super::syntax::Header;
-use super::{Cors, Counts, HeaderStyles, Keys, Limit, Part, Per, Rate, Rules};
+use super::{Cors, Counts, HeaderStyles, Keys, Limit, Owner, Part, Per, Rate, Rules};
 use crate::algorithm::{Algorithm, Period, Quota};
 use crate::config::{Diagnostic, Document, Snapshot};
 
@@ -46,7 +46,7 @@ pub(super) fn rules(
     let root = Place { document: &document, keys: Vec::new() };
     let router = routes::router(&root.child("routes"), &file.routes)?;
     let mut compiler = limits::Compiler::new(&router, file.jwt.is_some());
-    let global = compiler.limits(&root, limits::Scope::Global, &file.limits)?;
+    let global = compiler.limits(&root, &Owner::Global, &file.limits)?;
     let (plans, accounts) = clients::compile(&root, &file, &mut compiler, attached.keys.as_mut())?;
     let route_limits = routes::limits(&root.child("routes"), &file.routes, &mut compiler)?;
     if plans.iter().next().is_none() && global.is_empty() && route_limits.is_empty() {
@@ -101,6 +101,6 @@ fn preflights(place: &Place, rate: Option<Rate>) -> Result<Arc<Limit>, Diagnosti
     Ok(Arc::new(Limit {
         per: Per::Each([Part::Ip].into()),
         counts: Counts::Requests,
-        ..Limit::new("cors", "preflights", quota).written_in("cors")
+        ..Limit::new("cors", "preflights", quota).written_in(Owner::Cors)
     }))
 }

@@ -7,12 +7,12 @@ use foldhash::HashMap;
 use http::Method;
 
 use super::Place;
-use super::limits::{Compiler, Scope};
+use super::limits::Compiler;
 use crate::algorithm::Quota;
 use crate::config::Diagnostic;
 use crate::rules::file::RouteTable;
 use crate::rules::syntax::Name;
-use crate::rules::{Limit, Route, Router, Statuses};
+use crate::rules::{Limit, Owner, Route, Router, Statuses};
 
 type Tables = BTreeMap<Name, RouteTable>;
 
@@ -54,7 +54,7 @@ pub(super) fn limits<'a>(
 ) -> Result<HashMap<&'a str, Vec<Arc<Limit>>>, Diagnostic> {
     let limited = tables.iter().filter(|(_, table)| !table.limits.is_empty());
     let compile = |(Name(name), table): (&'a Name, &RouteTable)| {
-        Ok((&**name, compiler.limits(&place.child(name), Scope::Route(name), &table.limits)?))
+        Ok((&**name, compiler.limits(&place.child(name), &Owner::route(name), &table.limits)?))
     };
     limited.map(compile).collect()
 }
