@@ -23,6 +23,8 @@ pub mod limiter;
 
 pub mod store;
 
+pub mod http;
+
 pub mod classify;
 
 pub mod config;

@@ -15,10 +15,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use async_trait::async_trait;
 use http::{Method, StatusCode, header};
-use pingora::apps::http_app::ServeHttp;
-use pingora::protocols::http::ServerSession;
 use tokio::time::timeout;
 
 pub use self::api::{Api, RulesCheck};
@@ -28,6 +25,7 @@ pub use self::region::DeclareOrder;
 use self::reply::{Problem, Reply};
 pub use self::status::Traffic;
 use crate::config::settings::Token;
+use crate::http::{HttpService, ServiceRequest};
 use crate::telemetry::Metrics;
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -65,11 +63,11 @@ impl Admin {
         Self { token, metrics, is_ready, api: Arc::new(api), endpoints: api::endpoints() }
     }
 
-    async fn answer(&self, session: &mut ServerSession) -> Result<Reply, Problem> {
-        let request = session.req_header();
-        guard::admit(request, self.token.as_ref())?;
-        let method = if request.method == Method::HEAD { &Method::GET } else { &request.method };
-        let path = request.uri.path();
+    async fn answer(&self, request: &mut ServiceRequest<'_>) -> Result<Reply, Problem> {
+        let head = request.head();
+        guard::admit(head, self.token.as_ref())?;
+        let method = if head.method == Method::HEAD { &Method::GET } else { &head.method };
+        let path = head.uri.path();
         if method == Method::GET
             && let Some(reply) = self.document(path)
         {
@@ -81,10 +79,9 @@ impl Admin {
             methods.extend(self.document(path).map(|_| "GET"));
             return Err(Problem::no_such_operation(&methods));
         };
-        let peer = session.client_addr().and_then(|peer| peer.as_inet());
-        let peer = peer.map_or(Ipv4Addr::UNSPECIFIED.into(), |peer| peer.ip().to_canonical());
+        let peer = request.peer().unwrap_or(Ipv4Addr::UNSPECIFIED.into());
         let body = match endpoint.question {
-            Some(_) => json_body(session, endpoint.largest_body).await?,
+            Some(_) => json_body(request, endpoint.largest_body).await?,
             None => Vec::new(),
         };
         (endpoint.handler)(self.api.clone(), &body, peer)?.await
@@ -108,27 +105,26 @@ impl Admin {
     }
 }
 
-#[async_trait]
-impl ServeHttp for Admin {
-    async fn response(&self, session: &mut ServerSession) -> Reply {
-        self.answer(session).await.unwrap_or_else(Problem::into_reply)
+impl HttpService for Admin {
+    async fn call(&self, mut request: ServiceRequest<'_>) -> Reply {
+        self.answer(&mut request).await.unwrap_or_else(Problem::into_reply)
     }
 }
 
-async fn json_body(session: &mut ServerSession, largest: usize) -> Result<Vec<u8>, Problem> {
+async fn json_body(request: &mut ServiceRequest<'_>, largest: usize) -> Result<Vec<u8>, Problem> {
     // No form can send this type, and no script of another site may without our consent.
-    let kind = guard::text(session.req_header(), header::CONTENT_TYPE).unwrap_or_default();
+    let kind = guard::text(request.head(), header::CONTENT_TYPE).unwrap_or_default();
     if !kind.split(';').next().unwrap_or(kind).trim().eq_ignore_ascii_case("application/json") {
         let detail = "send `Content-Type: application/json`";
         return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, detail));
     }
     let broken = |error| Problem::new(StatusCode::BAD_REQUEST, error);
     let read = async {
-        if session.req_header().headers.contains_key(header::EXPECT) {
-            session.write_continue_response().await.map_err(broken)?;
+        if request.head().headers.contains_key(header::EXPECT) {
+            request.send_continue().await.map_err(broken)?;
         }
         let mut body = Vec::new();
-        while let Some(chunk) = session.read_request_body().await.map_err(broken)? {
+        while let Some(chunk) = request.read_body().await.map_err(broken)? {
             body.extend_from_slice(&chunk);
             if body.len() > largest {
                 let detail = format!("the body is over {} KiB", largest >> 10);

@@ -2,17 +2,16 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
 use std::{io, thread};
 
-use bytes::Bytes;
 use clap::Args;
-use pingora::http::ResponseHeader;
-use pingora::protocols::Stream;
-use pingora::protocols::http::v1::server::HttpSession;
-use pingora::protocols::l4::stream::Stream as L4Stream;
-use tokio::net::{TcpListener, TcpStream};
+use http::{HeaderValue, Response, header};
+use tokio::net::TcpListener;
 
 use super::run::Ports;
+use crate::http::{HttpService, ServiceRequest, serve_connection};
 use crate::rules::{Rules, Sources};
 use crate::server::{self, Addresses, Launch};
 
@@ -65,7 +64,7 @@ fn start_upstream() -> io::Result<SocketAddr> {
         runtime.block_on(async {
             loop {
                 if let Ok((stream, _)) = socket.accept().await {
-                    tokio::spawn(echo(stream));
+                    tokio::spawn(serve_connection(Arc::new(Echo), stream, Duration::MAX));
                 }
             }
         })
@@ -74,27 +73,24 @@ fn start_upstream() -> io::Result<SocketAddr> {
 }
 
 /// Answers each request with what the gateway said of it.
-async fn echo(stream: TcpStream) -> Option<()> {
-    stream.set_nodelay(true).ok()?;
-    let mut stream: Stream = Box::new(L4Stream::from(stream));
-    loop {
-        let mut session = HttpSession::new(stream);
-        session.read_request().await.ok()??;
-        session.drain_request_body().await.ok()?;
-        let header = |name| session.get_header(name).and_then(|value| value.to_str().ok());
+struct Echo;
+
+impl HttpService for Echo {
+    async fn call(&self, mut request: ServiceRequest<'_>) -> Response<Vec<u8>> {
+        while let Ok(Some(_)) = request.read_body().await {}
+        let head = request.head();
+        let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
         let body = serde_json::json!({
             "message": "Hello from the upstream",
-            "path": session.req_header().uri.path(),
+            "path": head.uri.path(),
             "address": header("x-real-ip"),
             "customer": header("x-weir-customer"),
         });
-        let body = Bytes::from(format!("{body}\n"));
-        let mut head = ResponseHeader::build(200, None).ok()?;
-        head.insert_header("Content-Type", "application/json").ok()?;
-        head.insert_header("Content-Length", body.len()).ok()?;
-        session.write_response_header(head.into()).await.ok()?;
-        session.write_body(&body).await.ok()?;
-        session.finish_body().await.ok()?;
-        stream = session.reuse().await.ok()??.into_parts().0;
+        let mut response = Response::new(format!("{body}\n").into_bytes());
+        let length = response.body().len();
+        let headers = response.headers_mut();
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(header::CONTENT_LENGTH, length.into());
+        response
     }
 }

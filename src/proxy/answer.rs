@@ -4,16 +4,16 @@ use std::borrow::Cow;
 
 use http::{Method, StatusCode, header};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use pingora::http::ResponseHeader;
-use pingora::protocols::http::date::get_cached_date;
+use pingora_core::protocols::http::date::get_cached_date;
+use pingora_http::ResponseHeader;
 
 use super::exchange::{Bill, Exchange, Stop};
 use super::forwarding_headers::X_REQUEST_ID;
 use super::inbound::{Downstream, ResponseHead};
 use super::problem::Problem;
 use super::quota_headers::QuotaHeaders;
-use super::wire::{Fields, HopByHop, Length, spelled};
 use crate::clock;
+use crate::http::{Fields, HopByHop, Length, spelled};
 use crate::rules::{Cors, Rules};
 
 impl<D: Downstream> Exchange<'_, D> {

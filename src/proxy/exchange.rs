@@ -13,9 +13,9 @@ use super::problem::Problem;
 use super::relay::Relay;
 use super::request::Request;
 use super::upstream::Upstream;
-use super::wire::Alarm;
 use crate::classify::{self, Classified, client_address};
 use crate::clock::{self, Time};
+use crate::http::Alarm;
 use crate::limiter::{Limiter, Outcome, RequestInfo, Verdict};
 use crate::rules::HeaderStyles;
 

@@ -16,9 +16,9 @@ use super::problem::Problem;
 use super::relay::{Fault, Patience};
 use super::shed::Slot;
 use super::upstream::{Origin, Outgoing, Protocol, Server, Upstream};
-use super::wire::{Fields, Length, content_length};
 use crate::clock::{self, Time};
 use crate::config::settings::HashOn;
+use crate::http::{Fields, Length, content_length};
 
 impl<'a, D: Downstream> Exchange<'a, D> {
     pub async fn forward(&mut self, delay: Duration, bill: &mut Bill<'_>) -> Result<(), Stop> {
@@ -167,7 +167,7 @@ impl<'a, D: Downstream> Exchange<'a, D> {
         let is_switch = status == StatusCode::SWITCHING_PROTOCOLS;
         let is_bodiless =
             self.request.head.method == Method::HEAD || status == StatusCode::NOT_MODIFIED;
-        let length = match content_length(&head.headers).map_err(|()| Problem::UPSTREAM_FAILED)? {
+        let length = match content_length(&head.headers).map_err(|_| Problem::UPSTREAM_FAILED)? {
             _ if is_switch || status == StatusCode::NO_CONTENT => Length::Absent,
             Some(1..) if is_whole && !is_bodiless => return Err(Problem::UPSTREAM_FAILED.into()),
             Some(length) => Length::Exact(length),

@@ -7,8 +7,8 @@ use http::{HeaderMap, HeaderName, Version, header};
 use super::exchange::Exchange;
 use super::inbound::Connection;
 use super::request::Request;
-use super::wire::{Fields, HopByHop, spelled};
 use crate::classify::Classified;
+use crate::http::{Fields, HopByHop, spelled};
 
 pub static X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");

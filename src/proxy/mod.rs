@@ -18,7 +18,6 @@ mod request;
 mod shed;
 mod upstream;
 mod warnings;
-mod wire;
 
 use std::sync::Arc;
 

@@ -8,10 +8,10 @@ use smallvec::SmallVec;
 
 use super::exchange::Bill;
 use super::problem::{push, whole_secs};
-use super::wire::Fields;
 use crate::algorithm::Algorithm;
 use crate::classify::Charge;
 use crate::clock::Time;
+use crate::http::Fields;
 use crate::limiter::{LimitStatus, Outcome};
 
 static REMAINING: HeaderName = HeaderName::from_static("ratelimit-remaining");

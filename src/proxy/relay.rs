@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use super::inbound::{Downstream, MOST_DISCARDED};
 use super::upstream::Origin;
-use super::wire::{Alarm, End, Length, Piece};
 use crate::clock::{self, Time};
 use crate::config::settings::HttpSettings;
+use crate::http::{Alarm, End, Length, Piece};
 
 /// How much of a request's body is kept, so that the request can be sent again.
 const MOST_HELD: u64 = 64 << 10;

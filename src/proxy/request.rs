@@ -3,15 +3,15 @@
 use std::borrow::Cow;
 
 use http::{Method, Version, header};
-use pingora::http::RequestHeader;
-use pingora::protocols::http::authority::{
+use pingora_core::protocols::http::authority::{
     RawTargetAuthority, is_http_family_scheme, raw_target_authority,
 };
-use pingora::protocols::http::v1::common::is_expect_continue_req;
+use pingora_core::protocols::http::v1::common::is_expect_continue_req;
+use pingora_http::RequestHeader;
 
 use super::problem::Problem;
-use super::wire::{Length, content_length, is_plainly_chunked, tokens};
 use crate::config::settings::HttpSettings;
+use crate::http::{Length, content_length, is_plainly_chunked, tokens};
 
 pub struct Request<'a> {
     pub head: &'a RequestHeader,

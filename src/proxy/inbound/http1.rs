@@ -7,17 +7,15 @@ use std::task::{Context, Poll, ready};
 
 use futures_util::FutureExt;
 use http::{StatusCode, Version, header};
-use pingora::http::{RequestHeader, ResponseHeader};
-use pingora::protocols::http::v1::server::HttpSession;
+use pingora_core::protocols::http::v1::server::HttpSession;
+use pingora_http::{RequestHeader, ResponseHeader};
 
 use super::{Connection, Downstream, LINGER, MOST_DISCARDED, ResponseHead};
 use crate::clock;
+use crate::http::{Alarm, End, Fields, Framing, Length, Link, Piece, Transport, poll_session};
 use crate::proxy::exchange;
 use crate::proxy::problem::Problem;
 use crate::proxy::request::Request;
-use crate::proxy::wire::{
-    Alarm, End, Fields, Framing, Length, Link, Piece, Transport, poll_session,
-};
 
 pub(super) async fn serve(connection: &Connection<'_>, transport: Transport) -> io::Result<()> {
     let (mut link, mut alarm, mut pipelined) = (Link::new(transport), Alarm::default(), None);

@@ -11,18 +11,18 @@ use futures_util::stream::FuturesUnordered;
 use h2::server::SendResponse;
 use h2::{Reason, RecvStream};
 use http::{HeaderMap, StatusCode};
-use pingora::http::RequestHeader;
-use pingora::protocols::http::authority::validate_request_authority;
-use pingora::protocols::http::v2::server::default_h2_options;
+use pingora_core::protocols::http::authority::validate_request_authority;
+use pingora_core::protocols::http::v2::server::default_h2_options;
+use pingora_http::RequestHeader;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::{Connection, Downstream, LINGER, ResponseHead};
 use crate::clock::{self, Time};
+use crate::http::{Alarm, End, Fields, Length, Outflow, Piece, Transport, poll_inflow};
 use crate::proxy::exchange;
 use crate::proxy::problem::Problem;
 use crate::proxy::request::Request;
-use crate::proxy::wire::{Alarm, End, Fields, Length, Outflow, Piece, Transport, poll_inflow};
 
 /// Bytes that a client may send ahead, on one stream and on all of them.
 const STREAM_WINDOW: u32 = 512 << 10;

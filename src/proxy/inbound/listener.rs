@@ -18,8 +18,8 @@ use tokio_rustls::TlsAcceptor;
 use super::{Connection, http1, http2, proxy_protocol};
 use crate::clock;
 use crate::config::settings::ListenerSettings;
+use crate::http::{Alarm, Transport};
 use crate::proxy::problem::Problem;
-use crate::proxy::wire::{Alarm, Transport};
 use crate::proxy::{Certificates, Proxy};
 
 pub struct Listener {

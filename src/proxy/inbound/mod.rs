@@ -18,8 +18,8 @@ use http::StatusCode;
 pub use listener::Listener;
 
 use super::Proxy;
-use super::wire::{End, Fields, Length};
 use crate::clock::Time;
+use crate::http::{End, Fields, Length};
 
 /// A refused request's body is read and dropped, up to this size, to keep its connection open.
 pub const MOST_DISCARDED: u64 = 1 << 20;

@@ -15,8 +15,8 @@ use tokio_rustls::TlsConnector;
 
 use super::{Server, Upstream};
 use crate::config::settings::UpstreamSettings;
+use crate::http::{Link, Transport};
 use crate::proxy::certificates::read_chain;
-use crate::proxy::wire::{Link, Transport};
 
 const STREAMS_PER_CONNECTION: u32 = 100;
 /// Bytes that a server may send ahead on one stream.

@@ -11,13 +11,13 @@ use futures_util::FutureExt;
 use h2::RecvStream;
 use h2::client::ResponseFuture;
 use http::{StatusCode, header};
-use pingora::http::ResponseHeader;
-use pingora::protocols::http::v1::client::HttpSession;
+use pingora_core::protocols::http::v1::client::HttpSession;
+use pingora_http::ResponseHeader;
 
 use super::Server;
 use super::channel::{Channel, Multiplex};
 use crate::clock::Time;
-use crate::proxy::wire::{
+use crate::http::{
     End, Link, Outflow, Piece, Rest, content_length, is_plainly_chunked, malformed, poll_inflow,
     poll_session,
 };

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use http::{HeaderMap, Method, Uri, header};
-use pingora::http::RequestHeader;
-use pingora::protocols::http::v1::client::HttpSession;
+use pingora_core::protocols::http::v1::client::HttpSession;
+use pingora_http::RequestHeader;
 
 use super::channel::{Channel, Multiplex, Protocol};
 use super::{Origin, Server, Upstream};
 use crate::clock::Time;
-use crate::proxy::wire::{Fields, Framing, Length, Link, Outflow, session_error};
+use crate::http::{Fields, Framing, Length, Link, Outflow, session_error};
 
 /// The head of a request to an upstream.
 pub struct Outgoing<'a, F> {
@@ -98,7 +98,7 @@ impl<F: Fn(&mut Fields)> Outgoing<'_, F> {
     }
 
     /// The response to a HEAD or an upgrade is framed differently, so its reader has to know.
-    fn forewarn(&self, session: &mut HttpSession) -> pingora::Result<()> {
+    fn forewarn(&self, session: &mut HttpSession) -> pingora_core::Result<()> {
         let mut outline = RequestHeader::build_no_case(self.method, b"/", Some(1))?;
         if self.is_websocket {
             outline.insert_header(header::UPGRADE, "websocket")?;

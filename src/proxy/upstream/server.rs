@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::channel::{Channel, Multiplex, Protocol};
 use crate::clock::Time;
 use crate::config::settings::{HealthCheck, ServerSettings, UpstreamSettings};
-use crate::proxy::wire::Link;
+use crate::http::Link;
 
 pub struct Server {
     pub address: SocketAddr,

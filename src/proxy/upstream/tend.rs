@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use super::{Members, Outgoing, Protocol, Server, Upstream};
 use crate::clock;
 use crate::config::settings::{HealthCheck, ServerSettings};
-use crate::proxy::wire::{End, Fields, Length};
+use crate::http::{End, Fields, Length};
 
 const SECOND: Duration = Duration::from_secs(1);
 

@@ -8,6 +8,7 @@ mod fields;
 mod http2;
 mod link;
 mod rest;
+mod service;
 mod socket;
 
 use std::io;
@@ -21,6 +22,7 @@ use http::HeaderMap;
 pub use http2::{Outflow, poll_inflow};
 pub use link::{Framing, Link};
 pub use rest::Rest;
+pub use service::{HttpService, ServiceRequest, serve_connection};
 pub use socket::Transport;
 
 /// The size of a body, as its head declares it.
@@ -83,15 +85,15 @@ pub trait End {
 /// Polls one of Pingora's reads once. Only for those that keep their progress in the session:
 /// bodies, the response head, and the watch on an idle client.
 pub fn poll_session<T>(
-    read: impl Future<Output = pingora::Result<T>>,
+    read: impl Future<Output = pingora_core::Result<T>>,
     cx: &mut Context,
 ) -> Poll<io::Result<T>> {
     pin!(read).poll(cx).map_err(|error| session_error(&error))
 }
 
 /// Keeps the kind of a Pingora error, and drops its text, which can quote headers.
-pub fn session_error(error: &pingora::Error) -> io::Error {
-    use pingora::ErrorType::{ConnectionClosed, ReadError};
+pub fn session_error(error: &pingora_core::Error) -> io::Error {
+    use pingora_core::ErrorType::{ConnectionClosed, ReadError};
     match error.etype() {
         ConnectionClosed | ReadError => closed(),
         _ => malformed(),

@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::BytesMut;
-use pingora::protocols::Stream;
+use pingora_core::protocols::Stream;
 use tokio::io::{AsyncReadExt, Take};
 
 use super::{Link, Piece, closed};

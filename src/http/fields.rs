@@ -1,7 +1,11 @@
 //! Header fields: writing them, and reading those that frame a message.
 
+use std::io;
+
 use http::header::{self, AsHeaderName, HeaderMap, HeaderName, HeaderValue};
 use smallvec::SmallVec;
+
+use super::malformed;
 
 /// The headers of a message that is being written.
 pub enum Fields<'a> {
@@ -58,11 +62,11 @@ pub fn tokens(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterator<Ite
 }
 
 /// The declared length, if any; `Err` if it is not a number, or is given twice and differs.
-pub fn content_length(headers: &HeaderMap) -> Result<Option<u64>, ()> {
+pub fn content_length(headers: &HeaderMap) -> io::Result<Option<u64>> {
     tokens(headers, header::CONTENT_LENGTH).try_fold(None, |earlier, digits| {
         let is_digits = digits.iter().all(u8::is_ascii_digit);
         let length = str::from_utf8(digits).ok().filter(|_| is_digits).and_then(|n| n.parse().ok());
-        length.filter(|_| earlier.is_none() || earlier == length).map(Some).ok_or(())
+        length.filter(|_| earlier.is_none() || earlier == length).map(Some).ok_or_else(malformed)
     })
 }
 
@@ -107,7 +111,7 @@ mod tests {
 
     fn length(lines: &[&str]) -> Result<Option<u64>, ()> {
         let lines = lines.iter().map(|line| (header::CONTENT_LENGTH, line.parse().unwrap()));
-        content_length(&lines.collect())
+        content_length(&lines.collect()).map_err(drop)
     }
 
     #[test]

@@ -52,7 +52,7 @@ impl Link {
     }
 
     /// The stream for a Pingora session to read the next message from.
-    pub fn reader(&self) -> pingora::protocols::Stream {
+    pub fn reader(&self) -> pingora_core::protocols::Stream {
         Box::new(Reader(self.socket.clone()))
     }
 
