@@ -1,8 +1,10 @@
 //! Time as a value, and the one place that reads it.
 
 use std::ops::{Add, Sub};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::Mutex;
 
 /// A moment, in microseconds since the Unix epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -69,6 +71,28 @@ pub fn micros(span: Duration) -> i64 {
 /// Whole milliseconds, rounded up, so that whoever waits that long has waited enough.
 pub fn millis_up(span: Duration) -> u64 {
     span.as_micros().div_ceil(1000).try_into().unwrap_or(u64::MAX)
+}
+
+/// Whole seconds, rounded up in the same way.
+pub fn secs_up(span: Duration) -> u64 {
+    span.as_secs() + u64::from(span.subsec_nanos() > 0)
+}
+
+/// Where a limiter gets the time: from [`now`], or from whoever replays the past.
+#[derive(Clone, Default)]
+pub enum Clock {
+    #[default]
+    System,
+    Manual(Arc<Mutex<Time>>),
+}
+
+impl Clock {
+    pub fn now(&self) -> Time {
+        match self {
+            Self::System => now(),
+            Self::Manual(time) => *time.lock(),
+        }
+    }
 }
 
 /// The wall clock as it stood at start-up, advanced by the monotonic clock, so that it never steps.

@@ -6,15 +6,16 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use schemars::JsonSchema;
 use serde::Serialize;
+use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
-use crate::algorithm::Algorithm;
-use crate::classify::{Caller, Charge, Charges, lookup_key};
+use crate::admission::Admission;
+use crate::classify::{Charge, Classified};
 use crate::clock;
 use crate::config::settings::{FleetSettings, RedisSettings};
-use crate::fleet::{Membership, RulesInUse};
-use crate::limiter::{Limiter, Outcome, Reporter, RequestInfo, Verdict};
-use crate::rules::{Rules, Unknown};
+use crate::fleet::FleetNode;
+use crate::limiter::{Limiter, Outcome, Verdict};
+use crate::rules::Rules;
 use crate::store::redis::{self, Redis};
 
 /// Charges calls to the limits of a key's plan and to those under `[limits]`.
@@ -37,10 +38,9 @@ use crate::store::redis::{self, Redis};
 /// ```
 pub struct Gate {
     rules: Arc<ArcSwap<Rules>>,
-    limiter: Limiter,
-    reporter: Option<Reporter>,
+    admission: Admission,
     /// The background work of a gate on Redis, which ends when the gate is dropped.
-    fleet: Option<(Membership, JoinSet<()>)>,
+    fleet: Option<(FleetNode, JoinSet<()>)>,
 }
 
 /// The answer to one call.
@@ -76,7 +76,7 @@ impl Gate {
     /// Counts in this process alone.
     pub fn in_memory(rules: Rules) -> Self {
         let rules = Arc::new(ArcSwap::from_pointee(rules));
-        Self { rules, limiter: Limiter::in_memory(), reporter: None, fleet: None }
+        Self::with_admission(rules, Admission::new(Limiter::in_memory()))
     }
 
     /// Shares its counts with every gate and gateway on the same Redis, and is one of their fleet.
@@ -90,22 +90,15 @@ impl Gate {
         fleet: &FleetSettings,
     ) -> Result<Self, redis::Error> {
         let rules = Arc::new(ArcSwap::from_pointee(rules));
-        let redis = Redis::new(redis)?;
-        let membership = Membership::new(redis.clone(), fleet);
-        let limiter = Limiter::on_redis(redis.clone(), membership.size());
-
-        let (current, resized, upkept) = (rules.clone(), limiter.clone(), limiter.clone());
-        let in_use = move || RulesInUse::of(&current.load());
-        let mut tasks = JoinSet::new();
-        tasks.spawn(redis.run());
-        tasks.spawn(async move { upkept.run().await });
-        tasks.spawn(membership.clone().run(in_use, move |size| resized.set_fleet_size(size)));
-        Ok(Self { rules, limiter, reporter: None, fleet: Some((membership, tasks)) })
+        let node = FleetNode::new(Redis::new(redis)?, fleet);
+        let tasks = node.start(&Handle::current(), rules.clone());
+        let admission = Admission::new(node.limiter.clone());
+        Ok(Self { rules, admission, fleet: Some((node, tasks)) })
     }
 
-    /// A second door to a gateway's own limiter.
-    pub(crate) fn beside(rules: Arc<ArcSwap<Rules>>, limiter: Limiter, reporter: Reporter) -> Self {
-        Self { rules, limiter, reporter: Some(reporter), fleet: None }
+    /// A gate on the counts of a gateway, which runs their background work itself.
+    pub(crate) fn with_admission(rules: Arc<ArcSwap<Rules>>, admission: Admission) -> Self {
+        Self { rules, admission, fleet: None }
     }
 
     /// Applies from the next call. Counts follow their limits' names.
@@ -132,9 +125,8 @@ impl Gate {
 
     /// Hands back the tokens reserved for hot keys, and leaves the fleet.
     pub async fn close(self) {
-        if let Some((membership, _tasks)) = &self.fleet {
-            self.limiter.hand_back().await;
-            membership.leave().await;
+        if let Some((node, _tasks)) = &self.fleet {
+            node.stop().await;
         }
     }
 
@@ -144,40 +136,18 @@ impl Gate {
         address: Option<IpAddr>,
         cost: u64,
     ) -> Result<Decision, GateError> {
-        let rules = self.rules.load_full();
-        let caller = identify(&rules, key.trim(), address).ok_or(GateError::UnknownKey)?;
-        let charges = charges(&rules, &caller, cost, address)?;
-        let at = clock::now();
-        let verdict = self.limiter.allow(&charges).await;
-        if let Some(reporter) = &self.reporter {
-            let client = &caller.client;
-            let watched_customer = client.customer().filter(|_| caller.plan.alert).map(|c| &**c);
-            let asker = RequestInfo { at, client, address, route: None, watched_customer };
-            reporter.record(&asker, &charges, &verdict);
-        }
-        Decision::of(&caller, &charges, &verdict)
+        let call = self.admission.classify_key(&self.rules.load(), key, address, cost);
+        let mut call = call.map_err(|_| GateError::UnknownKey)?;
+        bound_costs(&mut call.charges)?;
+        let mut settlement = self.admission.admit(&call, clock::now()).await;
+        settlement.charge_in_full();
+        Decision::of(&call, &settlement.verdict)
     }
 }
 
-fn identify<'a>(rules: &'a Rules, key: &str, address: Option<IpAddr>) -> Option<Caller<'a>> {
-    lookup_key(rules, key).or_else(|| {
-        let address = address?;
-        let is_rejected =
-            rules.keys.required || rules.keys.unknown == Unknown::Reject && !key.is_empty();
-        let is_excused = rules.plans.of_network(address).is_some();
-        (is_excused || !is_rejected).then(|| Caller::anonymous(rules, address))
-    })
-}
-
-fn charges(
-    rules: &Rules,
-    caller: &Caller,
-    cost: u64,
-    address: Option<IpAddr>,
-) -> Result<Charges, GateError> {
-    let mut charges = caller.charges(rules, cost, address);
-    charges.retain(|charge| charge.limit.quota.algorithm() != Algorithm::Concurrency);
-    for Charge { limit, cost, .. } in &mut charges {
+/// A route's cost is checked as the rules load. A caller's may be any number.
+fn bound_costs(charges: &mut [Charge]) -> Result<(), GateError> {
+    for Charge { limit, cost, .. } in charges {
         let most = limit.quota.capacity();
         // A limit of 0 is meant to refuse everything, and a shadow is only told that it would have.
         if *cost > most && most > 0 && !limit.shadow {
@@ -185,11 +155,12 @@ fn charges(
         }
         *cost = (*cost).min(most + 1);
     }
-    Ok(charges)
+    Ok(())
 }
 
 impl Decision {
-    fn of(caller: &Caller, charges: &[Charge], verdict: &Verdict) -> Result<Self, GateError> {
+    fn of(call: &Classified, verdict: &Verdict) -> Result<Self, GateError> {
+        let charges = &call.charges;
         let name = |charge: &Charge| charge.limit.name.to_string();
         let delay = match verdict.outcome {
             Outcome::Allowed { delay } => delay,
@@ -205,7 +176,7 @@ impl Decision {
             reset_in_ms: tightest.map_or(0, |(_, standing)| clock::millis_up(standing.reset)),
             delay_ms: clock::millis_up(delay),
             limit: tightest.map(|(charge, _)| name(charge)),
-            client: caller.client.to_string(),
+            client: call.client.to_string(),
         })
     }
 }

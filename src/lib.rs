@@ -16,6 +16,8 @@ pub mod ops;
 
 mod gate;
 
+pub mod admission;
+
 pub mod fleet;
 pub mod region;
 

@@ -29,10 +29,10 @@ use self::live::Live;
 use self::signals::{Order, Signals};
 use self::sockets::Sockets;
 use crate::admin::Admin;
+use crate::admission::{Admission, Reporter};
 use crate::config::{Settings, Watcher};
 use crate::fleet::Courier;
 use crate::fleet::rules::first_rules;
-use crate::limiter::Reporter;
 use crate::proxy::{Census, Drain, Listener, Proxy, ProxyMetrics, Upstreams, Warnings};
 use crate::rules::Rules;
 use crate::telemetry::{self, Destination, Events, LineWriter, Metrics};
@@ -129,11 +129,10 @@ impl Gateway {
         let access_log = access_log.transpose()?.inspect(|log| metrics.watch_log("access", log));
         settings.http.max_connections = sockets::make_room_for(settings.http.max_connections);
 
+        let reporter = Reporter::new(&metrics, events.clone());
         let proxy = Arc::new(Proxy {
             routing: live.routing.clone(),
-            context,
-            limiter: counts.limiter.clone(),
-            reporter: Reporter::new(&metrics, events.clone()),
+            admission: Admission::reporting(counts.limiter.clone(), context, reporter.clone()),
             http: settings.http.clone(),
             access_log,
             metrics: proxy_metrics,
@@ -146,7 +145,7 @@ impl Gateway {
         counts.start(first_worker, &live).await;
 
         let is_ready = Arc::new(AtomicBool::new(true));
-        let api = operations::api(&settings, &live, &counts, &proxy.reporter, history);
+        let api = operations::api(&settings, &live, &counts, &proxy.admission, reporter, history);
         let admin = Admin::new(settings.admin.token.clone(), metrics, is_ready.clone(), api);
         let admin_socket = sockets.admin.for_runtime(&tokio::runtime::Handle::current())?;
         let doors = sockets.listeners.iter().map(|socket| socket.for_runtime(first_worker));

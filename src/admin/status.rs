@@ -11,9 +11,10 @@ use serde::Serialize;
 use tokio::time::{Instant, interval, timeout};
 
 use super::{Api, FleetReport};
+use crate::admission::{Reporter, Totals};
 use crate::clock;
 use crate::fleet::Member;
-use crate::limiter::{self, Reporter, Totals};
+use crate::limiter;
 use crate::ops::{Refused, most_refused};
 use crate::rules::Rules;
 

@@ -1,5 +1,6 @@
 //! What classifying a request yields.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName, StatusCode};
@@ -7,7 +8,7 @@ use http::{HeaderMap, HeaderName, StatusCode};
 use super::trust::{Trial, is_turned_away};
 use super::{Charges, Client, Context};
 use crate::algorithm::Quota;
-use crate::rules::{Counts, Priority, Statuses};
+use crate::rules::{Counts, HeaderStyles, Priority, Statuses};
 
 /// Owns its parts, so that it can outlive a reload of the rules.
 #[derive(Clone, Debug)]
@@ -17,8 +18,10 @@ pub struct Classified {
     pub plan: Arc<str>,
     /// The customer has a metric series of its own.
     pub alert: bool,
-    /// The most specific route that covers the request.
-    pub route: Arc<str>,
+    /// `None` for a library call that gives none.
+    pub address: Option<IpAddr>,
+    /// The most specific route that covers the request. `None` for a bare key and cost.
+    pub route: Option<Arc<str>>,
     /// `None` for the only upstream there is.
     pub upstream: Option<Arc<str>>,
     pub priority: Priority,
@@ -26,6 +29,7 @@ pub struct Classified {
     pub path: Option<String>,
     pub cost: u64,
     pub is_preflight: bool,
+    pub header_styles: HeaderStyles,
     /// No two have the same limit and subject.
     pub charges: Charges,
     /// The charges from this index on guard against made-up keys.

@@ -8,6 +8,7 @@ use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName};
 
 use super::address::counted_address;
+use super::lookup::lookup_key;
 use super::token::Claims;
 use super::{Context, Rejection, Request};
 use crate::rules::{Account, MAX_KEY, Plan, Rules, Subject, Unknown};
@@ -125,27 +126,47 @@ impl<'a> Caller<'a> {
                 Self::named(rules, claims.customer.clone(), claims.subject, claims.plan.as_deref());
             return Ok(Self { claims: Some(claims), ..caller });
         }
-        let is_rejecting = rules.keys.unknown == Unknown::Reject;
-        let rejection = match (key, token) {
+        let unrecognised = match (key, token) {
             (Some(key), _) if rules.keys.unknown == Unknown::Trust => {
                 return Ok(Self::on_trust(rules, key));
             }
-            (_, Some(_)) => {
-                (is_rejecting || rules.keys.required).then_some(Rejection::InvalidToken)
-            }
-            (Some(_), None) => {
-                (is_rejecting || rules.keys.required).then_some(Rejection::UnknownKey)
-            }
-            (None, None) => rules.keys.required.then_some(Rejection::MissingKey),
+            (_, Some(_)) => Rejection::InvalidToken,
+            (Some(_), None) => Rejection::UnknownKey,
+            (None, None) => Rejection::MissingKey,
         };
-        match rejection {
-            Some(rejection)
-                if rules.plans.of_network(request.address).is_none() && !is_public() =>
-            {
-                Err(rejection)
-            }
-            _ => Ok(Self::anonymous(rules, request.address)),
+        Self::anonymous_unless_rejected(rules, request.address, unrecognised, is_public)
+    }
+
+    /// The same order for a bare key, which is empty if there is none. Without an `address` there
+    /// is nothing to count an unlisted key by, so it is rejected.
+    pub(super) fn of_key(
+        rules: &'a Rules,
+        key: &str,
+        address: Option<IpAddr>,
+    ) -> Result<Self, Rejection> {
+        if let Some(caller) = lookup_key(rules, key) {
+            return Ok(caller);
         }
+        let unrecognised =
+            if key.is_empty() { Rejection::MissingKey } else { Rejection::UnknownKey };
+        Self::anonymous_unless_rejected(rules, address.ok_or(unrecognised)?, unrecognised, || false)
+    }
+
+    /// For a request that no credential identifies; `unrecognised` says what it brought. A listed
+    /// network and a public route are exempt from rejection.
+    fn anonymous_unless_rejected(
+        rules: &'a Rules,
+        address: IpAddr,
+        unrecognised: Rejection,
+        is_public: impl Fn() -> bool,
+    ) -> Result<Self, Rejection> {
+        let has_credential = unrecognised != Rejection::MissingKey;
+        let is_rejected =
+            rules.keys.required || has_credential && rules.keys.unknown == Unknown::Reject;
+        if is_rejected && rules.plans.of_network(address).is_none() && !is_public() {
+            return Err(unrecognised);
+        }
+        Ok(Self::anonymous(rules, address))
     }
 }
 

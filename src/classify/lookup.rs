@@ -45,7 +45,7 @@ pub fn lookup_logged<'a>(rules: &'a Rules, name: &str, plan: Option<&str>) -> Op
 }
 
 /// The client that a request with this API key would be. `None` if it is not listed or trusted.
-pub fn lookup_key<'a>(rules: &'a Rules, key: &str) -> Option<Caller<'a>> {
+pub(super) fn lookup_key<'a>(rules: &'a Rules, key: &str) -> Option<Caller<'a>> {
     by_digest(rules, Subject::key(key.as_bytes()).filter(|_| !key.is_empty())?)
 }
 

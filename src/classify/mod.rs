@@ -26,7 +26,7 @@ pub use classified::{Classified, Rejection};
 pub use client::{Caller, Client, ClientKind};
 pub use context::Context;
 use ledger::Ledger;
-pub use lookup::{lookup, lookup_key, lookup_logged};
+pub use lookup::{lookup, lookup_logged};
 use path::Path;
 use routing::Routing;
 
@@ -80,6 +80,36 @@ pub fn classify_logged(
     })
 }
 
+/// For a bare key and a cost. Limits on concurrency are left out, since such a call has no end.
+pub fn classify_key(
+    rules: &Rules,
+    key: &str,
+    address: Option<IpAddr>,
+    cost: u64,
+) -> Result<Classified, Rejection> {
+    let caller = Caller::of_key(rules, key.trim(), address)?;
+    let mut charges = caller.charges(rules, cost, address);
+    charges.retain(|charge| !charge.limit.settles_at_end());
+    Ok(Classified {
+        plan: caller.plan.name.clone(),
+        alert: caller.plan.alert,
+        address,
+        route: None,
+        upstream: None,
+        priority: caller.plan.priority.unwrap_or_default(),
+        path: None,
+        cost,
+        is_preflight: false,
+        header_styles: rules.header_styles,
+        guards_from: charges.len(),
+        charges,
+        trial: None,
+        cost_header: None,
+        refund: None,
+        client: caller.client,
+    })
+}
+
 fn classify_with<'a>(
     rules: &'a Rules,
     request: &Request,
@@ -127,7 +157,8 @@ fn classify_with<'a>(
     Ok(Classified {
         plan: caller.plan.name.clone(),
         alert: caller.plan.alert,
-        route: route.name.clone(),
+        address: Some(request.address),
+        route: Some(route.name.clone()),
         upstream: routing.inherited(|route| route.upstream.as_ref()).cloned(),
         priority: routing
             .inherited(|route| route.priority)
@@ -139,6 +170,7 @@ fn classify_with<'a>(
         },
         cost,
         is_preflight: preflight.is_some(),
+        header_styles: rules.header_styles,
         charges,
         guards_from,
         trial,

@@ -12,9 +12,11 @@ use serde_json::{Value, json};
 
 use super::check::limit_json;
 use super::rules_file::RulesFile;
-use crate::classify::{self, Classified, Context, Request};
+use crate::admission::Admission;
+use crate::classify::{self, Classified, Request};
 use crate::clock;
 use crate::config::Settings;
+use crate::limiter::Limiter;
 use crate::rules::words::grouped;
 use crate::rules::{Rules, Signer, fetch_jwks};
 
@@ -59,7 +61,7 @@ impl Explain {
             now: clock::now(),
         };
         let mut out = io::stdout().lock();
-        match classify::classify(&rules, &request, &context(&rules, &headers)?) {
+        match admission(&rules, &headers)?.classify(&rules, &request) {
             Ok(found) => {
                 let upstream = upstream(&found, settings.as_ref());
                 match self.json {
@@ -112,15 +114,15 @@ fn split_url(url: &str) -> (&str, &str) {
 }
 
 /// Fetches the signing keys if there is a token to check with them.
-fn context(rules: &Rules, headers: &HeaderMap) -> anyhow::Result<Context> {
-    let context = Context::default();
+fn admission(rules: &Rules, headers: &HeaderMap) -> anyhow::Result<Admission> {
+    let admission = Admission::new(Limiter::in_memory());
     if let Some(jwt) = rules.jwt.as_ref().filter(|jwt| headers.contains_key(&jwt.header))
         && let Signer::Remote { url, .. } = &jwt.signer
     {
-        (fetch_jwks(url).and_then(|jwks| context.set_signing_keys(url, &jwks)))
+        (fetch_jwks(url).and_then(|jwks| admission.context.set_signing_keys(url, &jwks)))
             .map_err(|error| anyhow!("cannot get the signing keys from `jwks_url`: {error}"))?;
     }
-    Ok(context)
+    Ok(admission)
 }
 
 fn upstream<'a>(found: &'a Classified, settings: Option<&'a Settings>) -> Option<&'a str> {
@@ -149,7 +151,7 @@ fn report(found: &Classified, upstream: Option<&str>) -> Value {
 
 fn write_words(out: &mut impl Write, found: &Classified, upstream: Option<&str>) -> io::Result<()> {
     let rows = [
-        ("route", Some(found.route.to_string())),
+        ("route", found.route.as_deref().map(String::from)),
         ("path", found.path.clone()),
         ("upstream", upstream.map(String::from)),
         ("priority", Some(found.priority.name().into())),

@@ -2,10 +2,12 @@
 
 mod history;
 mod membership;
+mod node;
 mod resets;
 pub mod rules;
 mod stream;
 
 pub use history::{Courier, History};
 pub use membership::{Member, Membership, RulesInUse};
+pub use node::FleetNode;
 pub use resets::{Reset, log_resets};

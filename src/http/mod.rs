@@ -107,3 +107,11 @@ fn closed() -> io::Error {
 pub fn malformed() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, "the message is not valid HTTP")
 }
+
+/// Appends `parts` to a header's value or a body, with none of the cost of `format!`.
+#[inline]
+pub fn push<const N: usize>(text: &mut Vec<u8>, parts: [&str; N]) {
+    for part in parts {
+        text.extend_from_slice(part.as_bytes());
+    }
+}

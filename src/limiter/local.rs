@@ -42,19 +42,6 @@ impl Local {
         Verdict { outcome: Outcome::of(charges, &standings), source: Source::Memory, standings }
     }
 
-    /// Both [`super::Limiter::settle`] and [`super::Limiter::release`].
-    pub fn finish(
-        &self,
-        charges: &[Charge],
-        verdict: &Verdict,
-        now: Time,
-        final_cost: impl FnMut(usize) -> u64,
-    ) {
-        for (charge, amount, at) in verdict.settlements(charges, final_cost) {
-            self.adjust(charge, amount, at, now);
-        }
-    }
-
     pub fn counters(&self) -> usize {
         self.memory.counters()
     }
@@ -75,13 +62,13 @@ impl Local {
         standings
     }
 
-    fn settle(&self, charge: &Charge, at: Time, final_cost: u64, now: Time) {
+    pub fn settle(&self, charge: &Charge, at: Time, final_cost: u64, now: Time) {
         if let Some((amount, at)) = calls::settlement(charge, at, final_cost) {
             self.adjust(charge, amount, at, now);
         }
     }
 
-    pub(super) fn adjust(&self, charge: &Charge, amount: i64, at: Time, now: Time) {
+    fn adjust(&self, charge: &Charge, amount: i64, at: Time, now: Time) {
         let adjust = Action::Adjust { amount, at };
         let call = calls::call(charge.subject, &charge.limit, adjust, Urgency::Background);
         self.memory.run(&call, now);

@@ -11,7 +11,6 @@ mod calls;
 mod counter;
 mod distributed;
 mod local;
-mod report;
 mod verdict;
 
 use std::sync::Arc;
@@ -21,13 +20,12 @@ use tokio::time::{self, Instant, MissedTickBehavior};
 
 pub use self::distributed::{Distributed, Exchange, HotKey, Remote};
 pub use self::local::Local;
-pub use self::report::{Reporter, RequestInfo, Totals};
 pub use self::verdict::{LimitStatus, Outcome, Source, Verdict};
 use crate::classify::Charge;
-use crate::clock::{self, Time};
+use crate::clock::{Clock, Time};
 use crate::store::redis::{self, Redis};
 use crate::store::{Action, Mode};
-use crate::telemetry::Metrics;
+use crate::telemetry::{Metrics, Scrape};
 
 /// How often [`Distributed::upkeep`] runs.
 pub const UPKEEP_INTERVAL: Duration = counter::INTERVAL;
@@ -39,7 +37,7 @@ pub struct Limiter(Counts);
 
 #[derive(Clone)]
 enum Counts {
-    Memory(Arc<Local>),
+    Memory(Arc<Local>, Clock),
     Redis(Arc<Distributed<Redis>>),
 }
 
@@ -62,7 +60,11 @@ pub struct Unreachable;
 impl Limiter {
     /// Exact for one gateway.
     pub fn in_memory() -> Self {
-        Self(Counts::Memory(Arc::default()))
+        Self::in_memory_on(Clock::System)
+    }
+
+    pub fn in_memory_on(clock: Clock) -> Self {
+        Self(Counts::Memory(Arc::default(), clock))
     }
 
     /// Shares its counts with every limiter on the same Redis. Spawn [`Limiter::run`] beside it.
@@ -73,34 +75,17 @@ impl Limiter {
     /// Charges a request to all of its limits, or to none.
     pub async fn allow(&self, charges: &[Charge]) -> Verdict {
         match &self.0 {
-            Counts::Memory(offline) => offline.allow(charges, clock::now()),
+            Counts::Memory(local, clock) => local.allow(charges, clock.now()),
             Counts::Redis(shared) => shared.allow(charges).await,
         }
     }
 
-    /// Settles each of an allowed request's rate limits to the cost that `final_cost` gives for the
-    /// charge's index, where 0 is a refund. Call it at most once for a verdict.
-    pub fn settle(
-        &self,
-        charges: &[Charge],
-        verdict: &Verdict,
-        final_cost: impl FnMut(usize) -> u64,
-    ) {
-        self.adjust(verdict.settlements(charges, final_cost), false);
-    }
-
-    /// Frees an allowed request's concurrency slots. Call it once, when the request has ended.
-    pub fn release(&self, charges: &[Charge], verdict: &Verdict) {
-        self.adjust(verdict.settlements(charges, |index| charges[index].cost), true);
-    }
-
-    fn adjust<'a>(&self, all: impl Iterator<Item = (&'a Charge, i64, Time)>, of_slots: bool) {
-        for (charge, amount, at) in all.filter(|(it, ..)| calls::holds_slots(&it.limit) == of_slots)
-        {
-            match &self.0 {
-                Counts::Memory(offline) => offline.adjust(charge, amount, at, clock::now()),
-                Counts::Redis(shared) => shared.adjust(charge, amount, at),
-            }
+    /// Brings a charge that was counted `at` to its final cost, where 0 is a refund; or frees its
+    /// concurrency slot. Call it at most once for a charge.
+    pub fn settle(&self, charge: &Charge, at: Time, final_cost: u64) {
+        match &self.0 {
+            Counts::Memory(local, clock) => local.settle(charge, at, final_cost, clock.now()),
+            Counts::Redis(shared) => shared.settle(charge, at, final_cost),
         }
     }
 
@@ -131,8 +116,8 @@ impl Limiter {
         action: fn(&Charge) -> Action,
     ) -> Result<Vec<LimitStatus>, Unreachable> {
         match &self.0 {
-            Counts::Memory(offline) => {
-                Ok(offline.run(charges, action, clock::now()).into_iter().flatten().collect())
+            Counts::Memory(local, clock) => {
+                Ok(local.run(charges, action, clock.now()).into_iter().flatten().collect())
             }
             Counts::Redis(shared) => shared.ask(charges, action).await.map_err(|_| Unreachable),
         }
@@ -168,7 +153,7 @@ impl Limiter {
     /// All zeros without a peer region.
     pub fn exchange(&self) -> Exchange {
         match &self.0 {
-            Counts::Memory(_) => Exchange::default(),
+            Counts::Memory(..) => Exchange::default(),
             Counts::Redis(shared) => shared.exchange(),
         }
     }
@@ -206,10 +191,24 @@ impl Limiter {
 
     pub fn stats(&self) -> Stats {
         match &self.0 {
-            Counts::Memory(offline) => {
-                Stats { counters: offline.counters(), fleet_size: 1, ..Stats::default() }
+            Counts::Memory(local, _) => {
+                Stats { counters: local.counters(), fleet_size: 1, ..Stats::default() }
             }
             Counts::Redis(shared) => shared.stats(),
         }
+    }
+}
+
+impl Stats {
+    fn report(&self, scrape: &mut Scrape) {
+        for (name, help, value) in [
+            ("weir_tracked_counters", "Counters held in this gateway's memory.", self.counters),
+            ("weir_hot_keys", "Counters served from a tally.", self.hot_keys.len()),
+            ("weir_debts", "Counters with usage that Redis has yet to hear of.", self.debtors),
+            ("weir_fleet_size", "What shares are divided by.", self.fleet_size as usize),
+        ] {
+            scrape.gauge(name, help, &[], value as f64);
+        }
+        scrape.counter("weir_tally_syncs_total", "Calls that settled a tally.", &[], self.syncs);
     }
 }

@@ -72,19 +72,10 @@ impl Verdict {
         enforced.min_by_key(|(charge, standing)| standing.tightness(charge))
     }
 
-    /// The adjustments that bring an allowed request's charges to their final costs.
-    pub fn settlements<'a>(
-        &self,
-        charges: &'a [Charge],
-        mut final_cost: impl FnMut(usize) -> u64,
-    ) -> impl Iterator<Item = (&'a Charge, i64, Time)> {
-        let standings = if self.is_allowed() { &self.standings[..] } else { &[] };
-        let counted = charges.iter().zip(standings).enumerate();
-        counted.filter_map(move |(index, (charge, standing))| {
-            let at = standing.as_ref()?.counted_at?;
-            let (amount, at) = calls::settlement(charge, at, final_cost(index))?;
-            Some((charge, amount, at))
-        })
+    /// When the charge at `index` was counted, on the store's clock, if it is still to be settled.
+    /// A refused request's charges are final.
+    pub fn counted_at(&self, index: usize) -> Option<Time> {
+        self.standings[index].as_ref()?.counted_at.filter(|_| self.is_allowed())
     }
 }
 

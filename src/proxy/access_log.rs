@@ -54,7 +54,7 @@ impl<D> Exchange<'_, D> {
             problem: self.problem,
             client: classified.map(|it| it.client.to_string()),
             plan: classified.map(|it| &*it.plan),
-            route: classified.map(|it| &*it.route),
+            route: classified.and_then(|it| it.route.as_deref()),
             cost: classified.map(|it| it.cost),
             upstream: passage.map(|it| &*it.upstream.name),
             server: self.server,

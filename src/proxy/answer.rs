@@ -7,22 +7,22 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use pingora_core::protocols::http::date::get_cached_date;
 use pingora_http::ResponseHeader;
 
-use super::exchange::{Bill, Exchange, Stop};
+use super::exchange::{Exchange, Stop};
 use super::forwarding_headers::X_REQUEST_ID;
 use super::inbound::{Downstream, ResponseHead};
 use super::problem::Problem;
-use super::quota_headers::QuotaHeaders;
+use crate::admission::{QuotaHeaders, Settlement};
 use crate::clock;
 use crate::http::{Fields, HopByHop, Length, spelled};
 use crate::rules::{Cors, Rules};
 
 impl<D: Downstream> Exchange<'_, D> {
     /// Queues the gateway's own answer, in the terms of the client's protocol.
-    pub fn answer(&mut self, problem: &Problem, bill: Option<&Bill>) {
+    pub fn answer(&mut self, problem: &Problem, settlement: Option<&Settlement>) {
         let (proxy, request, id) = (self.connection.proxy, self.request, self.id);
         (self.status, self.problem) = (Some(problem.status), Some(problem.code));
         proxy.metrics.answered(problem);
-        let quota = bill.map(QuotaHeaders::of).unwrap_or_default();
+        let quota = settlement.map(QuotaHeaders::of).unwrap_or_default();
         let violated = quota.violated();
         let body = (!request.is_grpc).then(|| problem.to_json(&violated));
         let head = match &body {
@@ -69,11 +69,11 @@ impl<D: Downstream> Exchange<'_, D> {
         &mut self,
         upstream: &ResponseHeader,
         head: ResponseHead,
-        bill: &Bill,
+        settlement: &Settlement,
     ) -> Result<(), Stop> {
         let (id, headers) = (self.id, &upstream.headers);
-        let mut quota = QuotaHeaders::of(bill);
-        quota.give_way_to(headers);
+        let mut quota = QuotaHeaders::of(settlement);
+        quota.defer_to(headers);
         let hop_by_hop = HopByHop::of(headers);
         let sent = self.relay.client.respond(head, |fields| {
             let spellings = upstream.case_header_iter().map(|(name, _)| name.as_slice());

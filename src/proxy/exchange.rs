@@ -4,8 +4,7 @@ use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use http::{HeaderMap, StatusCode};
-use smallvec::SmallVec;
+use http::StatusCode;
 
 use super::forwarding_headers::RequestId;
 use super::inbound::{Connection, Downstream};
@@ -16,8 +15,7 @@ use super::upstream::Upstream;
 use crate::classify::{self, Classified, client_address};
 use crate::clock::{self, Time};
 use crate::http::Alarm;
-use crate::limiter::{Limiter, Outcome, RequestInfo, Verdict};
-use crate::rules::HeaderStyles;
+use crate::limiter::Outcome;
 
 /// One request and its response.
 pub struct Exchange<'a, D> {
@@ -41,7 +39,6 @@ pub struct Passage<'a> {
     pub upstream: Arc<Upstream>,
     /// The path and query that the upstream gets.
     pub target: Cow<'a, str>,
-    pub styles: HeaderStyles,
 }
 
 /// Why a request got no response from its upstream.
@@ -103,13 +100,13 @@ impl<'a, D: Downstream> Exchange<'a, D> {
             address: self.address,
             now: self.started,
         };
-        let classified = classify::classify(&routing.rules, &asked, &proxy.context)?;
+        let classified = proxy.admission.classify(&routing.rules, &asked)?;
         let upstream = routing.upstreams.get(classified.upstream.as_deref());
         let upstream = upstream.ok_or(Problem::NO_SERVER)?.clone();
         let prefix = upstream.settings.strip_prefix.as_ref().map(|prefix| prefix.path());
         let target = request.target_for(classified.path.as_deref(), prefix);
         let target = target.ok_or(Problem::OUTSIDE_PREFIX)?;
-        Ok(Passage { classified, upstream, target, styles: routing.rules.header_styles })
+        Ok(Passage { classified, upstream, target })
     }
 
     async fn pass(&mut self, passage: &Passage<'_>) {
@@ -120,22 +117,9 @@ impl<'a, D: Downstream> Exchange<'a, D> {
             return self.answer(&Problem::OVERLOADED, None);
         }
 
-        let verdict = proxy.limiter.allow(&classified.charges).await;
-        let asker = RequestInfo {
-            at: self.started,
-            client: &classified.client,
-            address: Some(self.address),
-            route: Some(&classified.route),
-            watched_customer: classified
-                .client
-                .customer()
-                .filter(|_| classified.alert)
-                .map(|it| &**it),
-        };
-        proxy.reporter.record(&asker, &classified.charges, &verdict);
-        let mut bill = Bill::new(&proxy.limiter, passage, &verdict);
-        let passed = match verdict.outcome {
-            Outcome::Allowed { delay } => self.forward(delay, &mut bill).await,
+        let mut settlement = proxy.admission.admit(classified, self.started).await;
+        let passed = match settlement.verdict.outcome {
+            Outcome::Allowed { delay } => self.forward(delay, passage, &mut settlement).await,
             Outcome::Refused { retry_after } => {
                 Err(Problem { retry_after: Some(retry_after), ..Problem::RATE_LIMITED }.into())
             }
@@ -143,54 +127,8 @@ impl<'a, D: Downstream> Exchange<'a, D> {
         };
         match passed {
             Ok(()) => {}
-            Err(Stop::Answer(problem)) => self.answer(&problem, Some(&bill)),
+            Err(Stop::Answer(problem)) => self.answer(&problem, Some(&settlement)),
             Err(Stop::ClientGone) => self.relay.client.abort(),
         }
-    }
-}
-
-/// What a request comes to. Dropping it tells the limiter, so no way out of a request can keep a
-/// concurrency slot or skip a refund.
-pub struct Bill<'a> {
-    limiter: &'a Limiter,
-    pub passage: &'a Passage<'a>,
-    pub verdict: &'a Verdict,
-    /// One for each charge. They start at nothing, as for a request that goes no further.
-    pub costs: SmallVec<[u64; 4]>,
-    is_settled: bool,
-}
-
-impl<'a> Bill<'a> {
-    fn new(limiter: &'a Limiter, passage: &'a Passage, verdict: &'a Verdict) -> Self {
-        let costs = SmallVec::from_elem(0, passage.classified.charges.len());
-        Self { limiter, passage, verdict, costs, is_settled: false }
-    }
-
-    /// The request is on its way: a client that leaves now has still cost the upstream its work.
-    pub fn charge_in_full(&mut self) {
-        let charges = &self.passage.classified.charges;
-        self.costs.iter_mut().zip(charges).for_each(|(cost, charge)| *cost = charge.cost);
-    }
-
-    /// The limiter hears at once, since a body may stream for minutes.
-    pub fn settle(&mut self, status: StatusCode, headers: &HeaderMap) {
-        for (index, cost) in self.costs.iter_mut().enumerate() {
-            *cost = self.passage.classified.final_cost(index, status, headers);
-        }
-        self.submit();
-    }
-
-    fn submit(&mut self) {
-        if !std::mem::replace(&mut self.is_settled, true) {
-            let charges = &self.passage.classified.charges;
-            self.limiter.settle(charges, self.verdict, |index| self.costs[index]);
-        }
-    }
-}
-
-impl Drop for Bill<'_> {
-    fn drop(&mut self) {
-        self.submit();
-        self.limiter.release(&self.passage.classified.charges, self.verdict);
     }
 }

@@ -9,20 +9,25 @@ use std::time::Duration;
 use http::{HeaderMap, Method, StatusCode, header};
 use smallvec::SmallVec;
 
-use super::exchange::{Bill, Exchange, Passage, Stop};
+use super::exchange::{Exchange, Passage, Stop};
 use super::forwarding_headers::add_request_fields;
 use super::inbound::{Downstream, ResponseHead};
 use super::problem::Problem;
 use super::relay::{Fault, Patience};
 use super::shed::Slot;
 use super::upstream::{Origin, Outgoing, Protocol, Server, Upstream};
+use crate::admission::Settlement;
 use crate::clock::{self, Time};
 use crate::config::settings::HashOn;
 use crate::http::{Fields, Length, content_length};
 
 impl<'a, D: Downstream> Exchange<'a, D> {
-    pub async fn forward(&mut self, delay: Duration, bill: &mut Bill<'_>) -> Result<(), Stop> {
-        let passage = bill.passage;
+    pub async fn forward(
+        &mut self,
+        delay: Duration,
+        passage: &Passage<'_>,
+        settlement: &mut Settlement<'_>,
+    ) -> Result<(), Stop> {
         let (upstream, priority) = (&*passage.upstream, passage.classified.priority);
         let mut now = clock::now();
         if !delay.is_zero() {
@@ -42,13 +47,13 @@ impl<'a, D: Downstream> Exchange<'a, D> {
         if self.request.expects_continue {
             self.relay.client.invite_body();
         }
-        bill.charge_in_full();
+        settlement.charge_in_full();
         let reached = self.reach(passage, slot.as_ref(), now).await;
         if let Err(Stop::Answer(problem)) = &reached {
-            bill.settle(problem.status, &HeaderMap::new());
+            settlement.settle_at_head(problem.status, &HeaderMap::new());
         }
         let mut reached = reached?;
-        if self.relay_response(&mut reached, slot, bill).await? {
+        if self.relay_response(&mut reached, slot, passage, settlement).await? {
             let last_used = self.relay.moved_at.max(reached.at);
             reached.origin.recycle(&reached.server, self.connection.worker, last_used);
         }
@@ -151,9 +156,9 @@ impl<'a, D: Downstream> Exchange<'a, D> {
         &mut self,
         Reached { origin, server, at }: &mut Reached,
         mut slot: Option<Slot<'_>>,
-        bill: &mut Bill<'_>,
+        passage: &Passage<'_>,
+        settlement: &mut Settlement<'_>,
     ) -> Result<bool, Stop> {
-        let (proxy, passage) = (self.connection.proxy, bill.passage);
         let upstream = &*passage.upstream;
         let (head, is_whole) = origin.response().ok_or(Problem::UPSTREAM_FAILED)?;
         let status = head.status;
@@ -161,8 +166,7 @@ impl<'a, D: Downstream> Exchange<'a, D> {
             502..=504 => upstream.note_failure(server, &format_args!("it answered {status}"), *at),
             _ => server.note_success(),
         }
-        bill.settle(status, &head.headers);
-        passage.classified.learn(&proxy.context, status);
+        settlement.settle_at_head(status, &head.headers);
 
         let is_switch = status == StatusCode::SWITCHING_PROTOCOLS;
         let is_bodiless =
@@ -179,12 +183,12 @@ impl<'a, D: Downstream> Exchange<'a, D> {
         if has_body && passage.classified.is_preflight {
             // It needed no key, and an upstream that ignores the method has answered as to a GET.
             let empty = ResponseHead { status, length: Length::Exact(0), has_body: false };
-            self.respond_with(head, empty, bill)?;
+            self.respond_with(head, empty, settlement)?;
             return Ok(origin.skip_body() && self.relay.was_delivered());
         }
         let kind = head.headers.get(header::CONTENT_TYPE);
         let is_events = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
-        self.respond_with(head, ResponseHead { status, length, has_body }, bill)?;
+        self.respond_with(head, ResponseHead { status, length, has_body }, settlement)?;
 
         // An open WebSocket is not a request that the upstream is working on.
         slot.take_if(|slot| is_switch || slot.ends_with_the_head());

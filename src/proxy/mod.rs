@@ -12,7 +12,6 @@ mod forwarding_headers;
 mod inbound;
 mod metrics;
 mod problem;
-mod quota_headers;
 mod relay;
 mod request;
 mod shed;
@@ -28,19 +27,16 @@ pub use metrics::ProxyMetrics;
 pub use upstream::Upstreams;
 pub use warnings::Warnings;
 
-use crate::classify::Context;
+use crate::admission::Admission;
 use crate::config::Diagnostic;
 use crate::config::settings::HttpSettings;
-use crate::limiter::{Limiter, Reporter};
 use crate::rules::Rules;
 use crate::telemetry::LineWriter;
 
 /// What every connection shares.
 pub struct Proxy {
     pub routing: Arc<ArcSwap<Routing>>,
-    pub context: Arc<Context>,
-    pub limiter: Limiter,
-    pub reporter: Reporter,
+    pub admission: Admission,
     pub http: HttpSettings,
     pub access_log: Option<LineWriter>,
     pub metrics: ProxyMetrics,

@@ -7,6 +7,8 @@ use std::time::Duration;
 use http::StatusCode;
 
 use crate::classify::Rejection;
+use crate::clock::secs_up;
+use crate::http::push;
 
 const PROBLEM_TYPES: &str = "https://iana.org/assignments/http-problem-types#";
 const SECOND: Duration = Duration::from_secs(1);
@@ -65,7 +67,7 @@ impl Problem {
     }
 
     pub fn retry_after_secs(&self) -> Option<u64> {
-        self.retry_after.map(|wait| whole_secs(wait).max(1))
+        self.retry_after.map(|wait| secs_up(wait).max(1))
     }
 
     /// The RFC 9457 body. The names of `limits` need no escaping: the rules see to that.
@@ -131,17 +133,5 @@ impl From<Rejection> for Problem {
         };
         let detail = rejection.to_string().into();
         Self { status: rejection.status(), code, detail, retry_after: None }
-    }
-}
-
-/// Rounded up, so that waiting this long is always enough.
-pub fn whole_secs(span: Duration) -> u64 {
-    span.as_secs() + u64::from(span.subsec_nanos() > 0)
-}
-
-#[inline]
-pub fn push<const N: usize>(text: &mut Vec<u8>, parts: [&str; N]) {
-    for part in parts {
-        text.extend_from_slice(part.as_bytes());
     }
 }

@@ -52,6 +52,11 @@ impl Limit {
         }
     }
 
+    /// Whether a charge stays open until the response's body has ended, and not only its head.
+    pub fn settles_at_end(&self) -> bool {
+        self.quota.algorithm() == Algorithm::Concurrency
+    }
+
     /// Whether, on the anonymous plan, it is a budget that an address can spend on made-up keys.
     pub fn can_guard(&self) -> bool {
         self.per.is_one_for_each_caller()

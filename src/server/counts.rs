@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use super::live::Live;
 use crate::config::Settings;
-use crate::fleet::{Membership, RulesInUse};
+use crate::fleet::FleetNode;
 use crate::limiter::Limiter;
 use crate::region::{Link, Region};
 use crate::store::redis::Redis;
@@ -19,48 +19,41 @@ const FIRST_CONTACT: Duration = Duration::from_secs(1);
 
 pub struct Counts {
     pub limiter: Limiter,
-    pub fleet: Option<(Redis, Membership)>,
+    pub node: Option<FleetNode>,
     pub link: Option<Link>,
 }
 
 impl Counts {
     pub fn new(settings: &Settings, metrics: &Metrics) -> anyhow::Result<Self> {
         let Some(redis) = settings.redis.as_ref().map(Redis::new).transpose()? else {
-            return Ok(Self { limiter: Limiter::in_memory(), fleet: None, link: None });
+            return Ok(Self { limiter: Limiter::in_memory(), node: None, link: None });
         };
         redis.report_to(metrics);
-        let membership = Membership::new(redis.clone(), &settings.fleet);
-        let limiter = Limiter::on_redis(redis.clone(), membership.size());
+        let node = FleetNode::new(redis.clone(), &settings.fleet);
+        let limiter = node.limiter.clone();
         let region = settings.region.as_ref().map(|region| Region::new(region, redis.clone()));
         let link = region.transpose()?.map(|region| Link::new(region, limiter.clone()));
         if let Some(link) = &link {
             link.report_to(metrics);
-            membership.tell_of(link.clone());
+            node.membership.tell_of(link.clone());
         }
-        Ok(Self { limiter, fleet: Some((redis, membership)), link })
+        Ok(Self { limiter, node: Some(node), link })
     }
 
     pub fn gateway_id(&self) -> String {
-        match &self.fleet {
-            Some((_, membership)) => membership.id().into(),
+        match &self.node {
+            Some(node) => node.membership.id().into(),
             None => nix::unistd::gethostname().unwrap_or_default().display().to_string(),
         }
     }
 
     /// What requests wait for runs on `worker`, and the rest here.
     pub async fn start(&self, worker: &Handle, live: &Arc<Live>) {
-        let limiter = self.limiter.clone();
-        worker.spawn(async move { limiter.run().await });
-        let Some((redis, membership)) = &self.fleet else { return };
-        worker.spawn(redis.clone().run());
+        let Some(node @ FleetNode { redis, .. }) = &self.node else { return };
+        node.start(worker, live.rules.clone()).detach_all();
         if let Some(link) = self.link.clone() {
             tokio::spawn(link.run());
         }
-        let (limiter, live) = (self.limiter.clone(), live.clone());
-        tokio::spawn(membership.clone().run(
-            move || RulesInUse::of(&live.rules.load()),
-            move |size| limiter.set_fleet_size(size),
-        ));
         let contact = async {
             let is_up = redis.ready(FIRST_CONTACT).await.is_ok();
             while is_up && redis.shards().is_empty() {
@@ -72,9 +65,8 @@ impl Counts {
     }
 
     pub async fn stop(&self) {
-        self.limiter.hand_back().await;
-        if let Some((_, membership)) = &self.fleet {
-            membership.leave().await;
+        if let Some(node) = &self.node {
+            node.stop().await;
         }
     }
 }

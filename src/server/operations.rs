@@ -6,11 +6,11 @@ use std::sync::Arc;
 use super::counts::Counts;
 use super::live::Live;
 use crate::admin::{Api, RulesCheck, Traffic};
+use crate::admission::{Admission, Reporter};
 use crate::config::Settings;
 use crate::config::settings::RulesSource;
 use crate::fleet::rules::Follower;
-use crate::fleet::{self, Courier, History, Member, RulesInUse};
-use crate::limiter::Reporter;
+use crate::fleet::{self, Courier, FleetNode, History, Member, RulesInUse};
 use crate::ops::Ops;
 use crate::store::redis::Redis;
 use crate::telemetry::Events;
@@ -33,7 +33,7 @@ pub fn keep_history(
     events: &Events,
 ) -> (History, Option<Arc<Courier>>) {
     let length = settings.events.stream_length;
-    let Some((redis, membership)) = &counts.fleet else {
+    let Some(FleetNode { redis, membership, .. }) = &counts.node else {
         return (History::in_memory(events, length), None);
     };
     let courier = Arc::new(Courier::new(redis.clone(), events, membership.id(), length));
@@ -46,22 +46,23 @@ pub fn api(
     settings: &Settings,
     live: &Arc<Live>,
     counts: &Counts,
-    reporter: &Reporter,
+    admission: &Admission,
+    reporter: Reporter,
     history: History,
 ) -> Api {
     let (rules, limiter) = (live.rules.clone(), counts.limiter.clone());
     let traffic = Traffic::default();
-    tokio::spawn(traffic.clone().follow(reporter.clone()));
+    tokio::spawn(traffic.clone().follow(reporter));
     let routing = live.routing.clone();
     let check: RulesCheck = Box::new(move |rules| routing.load().could_serve(rules));
     Api {
-        gate: Gate::beside(rules.clone(), limiter.clone(), reporter.clone()),
+        gate: Gate::with_admission(rules.clone(), admission.clone()),
         member: member(live, counts),
         ops: Ops {
             rules,
             limiter,
             history,
-            redis: counts.fleet.clone().map(|(redis, _)| redis),
+            redis: counts.node.clone().map(|node| node.redis),
             region: counts.link.clone().map(|link| link.region),
         },
         traffic,
@@ -70,12 +71,12 @@ pub fn api(
 }
 
 fn member(live: &Live, counts: &Counts) -> Box<dyn Fn() -> Member + Send + Sync> {
-    let (rules, fleet) = (live.rules.clone(), counts.fleet.clone());
+    let (rules, fleet) = (live.rules.clone(), counts.node.clone());
     let (id, started) = (counts.gateway_id(), clock::now().timestamp());
     Box::new(move || {
         let rules = RulesInUse::of(&rules.load());
         match &fleet {
-            Some((_, membership)) => membership.member(rules),
+            Some(node) => node.membership.member(rules),
             None => Member::alone(id.clone(), started, rules),
         }
     })

@@ -16,7 +16,10 @@ const ROUTES: &str = "
 #[test]
 fn a_route_inherits_what_it_does_not_set_and_every_covering_limit_applies() {
     let found = Gate::new(ROUTES).get("/search/saved/7");
-    assert_eq!((&*found.route, found.upstream.as_deref()), ("saved", Some("api")));
+    assert_eq!(
+        (found.route.as_deref().unwrap(), found.upstream.as_deref()),
+        ("saved", Some("api"))
+    );
     assert_eq!(found.priority, Priority::Low);
     assert_eq!(charged(&found), ["minute:10", "saved:1", "searches:1"]);
 }
@@ -24,15 +27,15 @@ fn a_route_inherits_what_it_does_not_set_and_every_covering_limit_applies() {
 #[test]
 fn a_path_covers_whole_segments_and_an_exact_one_nothing_below() {
     let gate = Gate::new(ROUTES);
-    assert_eq!(&*gate.get("/searching").route, "all");
-    assert_eq!(&*gate.get("/health/deep").route, "all");
+    assert_eq!(&*gate.get("/searching").route.unwrap(), "all");
+    assert_eq!(&*gate.get("/health/deep").route.unwrap(), "all");
     assert!(gate.get("/health?full=1").charges.is_empty());
 }
 
 #[test]
 fn a_literal_segment_beats_a_parameter_and_get_covers_head() {
     let gate = Gate::new(ROUTES);
-    let route = |line| gate.ask(line, &[]).unwrap().route.to_string();
+    let route = |line| gate.ask(line, &[]).unwrap().route.unwrap().to_string();
     assert_eq!(route("GET /users/me/Export"), "mine");
     assert_eq!(route("HEAD /users/7/Export"), "export");
     assert_eq!(route("get /users/7/Export"), "export");
@@ -47,11 +50,11 @@ fn hosts_match_in_any_spelling_and_the_narrowest_wins() {
     );
     let ask = |host| gate.ask("GET /", &[("host", host)]);
     for host in ["api.example.com", "API.example.com.:8443"] {
-        assert_eq!(&*ask(host).unwrap().route, "one");
+        assert_eq!(&*ask(host).unwrap().route.unwrap(), "one");
         assert_eq!(charged(&ask(host).unwrap()), ["minute:1", "wide:1"]);
     }
-    assert_eq!(&*ask("api.test").unwrap().route, "one");
-    assert_eq!(&*ask("a.b.example.com").unwrap().route, "any");
+    assert_eq!(&*ask("api.test").unwrap().route.unwrap(), "one");
+    assert_eq!(&*ask("a.b.example.com").unwrap().route.unwrap(), "any");
     for host in ["example.com", "notexample.com", "", "[::1]:80"] {
         assert_eq!(ask(host).unwrap_err(), Rejection::NoRoute);
     }

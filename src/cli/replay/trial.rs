@@ -3,19 +3,23 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use futures_util::FutureExt;
 use http::header::{ACCESS_CONTROL_REQUEST_METHOD, ORIGIN};
 use http::{HeaderMap, HeaderValue, Method};
+use parking_lot::Mutex;
 
 use super::entry::Entry;
-use crate::classify::{self, Client, Context, Request};
-use crate::clock::Time;
-use crate::limiter::Local;
+use crate::admission::Admission;
+use crate::classify::{self, Client, Request};
+use crate::clock::{Clock, Time};
+use crate::limiter::Limiter;
 use crate::rules::{Limit, Rules};
 
 pub struct Trial {
     pub rules: Rules,
-    context: Context,
-    limiter: Local,
+    admission: Admission,
+    /// The time that the limiter sees.
+    now: Arc<Mutex<Time>>,
     /// A log holds none.
     headers: HeaderMap,
     /// Nearly every OPTIONS request is a preflight, so each is given the headers of one.
@@ -48,10 +52,11 @@ impl Counts {
 
 impl Trial {
     pub fn new(rules: Rules) -> Self {
+        let now = Arc::<Mutex<Time>>::default();
         Self {
             rules,
-            context: Context::default(),
-            limiter: Local::new(),
+            admission: Admission::new(Limiter::in_memory_on(Clock::Manual(now.clone()))),
+            now,
             headers: HeaderMap::new(),
             preflight: HeaderMap::from_iter([
                 (ORIGIN, HeaderValue::from_static("null")),
@@ -73,21 +78,23 @@ impl Trial {
             Request { method, host, path, headers, has_body: false, address: *address, now };
         let name = entry.client.as_deref().filter(|name| !name.starts_with("ip:"));
         let caller = name.and_then(|name| classify::lookup_logged(&self.rules, name, entry.plan));
-        let Ok(found) = &classify::classify_logged(&self.rules, &request, &self.context, caller)
-        else {
+        let Ok(found) = &self.admission.classify_logged(&self.rules, &request, caller) else {
             self.rejected += 1;
             return false;
         };
-        let verdict = self.limiter.allow(&found.charges, now);
+        *self.now.lock() = now;
+        let settlement = self.admission.admit(found, now).now_or_never();
+        let mut settlement = settlement.expect("a limiter in memory never waits");
+        if settlement.verdict.is_allowed() {
+            settlement.settle_at_head(*status, &self.headers);
+        }
+        let verdict = &settlement.verdict;
         let over = (found.charges.iter().zip(&verdict.standings))
             .filter(|(_, standing)| standing.is_some_and(|standing| standing.over))
             .map(|(charge, _)| &charge.limit);
         over.clone().for_each(|limit| self.limits.add(limit));
         if verdict.is_allowed() {
             self.allowed += 1;
-            let final_cost = |index| found.final_cost(index, *status, &self.headers);
-            self.limiter.finish(&found.charges, &verdict, now, final_cost);
-            found.learn(&self.context, *status);
         } else {
             self.refused += 1;
             let new = || Refusals { count: 0, first: now, last: now, limits: Counts::default() };

@@ -196,11 +196,10 @@ impl<'a, R: Remote> Check<'a, R> {
     fn give_back(&mut self, index: usize) {
         let charge = &self.charges[index];
         if let Some(standing) = &mut self.standings[index]
-            && let Some((amount, at)) =
-                standing.counted_at.and_then(|at| calls::settlement(charge, at, 0))
+            && let Some(at) = standing.counted_at
         {
             standing.uncount(charge);
-            self.shared.adjust(charge, amount, at);
+            self.shared.settle(charge, at, 0);
         }
     }
 }

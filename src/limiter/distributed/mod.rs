@@ -63,8 +63,9 @@ impl<R: Remote> Distributed<R> {
         check.conclude()
     }
 
-    /// Carries out one of a verdict's [`settlements`](Verdict::settlements).
-    pub fn adjust(self: &Arc<Self>, charge: &Charge, amount: i64, at: Time) {
+    /// See [`Limiter::settle`](super::Limiter::settle).
+    pub fn settle(self: &Arc<Self>, charge: &Charge, at: Time, final_cost: u64) {
+        let Some((amount, at)) = calls::settlement(charge, at, final_cost) else { return };
         let context = self.context();
         self.change(charge.into(), context, |account| {
             account.settle(&charge.limit, amount, at, context.now)

@@ -24,7 +24,9 @@ fn a_finished_request_frees_its_slot_and_settles_its_cost() {
     let charges = [charge("a", slots(1), 1), charge("a", per_minute(100), 10)];
     let first = limiter.allow(&charges, NOW);
     assert_eq!(passed(&limiter, &charges, 3), 0);
-    limiter.finish(&charges, &first, NOW, |_| 75);
+    for (index, charge) in charges.iter().enumerate() {
+        limiter.settle(charge, first.counted_at(index).unwrap(), 75, NOW);
+    }
     assert_eq!(limiter.allow(&charges, NOW).standings[1].unwrap().remaining, 15);
 }
 

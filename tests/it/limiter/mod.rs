@@ -167,8 +167,10 @@ impl Fleet {
     }
 
     fn finish(&self, gateway: usize, charges: &[Charge], verdict: &Verdict, cost: u64) {
-        for (charge, amount, at) in verdict.settlements(charges, |_| cost) {
-            self.world.run(async { self.gateways[gateway].adjust(charge, amount, at) });
+        for (index, charge) in charges.iter().enumerate() {
+            if let Some(at) = verdict.counted_at(index) {
+                self.world.run(async { self.gateways[gateway].settle(charge, at, cost) });
+            }
         }
     }
 

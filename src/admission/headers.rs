@@ -6,12 +6,11 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderName};
 use smallvec::SmallVec;
 
-use super::exchange::Bill;
-use super::problem::{push, whole_secs};
+use super::Settlement;
 use crate::algorithm::Algorithm;
 use crate::classify::Charge;
-use crate::clock::Time;
-use crate::http::Fields;
+use crate::clock::{Time, secs_up};
+use crate::http::{Fields, push};
 use crate::limiter::{LimitStatus, Outcome};
 
 static REMAINING: HeaderName = HeaderName::from_static("ratelimit-remaining");
@@ -38,17 +37,17 @@ impl Shown<'_> {
 
     /// In a refusal it is `Retry-After`, and so at least 1.
     fn reset_secs(&self) -> u64 {
-        whole_secs(self.standing.reset).max(self.standing.over.into())
+        secs_up(self.standing.reset).max(self.standing.over.into())
     }
 }
 
 impl<'a> QuotaHeaders<'a> {
-    pub fn of(bill: &Bill<'a>) -> Self {
-        let (classified, styles) = (&bill.passage.classified, bill.passage.styles);
-        let is_allowed = bill.verdict.is_allowed();
+    pub fn of(settlement: &Settlement<'a>) -> Self {
+        let (classified, styles) = (settlement.request, settlement.request.header_styles);
+        let is_allowed = settlement.verdict.is_allowed();
         let mut limits = SmallVec::<[Shown; 2]>::new();
         for (index, (charge, standing)) in
-            classified.charges.iter().zip(&bill.verdict.standings).enumerate()
+            classified.charges.iter().zip(&settlement.verdict.standings).enumerate()
         {
             let Some(standing) = standing else { continue };
             let is_internal = classified.is_preflight || classified.is_hidden(index);
@@ -58,13 +57,14 @@ impl<'a> QuotaHeaders<'a> {
             let mut shown = Shown { charge, standing: *standing };
             if is_allowed && !shown.is_concurrency() {
                 // As it will stand when this request has been settled.
-                let settled = (standing.remaining + charge.cost).saturating_sub(bill.costs[index]);
+                let settled =
+                    (standing.remaining + charge.cost).saturating_sub(settlement.cost(index));
                 shown.standing.remaining = settled.min(charge.limit.quota.capacity());
             }
             limits.push(shown);
         }
         limits.sort_by_key(|shown| shown.standing.tightness(shown.charge));
-        if let Outcome::Unavailable { .. } = bill.verdict.outcome {
+        if let Outcome::Unavailable { .. } = settlement.verdict.outcome {
             limits.clear();
         }
         let is_any = !limits.is_empty();
@@ -73,8 +73,8 @@ impl<'a> QuotaHeaders<'a> {
         Self { limits, default, ietf, github }
     }
 
-    /// An upstream's own headers stand where they promise less than the gateway's would.
-    pub fn give_way_to(&mut self, upstream: &HeaderMap) {
+    /// Leaves out each style in which the upstream's own headers show less remaining than ours would.
+    pub fn defer_to(&mut self, upstream: &HeaderMap) {
         let ours = self.limits.first().map_or(0, |nearest| nearest.standing.remaining);
         let is_tighter = |name| {
             let theirs = upstream.get(name).and_then(|value| value.to_str().ok()?.parse().ok());
@@ -123,7 +123,7 @@ impl<'a> QuotaHeaders<'a> {
             fields.add_number("X-RateLimit-Limit", limit);
             fields.add_number("X-RateLimit-Remaining", nearest.standing.remaining);
             fields.add_number("X-RateLimit-Used", limit.saturating_sub(nearest.standing.remaining));
-            fields.add_number("X-RateLimit-Reset", whole_secs(reset_at));
+            fields.add_number("X-RateLimit-Reset", secs_up(reset_at));
             fields.add("X-RateLimit-Resource", &*self.name(nearest));
         }
         if self.ietf {
@@ -150,7 +150,7 @@ impl<'a> QuotaHeaders<'a> {
             } else {
                 0
             };
-            let secs = shown.reset_secs().max(whole_secs(Duration::from_nanos(paced)));
+            let secs = shown.reset_secs().max(secs_up(Duration::from_nanos(paced)));
             push(&mut policies, [";w=", first.format(quota.period().duration().as_secs())]);
             push(&mut standings, [";t=", second.format(secs)]);
         }

@@ -1,33 +1,17 @@
-//! Turns verdicts into metrics and events, for the proxy and for `POST /v1/allow` alike.
-
-use std::fmt::Display;
-use std::hash::Hash;
-use std::net::IpAddr;
+//! Turns verdicts into metrics and events.
 
 use prometheus::{Histogram, IntCounter, IntCounterVec};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{LimitStatus, Outcome, Source, Stats, Verdict};
-use crate::classify::Charge;
+use crate::classify::{Charge, Classified};
 use crate::clock::{self, Time};
+use crate::limiter::{LimitStatus, Outcome, Source, Verdict};
 use crate::telemetry::events::Refusal;
-use crate::telemetry::{Events, Metrics, Scrape};
+use crate::telemetry::{Events, Metrics};
 
 /// In the order of `Source`.
 const SOURCES: [&str; 5] = ["memory", "cache", "tally", "redis", "fallback"];
-
-/// Who asked, and when.
-pub struct RequestInfo<'a, C: ?Sized> {
-    /// When the limiter was called.
-    pub at: Time,
-    /// What it displays must hold no API key.
-    pub client: &'a C,
-    pub address: Option<IpAddr>,
-    pub route: Option<&'a str>,
-    /// The customer's name, if the rules ask for an alert on it.
-    pub watched_customer: Option<&'a str>,
-}
 
 /// Counts of decisions.
 #[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
@@ -107,17 +91,13 @@ impl Reporter {
         }
     }
 
-    /// Call it once for each verdict, as soon as the limiter gives it.
-    pub fn record(
-        &self,
-        asker: &RequestInfo<'_, impl Hash + Display + ?Sized>,
-        charges: &[Charge],
-        verdict: &Verdict,
-    ) {
+    /// `at` is when the limiter was called.
+    pub(super) fn record(&self, request: &Classified, verdict: &Verdict, at: Time) {
+        let charges = &request.charges;
         let source = verdict.source as usize;
         // Other decisions wait for nothing, and reading the clock would be most of their cost.
         if verdict.source >= Source::Redis {
-            self.duration.observe(clock::now().since(asker.at).as_secs_f64());
+            self.duration.observe(clock::now().since(at).as_secs_f64());
         }
         match verdict.outcome {
             Outcome::Allowed { delay } => {
@@ -126,22 +106,22 @@ impl Reporter {
                     self.delay.observe(delay.as_secs_f64());
                 }
                 for (charge, standing) in over(charges, verdict) {
-                    self.record_refusal(asker, charge, standing);
+                    self.record_refusal(request, charge, standing, at);
                 }
             }
             Outcome::Refused { .. } => {
                 self.refused[source].inc();
                 let enforced = over(charges, verdict).filter(|(charge, _)| !charge.limit.shadow);
                 if let Some((charge, standing)) = enforced.max_by_key(|(_, over)| over.reset) {
-                    self.record_refusal(asker, charge, standing);
+                    self.record_refusal(request, charge, standing, at);
                 }
             }
             Outcome::Unavailable { .. } => return self.unavailable.inc(),
         }
-        if let Some(customer) = asker.watched_customer {
+        if let Some(customer) = request.client.customer().filter(|_| request.alert) {
             // Both series start together, or `increase` would miss the first refusal.
             let [allowed, refused] = ["allowed", "refused"]
-                .map(|outcome| self.customers.with_label_values(&[customer, outcome]));
+                .map(|outcome| self.customers.with_label_values(&[&**customer, outcome]));
             if verdict.is_allowed() { allowed.inc() } else { refused.inc() }
         }
     }
@@ -161,36 +141,24 @@ impl Reporter {
 
     fn record_refusal(
         &self,
-        asker: &RequestInfo<'_, impl Hash + Display + ?Sized>,
-        Charge { limit, .. }: &Charge,
-        standing: &LimitStatus,
+        request: &Classified,
+        charge: &Charge,
+        status: &LimitStatus,
+        at: Time,
     ) {
+        let limit = &charge.limit;
         let by_limit = if limit.shadow { &self.shadow_refusals } else { &self.refusals };
         by_limit.with_label_values(&[&*limit.name]).inc();
         self.events.record(&Refusal {
-            at: asker.at,
-            client: asker.client,
-            address: asker.address,
+            at,
+            client: &request.client,
+            address: request.address,
             limit: &limit.name,
             rule: &limit.full_name,
-            route: asker.route,
+            route: request.route.as_deref(),
             shadow: limit.shadow,
-            retry_after: standing.reset,
+            retry_after: status.reset,
         });
-    }
-}
-
-impl Stats {
-    pub(super) fn report(&self, scrape: &mut Scrape) {
-        for (name, help, value) in [
-            ("weir_tracked_counters", "Counters held in this gateway's memory.", self.counters),
-            ("weir_hot_keys", "Counters served from a tally.", self.hot_keys.len()),
-            ("weir_debts", "Counters with usage that Redis has yet to hear of.", self.debtors),
-            ("weir_fleet_size", "What shares are divided by.", self.fleet_size as usize),
-        ] {
-            scrape.gauge(name, help, &[], value as f64);
-        }
-        scrape.counter("weir_tally_syncs_total", "Calls that settled a tally.", &[], self.syncs);
     }
 }
 

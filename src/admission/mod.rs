@@ -1,0 +1,75 @@
+//! The one way in: classify a request, charge its limits, report the verdict, and settle the charges.
+//!
+//! The proxy, [`Gate`](crate::Gate), `POST /v1/allow`, `weir explain` and `weir replay` all come
+//! through here, so they cannot disagree.
+
+mod headers;
+mod report;
+mod settlement;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+pub use self::headers::QuotaHeaders;
+pub use self::report::{Reporter, Totals};
+pub use self::settlement::Settlement;
+use crate::classify::{self, Caller, Classified, Context, Rejection, Request};
+use crate::clock::Time;
+use crate::limiter::Limiter;
+use crate::rules::Rules;
+
+/// Clones share their counts and caches.
+#[derive(Clone)]
+pub struct Admission {
+    pub limiter: Limiter,
+    pub context: Arc<Context>,
+    /// `None` where there are no metrics or events: in the library and in commands.
+    reporter: Option<Reporter>,
+}
+
+impl Admission {
+    /// Reports nothing.
+    pub fn new(limiter: Limiter) -> Self {
+        Self { limiter, context: Arc::default(), reporter: None }
+    }
+
+    pub fn reporting(limiter: Limiter, context: Arc<Context>, reporter: Reporter) -> Self {
+        Self { limiter, context, reporter: Some(reporter) }
+    }
+
+    /// Finds a request's client, route and charges. It charges nothing.
+    pub fn classify(&self, rules: &Rules, request: &Request) -> Result<Classified, Rejection> {
+        classify::classify(rules, request, &self.context)
+    }
+
+    /// The same for a request read from a log, which names its `caller` and holds no key.
+    pub fn classify_logged(
+        &self,
+        rules: &Rules,
+        request: &Request,
+        caller: Option<Caller>,
+    ) -> Result<Classified, Rejection> {
+        classify::classify_logged(rules, request, &self.context, caller)
+    }
+
+    /// The same for a bare key and a cost, with no HTTP request and so no route.
+    pub fn classify_key(
+        &self,
+        rules: &Rules,
+        key: &str,
+        address: Option<IpAddr>,
+        cost: u64,
+    ) -> Result<Classified, Rejection> {
+        classify::classify_key(rules, key, address, cost)
+    }
+
+    /// Charges a request that arrived `at` to all of its limits or to none, and reports the verdict.
+    /// Keep the settlement until the request has ended.
+    pub async fn admit<'a>(&'a self, request: &'a Classified, at: Time) -> Settlement<'a> {
+        let verdict = self.limiter.allow(&request.charges).await;
+        if let Some(reporter) = &self.reporter {
+            reporter.record(request, &verdict, at);
+        }
+        Settlement::new(self, request, verdict)
+    }
+}

@@ -1,0 +1,139 @@
+//! Brings an admitted request's charges to what it really cost.
+
+use http::{HeaderMap, StatusCode};
+use smallvec::SmallVec;
+
+use super::Admission;
+use crate::classify::Classified;
+use crate::limiter::Verdict;
+
+/// A request's verdict, and what each of its charges has come to so far.
+///
+/// Each charge is settled once: at the head of the response if its cost is known by then, or else
+/// when this is dropped. So no way out of a request can keep a concurrency slot or skip a refund.
+pub struct Settlement<'a> {
+    admission: &'a Admission,
+    pub request: &'a Classified,
+    pub verdict: Verdict,
+    /// One for each charge. They start at 0, which refunds a request that is never forwarded.
+    costs: SmallVec<[u64; 4]>,
+    has_seen_head: bool,
+}
+
+impl<'a> Settlement<'a> {
+    pub(super) fn new(admission: &'a Admission, request: &'a Classified, verdict: Verdict) -> Self {
+        let costs = SmallVec::from_elem(0, request.charges.len());
+        Self { admission, request, verdict, costs, has_seen_head: false }
+    }
+
+    /// What the charge at `index` has come to so far.
+    pub fn cost(&self, index: usize) -> u64 {
+        self.costs[index]
+    }
+
+    /// Sets what a charge will be settled to. It has no effect on one that is settled already.
+    pub fn set_cost(&mut self, index: usize, cost: u64) {
+        if self.is_open(index) {
+            self.costs[index] = cost;
+        }
+    }
+
+    /// Call it as the request is forwarded: from then on, a client that leaves still pays.
+    pub fn charge_in_full(&mut self) {
+        for (index, charge) in self.request.charges.iter().enumerate() {
+            self.set_cost(index, charge.cost);
+        }
+    }
+
+    /// Settles the charges whose cost the response's head decides. The limiter hears of them at
+    /// once, since the body may stream for minutes.
+    pub fn settle_at_head(&mut self, status: StatusCode, headers: &HeaderMap) {
+        self.request.learn(&self.admission.context, status);
+        for (index, charge) in self.request.charges.iter().enumerate() {
+            if self.is_open(index) && !charge.limit.settles_at_end() {
+                self.set_cost(index, self.request.final_cost(index, status, headers));
+                self.settle(index);
+            }
+        }
+        self.has_seen_head = true;
+    }
+
+    fn is_open(&self, index: usize) -> bool {
+        !self.has_seen_head || self.request.charges[index].limit.settles_at_end()
+    }
+
+    fn settle(&self, index: usize) {
+        let charge = &self.request.charges[index];
+        if let Some(counted_at) = self.verdict.counted_at(index) {
+            self.admission.limiter.settle(charge, counted_at, self.costs[index]);
+        }
+    }
+}
+
+impl Drop for Settlement<'_> {
+    fn drop(&mut self) {
+        (0..self.costs.len())
+            .filter(|index| self.is_open(*index))
+            .for_each(|index| self.settle(index));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use http::Method;
+
+    use super::*;
+    use crate::classify::Request;
+    use crate::clock::Time;
+    use crate::limiter::Limiter;
+    use crate::rules::{Rules, Sources};
+
+    const RULES: &str = "plans.anonymous.limits = { rate = '100/hour', slots = { concurrent = 2 } }
+                         routes.all = { path = '/', cost = 10, cost_header = 'X-Cost' }";
+
+    /// Admits a request, and hands `follow` its settlement and a way to read what is left of its
+    /// rate and its slots. Returns what is left once the settlement is dropped.
+    fn left_after(follow: impl FnOnce(&mut Settlement, &dyn Fn() -> Vec<u64>)) -> Vec<u64> {
+        let rules = Rules::compile(&Sources::from_text(RULES)).unwrap();
+        let admission = Admission::new(Limiter::in_memory());
+        let request = Request {
+            method: &Method::GET,
+            host: "",
+            path: "/",
+            headers: &HeaderMap::new(),
+            has_body: false,
+            address: [192, 0, 2, 1].into(),
+            now: Time::EPOCH,
+        };
+        let request = admission.classify(&rules, &request).unwrap();
+        let left = || {
+            let usage = admission.limiter.usage(&request.charges).now_or_never().unwrap();
+            usage.unwrap().iter().map(|status| status.remaining).collect()
+        };
+        follow(&mut admission.admit(&request, Time::EPOCH).now_or_never().unwrap(), &left);
+        left()
+    }
+
+    #[test]
+    fn a_request_that_is_never_forwarded_is_refunded() {
+        assert_eq!(left_after(|_, left| assert_eq!(left(), [90, 1])), [100, 2]);
+    }
+
+    #[test]
+    fn a_rate_settles_once_at_the_head_and_a_slot_at_the_end() {
+        let left = left_after(|settlement, left| {
+            settlement.charge_in_full();
+            let headers = HeaderMap::from_iter([("x-cost".parse().unwrap(), 3.into())]);
+            settlement.settle_at_head(StatusCode::OK, &headers);
+            assert_eq!(left(), [97, 1]);
+            settlement.set_cost(0, 50);
+        });
+        assert_eq!(left, [97, 2]);
+    }
+
+    #[test]
+    fn a_charge_that_is_still_open_settles_at_the_end_to_its_latest_cost() {
+        assert_eq!(left_after(|settlement, _| settlement.set_cost(0, 25)), [75, 2]);
+    }
+}
