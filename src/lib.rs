@@ -18,8 +18,9 @@ mod gate;
 
 pub mod admission;
 
-pub mod fleet;
 pub mod region;
+
+pub mod fleet;
 
 pub mod limiter;
 

@@ -10,7 +10,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Api;
+use super::api::Api;
 use super::reply::{self, Problem, Reply};
 
 type Describe = fn(&mut SchemaGenerator) -> Schema;

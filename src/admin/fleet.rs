@@ -16,7 +16,7 @@ pub struct FleetReport {
 }
 
 impl FleetReport {
-    pub async fn read(redis: &Redis) -> Result<Self, rules::Error> {
+    pub async fn read(redis: &Redis) -> Result<Self, rules::VersionError> {
         Ok(Self {
             rules_version: rules::current(redis).await?.map(|version| version.number),
             gateways: Membership::members(redis).await?,

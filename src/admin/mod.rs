@@ -5,9 +5,11 @@ mod endpoint;
 mod fleet;
 mod guard;
 mod openapi;
+mod operations;
 mod region;
 mod reply;
 mod status;
+mod traffic;
 mod versions;
 
 use std::net::Ipv4Addr;
@@ -23,7 +25,7 @@ use self::endpoint::Endpoint;
 pub use self::fleet::FleetReport;
 pub use self::region::DeclareOrder;
 use self::reply::{Problem, Reply};
-pub use self::status::Traffic;
+pub use self::traffic::Traffic;
 use crate::config::settings::Token;
 use crate::http::{HttpService, ServiceRequest};
 use crate::telemetry::Metrics;
@@ -60,7 +62,7 @@ impl Admin {
         is_ready: Arc<AtomicBool>,
         api: Api,
     ) -> Self {
-        Self { token, metrics, is_ready, api: Arc::new(api), endpoints: api::endpoints() }
+        Self { token, metrics, is_ready, api: Arc::new(api), endpoints: operations::endpoints() }
     }
 
     async fn answer(&self, request: &mut ServiceRequest<'_>) -> Result<Reply, Problem> {
@@ -96,7 +98,7 @@ impl Admin {
             "/readyz" => Err(Problem::unavailable("the gateway is starting or stopping")),
             "/metrics" => (self.metrics.render().map_err(Problem::internal))
                 .map(|text| reply::ok(prometheus::TEXT_FORMAT, text)),
-            openapi::PATH => reply::json(&openapi::document(&self.endpoints)),
+            reply::OPENAPI_PATH => reply::json(&openapi::document(&self.endpoints)),
             _ => {
                 let (_, kind, content) = PAGE.into_iter().find(|(file, ..)| *file == path)?;
                 Ok(reply::ok(kind, content))

@@ -7,8 +7,6 @@ use serde_json::{Value, json};
 use super::endpoint::Endpoint;
 use super::reply::ProblemBody;
 
-pub const PATH: &str = "/v1/openapi.json";
-
 const GUARD_FAILURES: [(u16, &str); 2] = [
     (401, "The admin token is missing or wrong."),
     (403, "A page of another site made the call, or `Host` is not this machine."),

@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::api::{self, Api, NO_ANSWER};
 use super::endpoint::Endpoint;
 use super::reply::Problem;
-use crate::region::{Declaration, Error, Unreached};
+use crate::region::{Declaration, PeerFailed, RegionError};
 
-pub(super) const UNREACHED: (u16, &str) =
+pub(super) const PEER_FAILED: (u16, &str) =
     (502, "It was done in this region, but not in the other. Repeating the call mends that.");
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -31,21 +31,23 @@ pub(super) fn endpoint() -> Endpoint {
 }
 
 async fn declare(api: Arc<Api>, order: DeclareOrder, from: IpAddr) -> Result<Declaration, Problem> {
-    let region = api.ops.region.as_ref().ok_or(Error::NoPeer)?;
+    let region = api.ops.region.as_ref().ok_or(RegionError::NoPeer)?;
     Ok(region.declare(&order.peer, order.down, &api::author(from)).await?)
 }
 
-impl From<Error> for Problem {
-    fn from(error: Error) -> Self {
+impl From<RegionError> for Problem {
+    fn from(error: RegionError) -> Self {
         match error {
-            Error::NoPeer | Error::NotThePeer { .. } => Self::new(StatusCode::NOT_FOUND, error),
-            Error::Redis(_) | Error::Unreadable => Self::unavailable(error),
+            RegionError::NoPeer | RegionError::NotThePeer { .. } => {
+                Self::new(StatusCode::NOT_FOUND, error)
+            }
+            RegionError::Redis(_) | RegionError::Unreadable => Self::unavailable(error),
         }
     }
 }
 
-impl From<Unreached> for Problem {
-    fn from(error: Unreached) -> Self {
+impl From<PeerFailed> for Problem {
+    fn from(error: PeerFailed) -> Self {
         Self::new(StatusCode::BAD_GATEWAY, error)
     }
 }

@@ -9,6 +9,8 @@ use serde::Serialize;
 
 pub type Reply = Response<Vec<u8>>;
 
+pub const OPENAPI_PATH: &str = "/v1/openapi.json";
+
 /// Nothing loads from elsewhere, no inline script runs, and no other page may frame this one.
 const CONTENT_POLICY: &str =
     "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
@@ -64,7 +66,7 @@ impl Problem {
     /// For a path that takes only these `methods`, if any.
     pub fn no_such_operation(methods: &[&str]) -> Self {
         if methods.is_empty() {
-            let detail = format!("there is nothing here; {} lists the API", super::openapi::PATH);
+            let detail = format!("there is nothing here; {OPENAPI_PATH} lists the API");
             return Self::new(StatusCode::NOT_FOUND, detail);
         }
         let detail = format!("use {} here", methods.join(" or "));

@@ -1,24 +1,22 @@
 //! What the status page shows.
 
 use std::cmp::Reverse;
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Serialize;
-use tokio::time::{Instant, interval, timeout};
+use tokio::time::timeout;
 
-use super::{Api, FleetReport};
-use crate::admission::{Reporter, Totals};
+use super::api::Api;
+use super::fleet::FleetReport;
+use crate::admission::Totals;
 use crate::clock;
 use crate::fleet::Member;
 use crate::limiter;
 use crate::ops::{Refused, most_refused};
 use crate::rules::Rules;
 
-const SECONDS_KEPT: usize = 121;
 const RANKING_SPAN: Duration = Duration::from_secs(300);
 const HOT_KEYS_SHOWN: usize = 8;
 /// The page matters most when Redis is in trouble, so it does not wait long.
@@ -62,7 +60,7 @@ pub(super) async fn read(api: &Api) -> Status {
     Status {
         gateway: (api.member)(),
         shared: api.ops.redis.is_some(),
-        traffic: api.traffic.0.lock().iter().copied().collect(),
+        traffic: api.traffic.per_second(),
         hot_keys: hot_keys.into_iter().map(|key| HotKey::named(key, &rules)).collect(),
         most_refused: most_refused.ok().and_then(Result::ok),
         fleet: fleet.ok().and_then(Result::ok),
@@ -78,29 +76,5 @@ impl HotKey {
             None => format!("key:{digest}"),
         });
         Self { client, digest, limit, requests_per_second, tokens_held }
-    }
-}
-
-/// The decisions of each recent second, so that the charts are full when the page opens.
-#[derive(Clone, Default)]
-pub struct Traffic(Arc<Mutex<VecDeque<Totals>>>);
-
-impl Traffic {
-    /// Never returns.
-    pub async fn follow(self, reporter: Reporter) {
-        const SECOND: Duration = Duration::from_secs(1);
-        let mut seconds = interval(SECOND);
-        seconds.reset_at(Instant::now() + SECOND);
-        let mut before = reporter.totals();
-        loop {
-            seconds.tick().await;
-            let now = reporter.totals();
-            let mut kept = self.0.lock();
-            if kept.len() == SECONDS_KEPT {
-                kept.pop_front();
-            }
-            kept.push_back(now.since(&before));
-            before = now;
-        }
     }
 }

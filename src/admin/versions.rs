@@ -10,10 +10,11 @@ use tokio::runtime::Handle;
 
 use super::api::{self, Api, NO_ANSWER, RulesCheck};
 use super::endpoint::Endpoint;
-use super::region::UNREACHED;
+use super::region::PEER_FAILED;
 use super::reply::Problem;
-use crate::fleet::rules::{self, Draft, Error, Note, Proposal, Published, Summary, Version};
-use crate::region::Reached;
+use crate::fleet::rules::{self, Draft, Note, Proposal, Summary, Version, VersionError};
+use crate::ops::{self, PublishReport};
+use crate::region::PeerReport;
 use crate::rules::Sources;
 use crate::store::redis::Redis;
 
@@ -31,11 +32,17 @@ pub(super) fn endpoints() -> [Endpoint; 3] {
             .fails(&[(409, "The gateway does not follow published rules."), NO_ANSWER]),
         Endpoint::post("/v1/rules", |api, push, peer| off_thread(self::push(api, push, peer)))
             .does("Publish a version of the rules")
-            .fails(&[CONFLICT, INVALID, UNREACHED, NO_ANSWER])
+            .fails(&[CONFLICT, INVALID, PEER_FAILED, NO_ANSWER])
             .takes_up_to(LARGEST_PUSH),
         Endpoint::post("/v1/rules/rollback", |api, to, peer| off_thread(roll_back(api, to, peer)))
             .does("Publish an earlier version's rules again")
-            .fails(&[(404, "There is no such version."), CONFLICT, INVALID, UNREACHED, NO_ANSWER]),
+            .fails(&[
+                (404, "There is no such version."),
+                CONFLICT,
+                INVALID,
+                PEER_FAILED,
+                NO_ANSWER,
+            ]),
     ]
 }
 
@@ -80,31 +87,35 @@ async fn history(api: Arc<Api>) -> Result<Vec<Summary>, Problem> {
     Ok(rules::history(followed(&api)?.0).await?.iter().map(Version::summary).collect())
 }
 
-async fn push(api: Arc<Api>, push: Push, peer: IpAddr) -> Result<Published, Problem> {
+async fn push(api: Arc<Api>, push: Push, peer: IpAddr) -> Result<PublishReport, Problem> {
     let (redis, check) = followed(&api)?;
     let sources = Sources { keys: push.keys, jwks: push.jwks, ..Sources::from_text(push.rules) };
     let draft = Draft::new(sources, check)?;
     let proposal = draft.propose(redis, push.if_version).await?;
     if push.dry_run {
-        return Ok(proposal.unpublished());
+        return Ok(PublishReport::dry_run(proposal));
     }
     publish(&api, proposal, Note::new(&api::author(peer), &push.message)).await
 }
 
-async fn roll_back(api: Arc<Api>, rollback: Rollback, peer: IpAddr) -> Result<Published, Problem> {
+async fn roll_back(
+    api: Arc<Api>,
+    rollback: Rollback,
+    peer: IpAddr,
+) -> Result<PublishReport, Problem> {
     let (redis, check) = followed(&api)?;
-    let earlier = Draft::earlier(redis, rollback.to, check).await?;
+    let earlier = ops::prepare_rollback(redis, rollback.to, check).await?;
     let proposal = earlier.draft.propose(redis, rollback.if_version.or(Some(earlier.from))).await?;
     if rollback.dry_run {
-        return Ok(proposal.unpublished());
+        return Ok(PublishReport::dry_run(proposal));
     }
     publish(&api, proposal, Note::new(&api::author(peer), &earlier.message)).await
 }
 
-async fn publish(api: &Api, proposal: Proposal<'_>, note: Note) -> Result<Published, Problem> {
-    let published = proposal.publish(note, api.ops.region.as_ref()).await?;
-    Reached::check(published.peer.as_ref())?;
-    Ok(published)
+async fn publish(api: &Api, proposal: Proposal<'_>, note: Note) -> Result<PublishReport, Problem> {
+    let report = ops::publish(proposal, note, api.ops.region.as_ref()).await?;
+    PeerReport::check(report.there.peer.as_ref())?;
+    Ok(report)
 }
 
 /// Compiling rules can take seconds, which health checks must not wait for.
@@ -115,13 +126,15 @@ async fn off_thread<T: Send + 'static>(
     tokio::task::spawn_blocking(move || runtime.block_on(work)).await.map_err(Problem::internal)?
 }
 
-impl From<Error> for Problem {
-    fn from(error: Error) -> Self {
+impl From<VersionError> for Problem {
+    fn from(error: VersionError) -> Self {
         let status = match error {
-            Error::Invalid(_) => StatusCode::UNPROCESSABLE_ENTITY,
-            Error::Overtaken | Error::Crossed | Error::NotCurrent { .. } => StatusCode::CONFLICT,
-            Error::NoSuchVersion(_) | Error::NoEarlierVersion => StatusCode::NOT_FOUND,
-            Error::Redis(_) | Error::Incomplete(_) | Error::Unreadable => {
+            VersionError::Invalid(_) => StatusCode::UNPROCESSABLE_ENTITY,
+            VersionError::Overtaken | VersionError::NotCurrent { .. } => StatusCode::CONFLICT,
+            VersionError::NoSuchVersion(_) | VersionError::NoEarlierVersion => {
+                StatusCode::NOT_FOUND
+            }
+            VersionError::Redis(_) | VersionError::Incomplete(_) | VersionError::Unreadable => {
                 StatusCode::SERVICE_UNAVAILABLE
             }
         };

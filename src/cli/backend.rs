@@ -87,10 +87,6 @@ pub async fn published_rules(settings: &Settings) -> anyhow::Result<Option<Rules
     Ok(Draft::current(&connect(redis).await?).await?.map(|current| current.rules))
 }
 
-pub fn region(home: &Redis, settings: &Settings) -> anyhow::Result<Option<Region>> {
-    Ok(settings.region.as_ref().map(|region| Region::new(region, home.clone())).transpose()?)
-}
-
 /// A desk on the rules that a gateway with these settings runs.
 pub async fn ops(redis: Redis, settings: &Settings) -> anyhow::Result<Ops> {
     let published = published_rules(settings).await?;
@@ -100,7 +96,7 @@ pub async fn ops(redis: Redis, settings: &Settings) -> anyhow::Result<Ops> {
         rules: Arc::new(ArcSwap::from_pointee(rules)),
         limiter: Limiter::on_redis(redis.clone(), 1),
         history: History::Redis(redis.clone()),
-        region: region(&redis, settings)?,
+        region: Region::from_settings(settings, &redis)?,
         redis: Some(redis),
     })
 }

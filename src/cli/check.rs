@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use clap::Args;
 use serde_json::{Value, json};
 
+use super::region;
 use super::rules_file::RulesFile;
-use crate::config::settings::RegionSettings;
 use crate::config::{Diagnostic, Settings};
 use crate::rules::words::counted;
 use crate::rules::{Advice, Deployment, Limit, Rules, Weight};
@@ -36,10 +36,7 @@ impl Check {
         if self.json {
             writeln!(out, "{:#}", report(&rules, &advice))?;
         } else {
-            if let Some(RegionSettings { name, peer_name, .. }) = settings.and_then(|it| it.region)
-            {
-                writeln!(out, "region\n    {name}, which shares its budgets with {peer_name}\n")?;
-            }
+            write!(out, "{}", region::settings_in_words(settings.as_ref()))?;
             write_words(&mut out, &rules, &advice)?;
         }
         Ok(ExitCode::SUCCESS)

@@ -6,10 +6,10 @@ use clap::Args;
 
 use super::backend::{Backend, BackendArgs};
 use super::print::{self, Table};
+use super::region::links_in_words;
 use crate::admin::FleetReport;
 use crate::clock;
 use crate::fleet::{Member, RulesInUse};
-use crate::region::{LinkState, LinkStatus};
 use crate::rules::words::counted;
 use crate::store::redis::BreakerState;
 
@@ -52,37 +52,7 @@ fn in_words(FleetReport { rules_version, gateways }: &FleetReport) -> String {
             breakers(gateway),
         ]);
     }
-    format!("{table}\n{}{summary}", links(gateways))
-}
-
-/// Empty without a second region.
-fn links(gateways: &[Member]) -> String {
-    if gateways.iter().all(|gateway| gateway.link.is_none()) {
-        return String::new();
-    }
-    let mut table = Table::new(["GATEWAY", "REGION", "PEER", "ROUND TRIP", "LAG", "LINK"]);
-    for Member { id, link, .. } in gateways {
-        let [region, peer, round_trip, lag, state] = match link.clone() {
-            None => ["-", "-", "-", "-", "none: it has no [region]"].map(String::from),
-            Some(LinkStatus { region, peer, state, round_trip_ms, problem, lag_ms }) => {
-                let state = match (state, problem) {
-                    (LinkState::Up, _) => "up".into(),
-                    (LinkState::Cut, problem) => format!("cut: {}", problem.unwrap_or_default()),
-                    (LinkState::DeclaredDown, Some(_)) => "declared down".into(),
-                    (LinkState::DeclaredDown, None) => "declared down, but it answers".into(),
-                };
-                [
-                    region,
-                    peer,
-                    round_trip_ms.map_or("-".into(), print::wait),
-                    print::wait(lag_ms),
-                    state,
-                ]
-            }
-        };
-        table.row([id.clone(), region, peer, round_trip, lag, state]);
-    }
-    format!("{table}\n")
+    format!("{table}\n{}{summary}", links_in_words(gateways))
 }
 
 fn running(rules: &RulesInUse, current: Option<u64>) -> String {

@@ -5,9 +5,12 @@ use std::process::ExitCode;
 use clap::{Args, Subcommand};
 
 use super::backend::{self, Backend, BackendArgs};
-use super::print;
+use super::print::{self, Table};
 use crate::admin::DeclareOrder;
-use crate::region::{Declaration, Error, Outcome, Reached};
+use crate::config::Settings;
+use crate::config::settings::RegionSettings;
+use crate::fleet::{LinkState, LinkStatus, Member};
+use crate::region::{Declaration, PeerOutcome, PeerPublication, PeerReport, Region, RegionError};
 
 #[derive(Subcommand)]
 pub enum RegionCommand {
@@ -32,7 +35,8 @@ impl RegionCommand {
         let (Self::Down(Peer { peer, args }) | Self::Back(Peer { peer, args })) = self;
         let declared = match args.open().await? {
             Backend::Redis(redis, settings) => {
-                let region = backend::region(&redis, &settings)?.ok_or(Error::NoPeer)?;
+                let region =
+                    Region::from_settings(&settings, &redis)?.ok_or(RegionError::NoPeer)?;
                 region.declare(&peer, down, &backend::operator()).await?
             }
             Backend::Gateway(gateway) => gateway.post("/v1/region", DeclareOrder { peer, down })?,
@@ -56,14 +60,58 @@ fn in_words(Declaration { peer, down, .. }: &Declaration) -> String {
 }
 
 /// A line on what a command did in the other region. A failure is told as the command's error.
-pub fn reached_in_words(reached: Option<&Reached>, done: &str) -> String {
-    match reached {
-        Some(Reached { region, outcome: Outcome::Done, .. }) => {
+pub fn peer_report_in_words(report: Option<&PeerReport>, done: &str) -> String {
+    match report {
+        Some(PeerReport { region, outcome: PeerOutcome::Done, .. }) => {
             format!("The region {region} {done}.\n")
         }
-        Some(Reached { region, outcome: Outcome::Skipped, .. }) => {
+        Some(PeerReport { region, outcome: PeerOutcome::Skipped, .. }) => {
             format!("The region {region} is declared down, and was skipped.\n")
         }
         _ => String::new(),
     }
+}
+
+pub fn publication_in_words(PeerPublication { peer, peer_version }: &PeerPublication) -> String {
+    let done = format!("has them as its version {}", peer_version.unwrap_or_default());
+    peer_report_in_words(peer.as_ref(), &done)
+}
+
+/// For `weir check`. Empty without a second region.
+pub fn settings_in_words(settings: Option<&Settings>) -> String {
+    let Some(RegionSettings { name, peer_name, .. }) = settings.and_then(|it| it.region.as_ref())
+    else {
+        return String::new();
+    };
+    format!("region\n    {name}, which shares its budgets with {peer_name}\n\n")
+}
+
+/// For `weir fleet`: a table of each gateway's link. Empty without a second region.
+pub fn links_in_words(gateways: &[Member]) -> String {
+    if gateways.iter().all(|gateway| gateway.link.is_none()) {
+        return String::new();
+    }
+    let mut table = Table::new(["GATEWAY", "REGION", "PEER", "ROUND TRIP", "LAG", "LINK"]);
+    for Member { id, link, .. } in gateways {
+        let [region, peer, round_trip, lag, state] = match link.clone() {
+            None => ["-", "-", "-", "-", "none: it has no [region]"].map(String::from),
+            Some(LinkStatus { region, peer, state, round_trip_ms, problem, lag_ms }) => {
+                let state = match (state, problem) {
+                    (LinkState::Up, _) => "up".into(),
+                    (LinkState::Cut, problem) => format!("cut: {}", problem.unwrap_or_default()),
+                    (LinkState::DeclaredDown, Some(_)) => "declared down".into(),
+                    (LinkState::DeclaredDown, None) => "declared down, but it answers".into(),
+                };
+                [
+                    region,
+                    peer,
+                    round_trip_ms.map_or("-".into(), print::wait),
+                    print::wait(lag_ms),
+                    state,
+                ]
+            }
+        };
+        table.row([id.clone(), region, peer, round_trip, lag, state]);
+    }
+    format!("{table}\n")
 }

@@ -6,9 +6,9 @@ use clap::Args;
 
 use super::backend::{self, Backend, BackendArgs};
 use super::print;
-use super::region::reached_in_words;
+use super::region::peer_report_in_words;
 use crate::ops::{ResetDone, ResetOrder, Usage};
-use crate::region::Reached;
+use crate::region::PeerReport;
 use crate::rules::words::grouped;
 
 #[derive(Args)]
@@ -33,7 +33,7 @@ impl Reset {
             Backend::Gateway(gateway) => gateway.post("/v1/reset", order)?,
         };
         print::report(&done, args.json, in_words)?;
-        Reached::check(done.peer.as_ref())?;
+        PeerReport::check(done.peer.as_ref())?;
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -46,6 +46,6 @@ fn in_words(ResetDone { before: Usage { client, limits, .. }, peer }: &ResetDone
         let (had, has) = (grouped(budget.remaining), grouped(budget.capacity));
         format!("  {}: had {had} left, and now has {has}\n", budget.rule)
     });
-    let there = reached_in_words(peer.as_ref(), "has reset it too");
+    let there = peer_report_in_words(peer.as_ref(), "has reset it too");
     format!("{client} has a fresh budget.\n{}{there}", lines.collect::<String>())
 }

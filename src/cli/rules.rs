@@ -10,13 +10,14 @@ use clap::{Args, Subcommand};
 use tokio::time::{Instant, sleep};
 
 use super::print::{self, Table};
-use super::region::reached_in_words;
+use super::region::publication_in_words;
 use super::{ConfigFile, backend};
 use crate::config::settings::RulesSource;
 use crate::config::{Diagnostic, Settings};
-use crate::fleet::rules::{self, Draft, Error, Note, Proposal, Published, Summary, Version};
+use crate::fleet::rules::{self, Draft, Note, Proposal, Published, Summary, Version, VersionError};
 use crate::fleet::{Member, Membership};
-use crate::region::Reached;
+use crate::ops::{self, PublishReport};
+use crate::region::{PeerReport, Region};
 use crate::rules::words::counted;
 use crate::rules::{Rules, Sources};
 use crate::store::redis::Redis;
@@ -79,7 +80,7 @@ impl RulesCommand {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         // A fault in the rules is shown with its line, as `weir check` shows it.
         dispatch(self).await.map_err(|error| match error.downcast() {
-            Ok(Error::Invalid(fault)) => fault.into(),
+            Ok(VersionError::Invalid(fault)) => fault.into(),
             Ok(other) => other.into(),
             Err(other) => other,
         })
@@ -98,7 +99,8 @@ async fn dispatch(command: RulesCommand) -> anyhow::Result<ExitCode> {
         RulesCommand::Rollback { version, options } => {
             let settings = options.config.load()?;
             let redis = connect(&settings).await?;
-            let earlier = Draft::earlier(&redis, version, |rules| fits(rules, &settings)).await?;
+            let earlier =
+                ops::prepare_rollback(&redis, version, |rules| fits(rules, &settings)).await?;
             let expected = options.if_version.or(Some(earlier.from));
             let proposal = earlier.draft.propose(&redis, expected).await?;
             options.carry_out(proposal, &earlier.message, &redis, &settings).await
@@ -136,14 +138,15 @@ impl Options {
         if !self.json {
             print::text(&changes_in_words(&proposal))?;
         }
-        let region = backend::region(redis, settings)?;
+        let region = Region::from_settings(settings, redis)?;
         let outcome = if self.dry_run {
-            proposal.unpublished()
+            PublishReport::dry_run(proposal)
         } else {
             if !proposal.changes.is_empty() && !self.yes && !self.json {
                 confirm()?;
             }
-            proposal.publish(Note::new(&backend::operator(), message), region.as_ref()).await?
+            ops::publish(proposal, Note::new(&backend::operator(), message), region.as_ref())
+                .await?
         };
         print::report(&outcome, self.json, outcome_in_words)?;
         if settings.rules.source == RulesSource::File {
@@ -151,10 +154,10 @@ impl Options {
                 "warning: these settings lack `source = \"redis\"` under [rules], and a gateway without it ignores published rules"
             );
         }
-        Reached::check(outcome.peer.as_ref())?;
+        PeerReport::check(outcome.there.peer.as_ref())?;
         if self.wait && !self.dry_run {
-            wait_for_rollout(redis, outcome.version, "").await?;
-            if let Some((region, version)) = region.zip(outcome.peer_version) {
+            wait_for_rollout(redis, outcome.here.version, "").await?;
+            if let Some((region, version)) = region.zip(outcome.there.peer_version) {
                 wait_for_rollout(&region.peer, version, &format!(" in {}", region.peer_name))
                     .await?;
             }
@@ -208,15 +211,14 @@ fn changes_in_words(proposal: &Proposal) -> String {
     format!("{heading}\n{}\n", lines.collect::<String>())
 }
 
-fn outcome_in_words(outcome: &Published) -> String {
-    let Published { published, version, changes, peer, peer_version } = outcome;
-    let there = format!("has them as its version {}", peer_version.unwrap_or_default());
+fn outcome_in_words(PublishReport { here, there }: &PublishReport) -> String {
+    let Published { published, version, changes } = here;
     let here = match published {
         true => format!("Published version {version}.\n"),
         false if changes.is_empty() => format!("Version {version} has these rules already.\n"),
         false => "Nothing was published.\n".into(),
     };
-    here + &reached_in_words(peer.as_ref(), &there)
+    here + &publication_in_words(there)
 }
 
 fn history_in_words(history: &[Summary]) -> String {

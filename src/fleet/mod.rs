@@ -8,6 +8,6 @@ pub mod rules;
 mod stream;
 
 pub use history::{Courier, History};
-pub use membership::{Member, Membership, RulesInUse};
+pub use membership::{LinkState, LinkStatus, Member, Membership, RulesInUse};
 pub use node::FleetNode;
 pub use resets::{Reset, log_resets};

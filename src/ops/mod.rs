@@ -1,5 +1,6 @@
 //! Answers about one client. The admin API and the command line both ask here.
 
+mod publish;
 mod refusals;
 mod reports;
 
@@ -7,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+pub use publish::{PublishReport, prepare_rollback, publish};
 pub use refusals::{Refused, most_refused};
 pub use reports::{
     Budget, Cause, ClientQuery, ResetDone, ResetOrder, RouteCount, Usage, Why, WhyQuery,
@@ -115,12 +117,11 @@ impl Ops {
             None => reset.log(),
         }
         self.limiter.reset(&charges).await?;
-        let Some(region) = &self.region else { return Ok(ResetDone { before, peer: None }) };
-        let reset_there = async {
-            reset.announce(&region.peer).await?;
-            Ok(Limiter::reset_in(&region.peer, &charges).await?)
+        let peer = match &self.region {
+            Some(region) => Some(region.reset_in_peer(&reset, &charges).await),
+            None => None,
         };
-        Ok(ResetDone { before, peer: Some(region.reach(reset_there).await) })
+        Ok(ResetDone { before, peer })
     }
 
     async fn read(

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::classify::Charge;
 use crate::clock;
 use crate::limiter::LimitStatus;
-use crate::region::Reached;
+use crate::region::PeerReport;
 use crate::rules::words;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -47,7 +47,7 @@ pub struct ResetDone {
     pub before: Usage,
     /// Left out without a second region.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub peer: Option<Reached>,
+    pub peer: Option<PeerReport>,
 }
 
 /// What a client has left under each limit that it has to itself.

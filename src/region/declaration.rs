@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Region};
+use super::{Region, RegionError};
 use crate::clock::Time;
 
 const SCRIPT: &str = include_str!("../../lua/fleet/declare.lua");
@@ -31,36 +31,42 @@ pub struct Declaration {
 
 impl Region {
     /// The declaration in force, if one was ever made.
-    pub async fn declaration(&self) -> Result<Option<Declaration>, Error> {
-        self.later_of_stored_and(None).await
+    pub async fn declaration(&self) -> Result<Option<Declaration>, RegionError> {
+        self.merge_declaration(None).await
     }
 
     /// Returns the declaration in force afterwards. `peer` is named, so that a command run in the
     /// wrong region does nothing.
-    pub async fn declare(&self, peer: &str, down: bool, by: &str) -> Result<Declaration, Error> {
+    pub async fn declare(
+        &self,
+        peer: &str,
+        down: bool,
+        by: &str,
+    ) -> Result<Declaration, RegionError> {
         if !peer.eq_ignore_ascii_case(&self.peer_name) {
             let Self { name, peer_name, .. } = self.clone();
-            return Err(Error::NotThePeer { name, peer_name });
+            return Err(RegionError::NotThePeer { name, peer_name });
         }
         let last = self.declaration().await?.map_or(Time::EPOCH, |last| last.time.into());
         let now = self.home.now(&self.declaration_key()).await?;
         let time = now.max(last + Duration::from_micros(1)).timestamp();
         let new = Declaration { peer: self.peer_name.to_string(), down, time, by: by.into() };
-        self.later_of_stored_and(Some(&new)).await?.ok_or(Error::Unreadable)
+        self.merge_declaration(Some(&new)).await?.ok_or(RegionError::Unreadable)
     }
 
     /// Stores `known` if it is the later.
-    pub(super) async fn later_of_stored_and(
+    pub(super) async fn merge_declaration(
         &self,
         known: Option<&Declaration>,
-    ) -> Result<Option<Declaration>, Error> {
+    ) -> Result<Option<Declaration>, RegionError> {
         let known = known.map(|known| {
             (known.time.as_microsecond(), serde_json::to_string(known).expect("plain data"))
         });
         let args = (LIFETIME.as_millis() as u64, known);
         let json: Option<Vec<u8>> =
             self.home.eval(SCRIPT, &[&self.declaration_key()], args).await?;
-        json.map(|json| serde_json::from_slice(&json).map_err(|_| Error::Unreadable)).transpose()
+        json.map(|json| serde_json::from_slice(&json).map_err(|_| RegionError::Unreadable))
+            .transpose()
     }
 
     fn declaration_key(&self) -> String {

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use parking_lot::Mutex;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Declaration, Region};
 use crate::clock;
+use crate::config::Settings;
+use crate::fleet::{FleetNode, LinkState, LinkStatus};
 use crate::limiter::Limiter;
 use crate::store::redis::BreakerState;
 use crate::telemetry::{Metrics, Scrape};
@@ -24,39 +24,16 @@ const CUT_AFTER: Duration = Duration::from_secs(3);
 const MARK_SECONDS: u64 = 60;
 const OWN_REDIS: &str = "its `urls` lead to this region's own Redis, so nothing is sent there";
 
-/// The link to the other region, as one gateway sees it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct LinkStatus {
-    /// The gateway's own region.
-    pub region: String,
-    pub peer: String,
-    pub state: LinkState,
-    /// To the peer's Redis. Null while it cannot be used.
-    pub round_trip_ms: Option<u64>,
-    /// Why it cannot be used.
-    pub problem: Option<String>,
-    /// How long the oldest usage that this gateway is to carry has waited.
-    pub lag_ms: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum LinkState {
-    Up,
-    Cut,
-    DeclaredDown,
-}
-
 /// Cheap to clone.
 #[derive(Clone)]
-pub struct Link {
+pub struct PeerLink {
     pub region: Region,
     limiter: Limiter,
-    known: Arc<Mutex<Known>>,
+    known: Arc<Mutex<LinkObservations>>,
 }
 
 #[derive(Clone, Default)]
-struct Known {
+struct LinkObservations {
     declaration: Option<Declaration>,
     /// The round trip, or why there is none. `None` at start-up.
     contact: Option<Result<Duration, String>>,
@@ -64,7 +41,22 @@ struct Known {
     is_distinct: bool,
 }
 
-impl Link {
+impl PeerLink {
+    /// Links `node` to the peer, if the settings name one, and adds the link's status to its
+    /// heartbeats and to `metrics`. Nothing connects until [`run`](Self::run).
+    pub fn attach(
+        settings: &Settings,
+        node: &FleetNode,
+        metrics: &Metrics,
+    ) -> anyhow::Result<Option<Self>> {
+        let Some(region) = Region::from_settings(settings, &node.redis)? else { return Ok(None) };
+        let link = Self::new(region, node.limiter.clone());
+        link.report_to(metrics);
+        let reported = link.clone();
+        node.membership.report_link(Box::new(move || reported.status()));
+        Ok(Some(link))
+    }
+
     /// From now on `limiter` shares its budgets, as over a cut link until the peer has answered.
     pub fn new(region: Region, limiter: Limiter) -> Self {
         limiter.join(region.peer.clone());
@@ -80,7 +72,7 @@ impl Link {
     async fn follow_declarations(&self) {
         loop {
             let known = self.known.lock().declaration.clone();
-            let latest = timeout(CUT_AFTER, self.region.later_of_stored_and(known.as_ref())).await;
+            let latest = timeout(CUT_AFTER, self.region.merge_declaration(known.as_ref())).await;
             // The shards log outages, and what is known holds through them.
             if let Ok(Ok(Some(latest))) = latest
                 && Some(&latest) != known.as_ref()
@@ -166,7 +158,7 @@ impl Link {
         known.contact = Some(contact);
     }
 
-    pub fn status(&self) -> LinkStatus {
+    fn status(&self) -> LinkStatus {
         let known = self.known.lock().clone();
         let state = known.state();
         let contact = known.contact.unwrap_or(Err("its Redis has not answered yet".into()));
@@ -181,7 +173,7 @@ impl Link {
     }
 
     /// Registers the `weir_region_` metrics.
-    pub fn report_to(&self, metrics: &Metrics) {
+    fn report_to(&self, metrics: &Metrics) {
         let link = self.clone();
         metrics.on_scrape(move |scrape| link.report(scrape));
     }
@@ -189,10 +181,15 @@ impl Link {
     fn report(&self, scrape: &mut Scrape) {
         let (known, exchange) = (self.known.lock().clone(), self.limiter.exchange());
         let peer = ("peer", &*self.region.peer_name);
-        for state in LinkState::ALL {
+        for state in [LinkState::Up, LinkState::Cut, LinkState::DeclaredDown] {
             let help = "1 for the state that the link to the other region is in.";
             let is_current = u8::from(state == known.state()).into();
-            scrape.gauge("weir_region_link", help, &[peer, ("state", state.label())], is_current);
+            scrape.gauge(
+                "weir_region_link",
+                help,
+                &[peer, ("state", metric_label(state))],
+                is_current,
+            );
         }
         if let Some(Ok(round_trip)) = known.contact {
             let help = "The last probe of the other region's Redis.";
@@ -209,7 +206,7 @@ impl Link {
     }
 }
 
-impl Known {
+impl LinkObservations {
     fn is_peer_down(&self) -> bool {
         self.declaration.as_ref().is_some_and(|declared| declared.down)
     }
@@ -223,14 +220,10 @@ impl Known {
     }
 }
 
-impl LinkState {
-    const ALL: [Self; 3] = [Self::Up, Self::Cut, Self::DeclaredDown];
-
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Up => "up",
-            Self::Cut => "cut",
-            Self::DeclaredDown => "declared_down",
-        }
+fn metric_label(state: LinkState) -> &'static str {
+    match state {
+        LinkState::Up => "up",
+        LinkState::Cut => "cut",
+        LinkState::DeclaredDown => "declared_down",
     }
 }

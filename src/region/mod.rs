@@ -3,22 +3,20 @@
 //! Usage itself travels by the limiter's courier, and each counter finds out for itself that the
 //! link is cut. Nothing here is on the request path.
 
+mod command;
 mod declaration;
 mod link;
+mod publish;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
+pub use self::command::{PeerFailed, PeerOutcome, PeerReport};
 pub use self::declaration::Declaration;
-pub use self::link::{Link, LinkState, LinkStatus};
+pub use self::link::PeerLink;
+pub use self::publish::{PeerPublication, unfinished_rollback};
+use crate::config::Settings;
 use crate::config::settings::RegionSettings;
 use crate::store::redis::{self, Redis};
-
-/// How long a command waits for a first answer from the peer.
-const CONNECT_WITHIN: Duration = Duration::from_secs(5);
 
 /// This region and its peer. Cheap to clone.
 #[derive(Clone)]
@@ -30,7 +28,7 @@ pub struct Region {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum RegionError {
     #[error(transparent)]
     Redis(#[from] redis::Error),
     #[error("this is the region `{name}`, and the only peer that it has is `{peer_name}`")]
@@ -41,31 +39,6 @@ pub enum Error {
     Unreadable,
 }
 
-/// What came of a command in the other region.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Reached {
-    pub region: String,
-    pub outcome: Outcome,
-    /// Why it failed.
-    pub problem: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Outcome {
-    Done,
-    /// The region is declared down.
-    Skipped,
-    Failed,
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("done in this region, but not in {region}: {problem}; repeat it once that is mended")]
-pub struct Unreached {
-    region: String,
-    problem: String,
-}
-
 impl Region {
     /// Connects to nothing yet.
     pub fn new(settings: &RegionSettings, home: Redis) -> Result<Self, redis::Error> {
@@ -74,29 +47,8 @@ impl Region {
         Ok(Self { name: name.as_str().into(), peer_name: peer_name.as_str().into(), home, peer })
     }
 
-    /// Does `work` in the peer's Redis, unless the peer is declared down.
-    pub async fn reach(&self, work: impl Future<Output = anyhow::Result<()>>) -> Reached {
-        let attempt = async {
-            if self.declaration().await?.is_some_and(|declared| declared.down) {
-                return Ok(Outcome::Skipped);
-            }
-            self.peer.ready(CONNECT_WITHIN).await?;
-            work.await.map(|()| Outcome::Done)
-        };
-        let (outcome, problem) = match attempt.await {
-            Ok(outcome) => (outcome, None),
-            Err(error) => (Outcome::Failed, Some(error.to_string())),
-        };
-        Reached { region: self.peer_name.to_string(), outcome, problem }
-    }
-}
-
-impl Reached {
-    /// Fails if there is a peer, and the command failed there.
-    pub fn check(reached: Option<&Self>) -> Result<(), Unreached> {
-        match reached.cloned() {
-            Some(Self { region, problem: Some(problem), .. }) => Err(Unreached { region, problem }),
-            _ => Ok(()),
-        }
+    /// `None` if the settings have no `[region]`. `home` is this region's Redis.
+    pub fn from_settings(settings: &Settings, home: &Redis) -> Result<Option<Self>, redis::Error> {
+        settings.region.as_ref().map(|region| Self::new(region, home.clone())).transpose()
     }
 }

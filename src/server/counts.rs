@@ -10,7 +10,7 @@ use super::live::Live;
 use crate::config::Settings;
 use crate::fleet::FleetNode;
 use crate::limiter::Limiter;
-use crate::region::{Link, Region};
+use crate::region::PeerLink;
 use crate::store::redis::Redis;
 use crate::telemetry::Metrics;
 
@@ -20,7 +20,7 @@ const FIRST_CONTACT: Duration = Duration::from_secs(1);
 pub struct Counts {
     pub limiter: Limiter,
     pub node: Option<FleetNode>,
-    pub link: Option<Link>,
+    pub link: Option<PeerLink>,
 }
 
 impl Counts {
@@ -31,12 +31,7 @@ impl Counts {
         redis.report_to(metrics);
         let node = FleetNode::new(redis.clone(), &settings.fleet);
         let limiter = node.limiter.clone();
-        let region = settings.region.as_ref().map(|region| Region::new(region, redis.clone()));
-        let link = region.transpose()?.map(|region| Link::new(region, limiter.clone()));
-        if let Some(link) = &link {
-            link.report_to(metrics);
-            node.membership.tell_of(link.clone());
-        }
+        let link = PeerLink::attach(settings, &node, metrics)?;
         Ok(Self { limiter, node: Some(node), link })
     }
 

@@ -52,7 +52,7 @@ pub fn api(
 ) -> Api {
     let (rules, limiter) = (live.rules.clone(), counts.limiter.clone());
     let traffic = Traffic::default();
-    tokio::spawn(traffic.clone().follow(reporter));
+    tokio::spawn(traffic.clone().run(reporter));
     let routing = live.routing.clone();
     let check: RulesCheck = Box::new(move |rules| routing.load().could_serve(rules));
     Api {

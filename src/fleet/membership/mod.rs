@@ -1,6 +1,7 @@
 //! Gateways count each other, and say how they are, by heartbeats in Redis.
 
 mod census;
+mod link_status;
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -12,9 +13,9 @@ use tokio::sync::Mutex;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use self::census::{Census, Count};
+pub use self::link_status::{LinkState, LinkStatus};
 use crate::clock;
 use crate::config::settings::FleetSettings;
-use crate::region::{Link, LinkStatus};
 use crate::rules::Rules;
 use crate::store::redis::{Error, Redis, ShardStatus};
 
@@ -72,12 +73,14 @@ impl Member {
 #[derive(Clone)]
 pub struct Membership(Arc<Shared>);
 
+type ReadLinkStatus = Box<dyn Fn() -> LinkStatus + Send + Sync>;
+
 struct Shared {
     redis: Redis,
     id: String,
     started: jiff::Timestamp,
     size: AtomicU32,
-    link: OnceLock<Link>,
+    link: OnceLock<ReadLinkStatus>,
     /// Held through each exchange, so that no beat follows the leaving.
     has_left: Mutex<bool>,
 }
@@ -95,9 +98,9 @@ impl Membership {
         }))
     }
 
-    /// From now on, each heartbeat says how `link` stands.
-    pub fn tell_of(&self, link: Link) {
-        self.0.link.get_or_init(|| link);
+    /// From now on, each heartbeat includes what `status` returns.
+    pub fn report_link(&self, status: ReadLinkStatus) {
+        self.0.link.get_or_init(|| status);
     }
 
     pub fn id(&self) -> &str {
@@ -163,7 +166,11 @@ impl Membership {
     /// This gateway as it would describe itself now.
     pub fn member(&self, rules: RulesInUse) -> Member {
         let alone = Member::alone(self.0.id.clone(), self.0.started, rules);
-        Member { shards: self.0.redis.shards(), link: self.0.link.get().map(Link::status), ..alone }
+        Member {
+            shards: self.0.redis.shards(),
+            link: self.0.link.get().map(|status| status()),
+            ..alone
+        }
     }
 
     async fn tell(&self, report: Option<String>) -> Result<Count, Error> {

@@ -5,9 +5,8 @@ use serde::Serialize;
 
 use super::pieces::Contents;
 use super::version::Files;
-use super::{Error, Note, Version, registry};
+use super::{Note, Version, VersionError, registry};
 use crate::config::Diagnostic;
-use crate::region::{Outcome, Reached, Region};
 use crate::rules::{self, Rules, Sources};
 use crate::store::redis::Redis;
 
@@ -16,13 +15,13 @@ pub struct Draft {
     pub rules: Rules,
     files: Files,
     contents: Contents,
-    is_rollback: bool,
+    pub is_rollback: bool,
 }
 
 /// A draft, set against what one Redis held when it was asked.
 pub struct Proposal<'a> {
     redis: &'a Redis,
-    draft: &'a Draft,
+    pub draft: &'a Draft,
     history: Vec<Version>,
     /// In plain words. Empty if the draft is the current version.
     pub changes: Vec<String>,
@@ -36,7 +35,7 @@ pub struct Earlier {
     pub message: String,
 }
 
-/// What came of a push or a rollback.
+/// The result of publishing in one Redis.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Published {
     /// False for a dry run, and for rules that are the current ones already.
@@ -45,12 +44,6 @@ pub struct Published {
     pub version: u64,
     /// In plain words.
     pub changes: Vec<String>,
-    /// Left out without a second region, and in a dry run.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub peer: Option<Reached>,
-    /// The current version in the other region, which numbers its own.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub peer_version: Option<u64>,
 }
 
 impl Draft {
@@ -58,7 +51,7 @@ impl Draft {
     pub fn new(
         sources: Sources,
         check: impl FnOnce(&Rules) -> Result<(), Diagnostic>,
-    ) -> Result<Self, Error> {
+    ) -> Result<Self, VersionError> {
         check(&Rules::compile(&sources)?)?;
         let sealed = sources.sealed()?;
         let rules = Rules::compile(&sealed)?;
@@ -67,26 +60,27 @@ impl Draft {
     }
 
     /// The current version's rules, if there is one.
-    pub async fn current(redis: &Redis) -> Result<Option<Self>, Error> {
+    pub async fn current(redis: &Redis) -> Result<Option<Self>, VersionError> {
         let Some(version) = registry::current(redis).await? else { return Ok(None) };
         Self::download(redis, &version, Contents::default()).await.map(Some)
     }
 
-    /// The rules of version `number`, or else of the one before the current. A rollback that has
-    /// not reached the other region is taken up again, since going back from it would undo it.
+    /// The rules of version `number`, or else of the one before the current. `unfinished` is the
+    /// stamp of a rollback that is to be repeated: while it is current and there is no `number`,
+    /// its rules are chosen again, since going back from it would undo it.
     pub async fn earlier(
         redis: &Redis,
         number: Option<u64>,
+        unfinished: Option<i64>,
         check: impl FnOnce(&Rules) -> Result<(), Diagnostic>,
-    ) -> Result<Earlier, Error> {
+    ) -> Result<Earlier, VersionError> {
         let history = registry::history(redis).await?;
-        let unfinished = registry::unfinished_rollback(redis).await?;
         let resumed =
             history.first().filter(|it| number.is_none() && unfinished == Some(it.stamp()));
         let version = match number {
             Some(number) => (history.iter().find(|version| version.number == number))
-                .ok_or(Error::NoSuchVersion(number))?,
-            None => resumed.or(history.get(1)).ok_or(Error::NoEarlierVersion)?,
+                .ok_or(VersionError::NoSuchVersion(number))?,
+            None => resumed.or(history.get(1)).ok_or(VersionError::NoEarlierVersion)?,
         };
         let draft = Self::download(redis, version, Contents::default()).await?;
         check(&draft.rules)?;
@@ -101,7 +95,7 @@ impl Draft {
         redis: &Redis,
         version: &Version,
         mut contents: Contents,
-    ) -> Result<Self, Error> {
+    ) -> Result<Self, VersionError> {
         registry::download(redis, version, &mut contents).await?;
         let rules = Rules::compile(&version.sources(&contents)?)?;
         Ok(Self { rules, files: version.files.clone(), contents, is_rollback: false })
@@ -114,13 +108,13 @@ impl Draft {
         &'a self,
         redis: &'a Redis,
         expected: Option<u64>,
-    ) -> Result<Proposal<'a>, Error> {
+    ) -> Result<Proposal<'a>, VersionError> {
         let history = registry::history(redis).await?;
         let current = history.first().map_or(0, |version| version.number);
         let is_current = history.first().is_some_and(|current| current.files == self.files);
         let holds = |expected| expected == current || is_current && expected == current - 1;
         if let Some(expected) = expected.filter(|&expected| !holds(expected)) {
-            return Err(Error::NotCurrent { expected, current });
+            return Err(VersionError::NotCurrent { expected, current });
         }
         let changes = match history.first() {
             None => self.as_additions(),
@@ -128,7 +122,7 @@ impl Draft {
             Some(current) => match Self::download(redis, current, self.contents.clone()).await {
                 Ok(current) => rules::changes(&current.rules, &self.rules),
                 // A broken version must not stand in the way of its replacement.
-                Err(error @ (Error::Invalid(_) | Error::Incomplete(_))) => {
+                Err(error @ (VersionError::Invalid(_) | VersionError::Incomplete(_))) => {
                     vec![format!("replaces a version that cannot be compared: {error}")]
                 }
                 Err(error) => return Err(error),
@@ -137,9 +131,9 @@ impl Draft {
         Ok(Proposal { redis, draft: self, history, changes })
     }
 
-    async fn check_is_current(&self, redis: &Redis) -> Result<(), Error> {
-        let current = registry::current(redis).await?;
-        current.filter(|current| current.files == self.files).map(drop).ok_or(Error::Crossed)
+    /// Whether the current version in `redis` has this draft's files.
+    pub async fn is_current(&self, redis: &Redis) -> Result<bool, VersionError> {
+        Ok(registry::current(redis).await?.is_some_and(|current| current.files == self.files))
     }
 
     fn as_additions(&self) -> Vec<String> {
@@ -158,41 +152,12 @@ impl Proposal<'_> {
 
     pub fn unpublished(self) -> Published {
         let version = self.current().map_or(0, |current| current.number);
-        Published {
-            published: false,
-            version,
-            changes: self.changes,
-            peer: None,
-            peer_version: None,
-        }
-    }
-
-    /// Publishes here, and then in the peer of `region`. Only a failure here is an error.
-    pub async fn publish(self, note: Note, region: Option<&Region>) -> Result<Published, Error> {
-        let (home, draft) = (self.redis, self.draft);
-        let published = self.publish_here(note.clone()).await?;
-        let Some(region) = region else { return Ok(published) };
-        registry::set_rollback_unfinished(home, draft.is_rollback).await?;
-        let note = Note::new(&format!("{} in {}", note.author, region.name), &note.message);
-        let mut peer_version = None;
-        let publish_there = async {
-            let proposal = draft.propose(&region.peer, None).await?;
-            // A later push from this region must not be overwritten there.
-            draft.check_is_current(home).await?;
-            peer_version = Some(proposal.publish_here(note).await?.version);
-            // Of two pushes that cross, one from each region, at least one finds out here.
-            Ok(draft.check_is_current(home).await?)
-        };
-        let reached = region.reach(publish_there).await;
-        if reached.outcome != Outcome::Failed {
-            registry::set_rollback_unfinished(home, false).await?;
-        }
-        Ok(Published { peer: Some(reached), peer_version, ..published })
+        Published { published: false, version, changes: self.changes }
     }
 
     /// Fails if any version has been published since the proposal was made. If the draft already is
     /// the current version, this only puts back what Redis has lost of it.
-    async fn publish_here(self, note: Note) -> Result<Published, Error> {
+    pub async fn publish(self, note: Note) -> Result<Published, VersionError> {
         let (redis, Draft { rules, files, contents, .. }) = (self.redis, self.draft);
         if let Some(current) = self.current().filter(|current| current.files == *files) {
             registry::upload(redis, current, contents).await?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tracing::warn;
 
 use super::pieces::Contents;
-use super::{Error, Version, registry, saved};
+use super::{Version, VersionError, registry, saved};
 use crate::config::settings::{RedisSettings, RulesSource};
 use crate::config::{Diagnostic, Settings};
 use crate::rules::Rules;
@@ -34,7 +34,10 @@ pub async fn first_rules(settings: &Settings) -> Result<Rules, Diagnostic> {
     Ok(rules)
 }
 
-async fn published(settings: &Settings, redis: &RedisSettings) -> Result<Option<Rules>, Error> {
+async fn published(
+    settings: &Settings,
+    redis: &RedisSettings,
+) -> Result<Option<Rules>, VersionError> {
     // The follower tells of a saved version that is of no use.
     if let Ok(Some((version, contents))) = saved::load(&settings.rules.saved)
         && let Ok(rules) = compile(settings, &version, &contents)
@@ -49,9 +52,12 @@ async fn published(settings: &Settings, redis: &RedisSettings) -> Result<Option<
     compile(settings, &version, &contents).map(Some)
 }
 
-fn compile(settings: &Settings, version: &Version, contents: &Contents) -> Result<Rules, Error> {
-    let mut rules = Rules::compile(&version.sources(contents)?)?;
+fn compile(
+    settings: &Settings,
+    version: &Version,
+    contents: &Contents,
+) -> Result<Rules, VersionError> {
+    let rules = version.compile(contents)??;
     rules.check_upstreams(settings.upstream_names())?;
-    rules.version = Some(version.number);
     Ok(rules)
 }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{error, info, warn};
 
 use super::pieces::Contents;
-use super::{Error, Version, registry, saved};
+use super::{Version, VersionError, registry, saved};
 use crate::config::Diagnostic;
 use crate::rules::Rules;
 use crate::store::redis::{self, Redis};
@@ -101,7 +101,9 @@ impl Follower {
     async fn poll(&mut self) {
         match self.catch_up().await {
             // The shards log outages, and a race is run again.
-            Ok(()) | Err(Error::Overtaken | Error::Redis(redis::Error::Unusable { .. })) => {}
+            Ok(())
+            | Err(VersionError::Overtaken | VersionError::Redis(redis::Error::Unusable { .. })) => {
+            }
             Err(fault) => {
                 if self.complaint != fault.to_string() {
                     self.complaint = fault.to_string();
@@ -111,7 +113,7 @@ impl Follower {
         }
     }
 
-    async fn catch_up(&mut self) -> Result<(), Error> {
+    async fn catch_up(&mut self) -> Result<(), VersionError> {
         let head = registry::head(&self.redis).await?;
         if head == self.running.as_ref().map(Version::stamp) {
             self.is_confirmed = true;
@@ -121,12 +123,13 @@ impl Follower {
             return Ok(());
         }
         let outcome = self.reconcile().await;
-        let is_lasting = !matches!(outcome, Ok(()) | Err(Error::Overtaken | Error::Redis(_)));
+        let is_lasting =
+            !matches!(outcome, Ok(()) | Err(VersionError::Overtaken | VersionError::Redis(_)));
         self.failed = is_lasting.then(|| (head, Instant::now()));
         outcome
     }
 
-    async fn reconcile(&mut self) -> Result<(), Error> {
+    async fn reconcile(&mut self) -> Result<(), VersionError> {
         let mut history = registry::history(&self.redis).await?;
         match (&self.running, history.first()) {
             (Some(running), current) if self.outranks(running, current) => {
@@ -150,7 +153,7 @@ impl Follower {
         })
     }
 
-    async fn adopt(&mut self, version: Version) -> Result<(), Error> {
+    async fn adopt(&mut self, version: Version) -> Result<(), VersionError> {
         let mut contents = self.contents();
         registry::download(&self.redis, &version, &mut contents).await?;
         self.run(version.clone(), &contents)?;
@@ -163,10 +166,8 @@ impl Follower {
         Ok(())
     }
 
-    fn run(&mut self, version: Version, contents: &Contents) -> Result<(), Error> {
-        let mut compiled = Rules::compile(&version.sources(contents)?);
-        compiled.iter_mut().for_each(|rules| rules.version = Some(version.number));
-        (self.install)(compiled)?;
+    fn run(&mut self, version: Version, contents: &Contents) -> Result<(), VersionError> {
+        (self.install)(version.compile(contents)?)?;
         let Version { number, note, digest, .. } = &version;
         info!(%digest, by = ?note.author, note = ?note.message, "version {number} of the rules is in force");
         self.running = Some(version);

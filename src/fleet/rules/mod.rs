@@ -17,22 +17,20 @@ mod version;
 pub use draft::{Draft, Earlier, Proposal, Published};
 pub use first::first_rules;
 pub use follower::Follower;
-pub use registry::{current, history};
+pub use registry::{LIFETIME_MS, current, head, history};
 pub use version::{Note, Summary, Version};
 
 use crate::config::Diagnostic;
 use crate::store::redis;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum VersionError {
     #[error(transparent)]
     Redis(#[from] redis::Error),
     #[error(transparent)]
     Invalid(#[from] Diagnostic),
     #[error("another version was published meanwhile, so this one was not; look at the history")]
     Overtaken,
-    #[error("other rules were published meanwhile; look at the history in both regions")]
-    Crossed,
     #[error("version {expected} is not the current one, so nothing was published; {current} is")]
     NotCurrent { expected: u64, current: u64 },
     #[error("version {0} is not among those kept; look at the history")]

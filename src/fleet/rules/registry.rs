@@ -7,17 +7,16 @@ use flate2::Compression;
 use flate2::read::{ZlibDecoder, ZlibEncoder};
 
 use super::pieces::{Contents, Piece};
-use super::{Error, Version};
+use super::{Version, VersionError};
 use crate::clock::Time;
 use crate::store::redis::Redis;
 
 const PUBLISH: &str = include_str!("../../../lua/fleet/publish.lua");
 const VERSIONS: &str = "weir:1:{rules}";
-const UNFINISHED: &str = "weir:1:{rules}:unfinished";
 const HEAD: &str = "head";
 
 /// Every key expires, and gateways [`renew`] them once a day.
-const LIFETIME_MS: i64 = 30 * DAY_MS;
+pub const LIFETIME_MS: i64 = 30 * DAY_MS;
 const DAY_MS: i64 = 86_400_000;
 
 const MOST_VERSIONS: usize = 20;
@@ -29,32 +28,16 @@ fn key(piece: &Piece) -> String {
 }
 
 /// Redis's clock, which orders the versions.
-pub async fn now(redis: &Redis) -> Result<Time, Error> {
+pub async fn now(redis: &Redis) -> Result<Time, VersionError> {
     Ok(redis.now(VERSIONS).await?)
 }
 
-/// The stamp of the version that a rollback made here, if it has yet to reach the other region.
-pub async fn unfinished_rollback(redis: &Redis) -> Result<Option<i64>, Error> {
-    Ok(redis.query(UNFINISHED, redis::cmd("GET").arg(UNFINISHED)).await?)
-}
-
-/// Notes the current version as that rollback, or that there is none.
-pub async fn set_rollback_unfinished(redis: &Redis, is_unfinished: bool) -> Result<(), Error> {
-    let command = match head(redis).await?.filter(|_| is_unfinished) {
-        Some(stamp) => {
-            redis::cmd("SET").arg(UNFINISHED).arg(stamp).arg("PX").arg(LIFETIME_MS).clone()
-        }
-        None => redis::cmd("DEL").arg(UNFINISHED).clone(),
-    };
-    Ok(redis.query(UNFINISHED, &command).await?)
-}
-
 /// The current version's stamp: a few bytes, which gateways poll.
-pub async fn head(redis: &Redis) -> Result<Option<i64>, Error> {
+pub async fn head(redis: &Redis) -> Result<Option<i64>, VersionError> {
     Ok(redis.query(VERSIONS, redis::cmd("HGET").arg(VERSIONS).arg(HEAD)).await?)
 }
 
-pub async fn current(redis: &Redis) -> Result<Option<Version>, Error> {
+pub async fn current(redis: &Redis) -> Result<Option<Version>, VersionError> {
     let Some(stamp) = head(redis).await? else { return Ok(None) };
     let json: Option<Vec<u8>> =
         redis.query(VERSIONS, redis::cmd("HGET").arg(VERSIONS).arg(stamp)).await?;
@@ -62,7 +45,7 @@ pub async fn current(redis: &Redis) -> Result<Option<Version>, Error> {
 }
 
 /// The kept versions, the current one first.
-pub async fn history(redis: &Redis) -> Result<Vec<Version>, Error> {
+pub async fn history(redis: &Redis) -> Result<Vec<Version>, VersionError> {
     let mut fields: HashMap<String, Vec<u8>> =
         redis.query(VERSIONS, redis::cmd("HGETALL").arg(VERSIONS)).await?;
     fields.remove(HEAD);
@@ -77,7 +60,7 @@ pub async fn download(
     redis: &Redis,
     version: &Version,
     contents: &mut Contents,
-) -> Result<(), Error> {
+) -> Result<(), VersionError> {
     for piece in version.pieces() {
         if contents.get(piece).is_some() {
             continue;
@@ -88,20 +71,24 @@ pub async fn download(
         let mut content = Vec::with_capacity(piece.size());
         let read = ZlibDecoder::new(&*packed).take(piece.size() as u64).read_to_end(&mut content);
         if read.is_err() || contents.insert(content.into()) != *piece {
-            return Err(Error::Incomplete(version.number));
+            return Err(VersionError::Incomplete(version.number));
         }
     }
     Ok(())
 }
 
 /// Stores the pieces of `version` that Redis lacks, and renews the rest.
-pub async fn upload(redis: &Redis, version: &Version, contents: &Contents) -> Result<(), Error> {
+pub async fn upload(
+    redis: &Redis,
+    version: &Version,
+    contents: &Contents,
+) -> Result<(), VersionError> {
     for piece in version.pieces() {
         let key = key(piece);
         if !extend(redis, &key).await? {
             let packed = contents.get(piece).and_then(pack);
             let mut command = redis::cmd("SET");
-            command.arg(&key).arg(packed.ok_or(Error::Incomplete(version.number))?);
+            command.arg(&key).arg(packed.ok_or(VersionError::Incomplete(version.number))?);
             redis.query::<()>(&key, command.arg("PX").arg(LIFETIME_MS)).await?;
         }
     }
@@ -119,7 +106,7 @@ pub async fn publish(
     version: &Version,
     contents: &Contents,
     history: &[Version],
-) -> Result<(), Error> {
+) -> Result<(), VersionError> {
     // Only a publication removes pieces, and one that came between would fail this one.
     upload(redis, version, contents).await?;
     let (forgotten, unused) = prune(version, history);
@@ -128,7 +115,7 @@ pub async fn publish(
     let expected = history.first().map_or(0, Version::stamp);
     let forgotten: Vec<i64> = forgotten.iter().map(Version::stamp).collect();
     let args = (expected, version.stamp(), version.to_json(), LIFETIME_MS, forgotten);
-    if redis.eval(PUBLISH, &keys, args).await? { Ok(()) } else { Err(Error::Overtaken) }
+    if redis.eval(PUBLISH, &keys, args).await? { Ok(()) } else { Err(VersionError::Overtaken) }
 }
 
 /// The versions to forget once `new` is published, and the pieces that only they use.
@@ -149,7 +136,7 @@ fn prune<'a>(new: &'a Version, history: &'a [Version]) -> (&'a [Version], HashSe
 }
 
 /// Restarts the lifetime of everything kept, unless that was done within the last day.
-pub async fn renew(redis: &Redis) -> Result<(), Error> {
+pub async fn renew(redis: &Redis) -> Result<(), VersionError> {
     let left: i64 = redis.query(VERSIONS, redis::cmd("PTTL").arg(VERSIONS)).await?;
     if (0..LIFETIME_MS - DAY_MS).contains(&left) {
         let history = history(redis).await?;
@@ -162,6 +149,6 @@ pub async fn renew(redis: &Redis) -> Result<(), Error> {
 }
 
 /// False if there is no such key.
-async fn extend(redis: &Redis, key: &str) -> Result<bool, Error> {
+async fn extend(redis: &Redis, key: &str) -> Result<bool, VersionError> {
     Ok(redis.query(key, redis::cmd("PEXPIRE").arg(key).arg(LIFETIME_MS)).await?)
 }

@@ -4,11 +4,12 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Error;
+use super::VersionError;
 use super::pieces::{Contents, Piece};
 use crate::clock::Time;
-use crate::fleet::RulesInUse;
-use crate::rules::Sources;
+use crate::config::Diagnostic;
+use crate::fleet::membership::RulesInUse;
+use crate::rules::{Rules, Sources};
 
 /// Raise it when an older gateway would misread a version. Adding a field does not.
 const FORMAT: u32 = 1;
@@ -98,10 +99,12 @@ impl Version {
         }
     }
 
-    pub(super) fn parse(json: &[u8]) -> Result<Self, Error> {
+    pub(super) fn parse(json: &[u8]) -> Result<Self, VersionError> {
         let version = serde_json::from_slice::<Self>(json).ok();
         let size = |version: &Self| version.pieces().map(|piece| piece.size() as u64).sum::<u64>();
-        version.filter(|it| it.format == FORMAT && size(it) <= MOST_BYTES).ok_or(Error::Unreadable)
+        version
+            .filter(|it| it.format == FORMAT && size(it) <= MOST_BYTES)
+            .ok_or(VersionError::Unreadable)
     }
 
     pub(super) fn to_json(&self) -> String {
@@ -117,14 +120,28 @@ impl Version {
         rules.iter().chain(keys.iter().flatten()).chain(jwks.iter().flatten())
     }
 
-    pub(super) fn sources(&self, contents: &Contents) -> Result<Sources, Error> {
-        let join = |pieces: &[Piece]| contents.join(pieces).ok_or(Error::Incomplete(self.number));
+    pub(super) fn sources(&self, contents: &Contents) -> Result<Sources, VersionError> {
+        let join =
+            |pieces: &[Piece]| contents.join(pieces).ok_or(VersionError::Incomplete(self.number));
         Ok(Sources {
             name: format!("version {}", self.number),
             rules: join(&self.files.rules)?,
             keys: self.files.keys.as_deref().map(join).transpose()?,
             jwks: self.files.jwks.as_deref().map(join).transpose()?,
         })
+    }
+
+    /// The version's rules, marked with its number. The outer error is a missing piece, and the inner
+    /// one a fault in the rules, which a running gateway counts as a failed reload.
+    pub(super) fn compile(
+        &self,
+        contents: &Contents,
+    ) -> Result<Result<Rules, Diagnostic>, VersionError> {
+        let mut compiled = Rules::compile(&self.sources(contents)?);
+        if let Ok(rules) = &mut compiled {
+            rules.version = Some(self.number);
+        }
+        Ok(compiled)
     }
 
     /// The number alone does not say: a Redis that loses a version gives its number out again.

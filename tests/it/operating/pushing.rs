@@ -96,7 +96,7 @@ fn of_pushes_made_from_one_version_exactly_one_is_published() {
             let draft = Draft::new(Sources::from_text(rules(per_hour)), |_| Ok(())).unwrap();
             let proposal = draft.propose(&redis, None).await.unwrap();
             proposed.wait();
-            proposal.publish(Note::new("test", ""), None).await
+            proposal.publish(Note::new("test", "")).await
         })
     };
     let outcomes = thread::scope(|scope| {
@@ -104,7 +104,7 @@ fn of_pushes_made_from_one_version_exactly_one_is_published() {
             .map(|limit| scope.spawn(move || race(limit)))
             .map(|racer| racer.join().unwrap())
     });
-    let overtaken = outcomes.iter().filter(|o| matches!(o, Err(versions::Error::Overtaken)));
+    let overtaken = outcomes.iter().filter(|o| matches!(o, Err(versions::VersionError::Overtaken)));
     assert_eq!((outcomes.iter().flatten().count(), overtaken.count()), (1, 3));
 }
 
@@ -114,17 +114,11 @@ async fn only_twenty_versions_are_kept_and_every_key_expires() {
     let redis = Redis::new(&RedisSettings::new(server.url().parse().unwrap())).unwrap();
     for per_hour in 2..27 {
         let draft = Draft::new(Sources::from_text(rules(per_hour)), |_| Ok(())).unwrap();
-        draft
-            .propose(&redis, None)
-            .await
-            .unwrap()
-            .publish(Note::new("test", ""), None)
-            .await
-            .unwrap();
+        draft.propose(&redis, None).await.unwrap().publish(Note::new("test", "")).await.unwrap();
     }
     let history = versions::history(&redis).await.unwrap();
     assert!(history.iter().map(|version| version.number).eq((6..=25).rev()));
-    assert!(Draft::earlier(&redis, Some(6), |_| Ok(())).await.is_ok());
+    assert!(weir::ops::prepare_rollback(&redis, Some(6), |_| Ok(())).await.is_ok());
     let keys: Vec<String> = server.run(&["KEYS", "*"]);
     assert_eq!(keys.len(), 1 + 20);
     assert!(keys.iter().all(|key| (1..=30 * 86_400).contains(&server.run::<i64>(&["TTL", key]))));

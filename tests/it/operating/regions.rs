@@ -10,7 +10,7 @@ use serde_json::json;
 use weir::Sources;
 use weir::config::settings::{RedisSettings, RegionSettings};
 use weir::fleet::rules::{self as versions, Draft, Note};
-use weir::region::{Outcome, Region};
+use weir::region::{PeerOutcome, Region};
 use weir::store::redis::Redis;
 
 use super::browser::Browser;
@@ -187,13 +187,14 @@ fn commands_say_which_region_they_missed_and_repeating_them_mends_it() {
 }
 
 /// Publishes in `home` and then in `peer`, and says how the second went.
-async fn publish(per_hour: u32, home: &RedisServer, peer: &RedisServer) -> Outcome {
+async fn publish(per_hour: u32, home: &RedisServer, peer: &RedisServer) -> PeerOutcome {
     let (home, peer) = (connect(home), RedisSettings::new(peer.url().parse().unwrap()));
     let settings = RegionSettings { name: "here".into(), peer_name: "there".into(), peer };
     let region = Region::new(&settings, home.clone()).unwrap();
     let draft = Draft::new(Sources::from_text(rules(per_hour)), |_| Ok(())).unwrap();
     let proposal = draft.propose(&home, None).await.unwrap();
-    proposal.publish(Note::new("test", ""), Some(&region)).await.unwrap().peer.unwrap().outcome
+    let report = weir::ops::publish(proposal, Note::new("test", ""), Some(&region)).await;
+    report.unwrap().there.peer.unwrap().outcome
 }
 
 fn connect(server: &RedisServer) -> Redis {
@@ -213,11 +214,11 @@ async fn a_slow_push_does_not_overwrite_a_later_one_in_the_other_region() {
         .await;
 
         let (home, peer) = if is_later_from_us { (&us, &eu) } else { (&eu, &us) };
-        assert_eq!(publish(200, home, peer).await, Outcome::Done);
+        assert_eq!(publish(200, home, peer).await, PeerOutcome::Done);
         let outcome = slow.await;
         let digest =
             async |server| versions::current(&connect(server)).await.unwrap().unwrap().digest;
-        assert_eq!((digest(&eu).await, outcome), (digest(&us).await, Outcome::Failed));
+        assert_eq!((digest(&eu).await, outcome), (digest(&us).await, PeerOutcome::Failed));
     }
 }
 
