@@ -16,7 +16,7 @@ use crate::config::settings::{FleetSettings, RedisSettings};
 use crate::fleet::FleetNode;
 use crate::limiter::{Limiter, Outcome, Verdict};
 use crate::rules::Rules;
-use crate::store::redis::{self, Redis};
+use crate::store::redis::{Redis, RedisError};
 
 /// Charges calls to the limits of a key's plan and to those under `[limits]`.
 ///
@@ -88,7 +88,7 @@ impl Gate {
         rules: Rules,
         redis: &RedisSettings,
         fleet: &FleetSettings,
-    ) -> Result<Self, redis::Error> {
+    ) -> Result<Self, RedisError> {
         let rules = Arc::new(ArcSwap::from_pointee(rules));
         let node = FleetNode::new(Redis::new(redis)?, fleet);
         let tasks = node.start(&Handle::current(), rules.clone());

@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use super::stream::{Batch, PAGE, Stream};
-use crate::store::redis::{Error, Redis};
+use crate::store::redis::{Redis, RedisError};
 use crate::telemetry::Events;
 use crate::telemetry::events::Event;
 
@@ -47,7 +47,7 @@ impl History {
     pub async fn scan(
         &self,
         mut visit: impl FnMut(&Event) -> ControlFlow<()>,
-    ) -> Result<(), Error> {
+    ) -> Result<(), RedisError> {
         match self {
             Self::Memory(kept) => drop(kept.lock().iter().try_for_each(visit)),
             Self::Redis(redis) => {
@@ -94,7 +94,7 @@ impl Courier {
         loop {
             sleep(SEND_INTERVAL).await;
             // The shards log outages. Only a refusal, such as an ACL's, may be news.
-            if let Err(error @ Error::Refused { .. }) = self.send().await
+            if let Err(error @ RedisError::Refused { .. }) = self.send().await
                 && !std::mem::replace(&mut has_complained, true)
             {
                 tracing::warn!("cannot add events to the stream that `weir why` reads: {error}");
@@ -107,7 +107,7 @@ impl Courier {
         let _ = timeout(FLUSH_WITHIN, self.send()).await;
     }
 
-    async fn send(&self) -> Result<(), Error> {
+    async fn send(&self) -> Result<(), RedisError> {
         let Outbox { waiting, batch, number } = &mut *self.outbox.lock().await;
         loop {
             if batch.is_empty() {

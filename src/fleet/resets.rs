@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::stream::{Batch, Stream};
-use crate::store::redis::{Error, Redis};
+use crate::store::redis::{Redis, RedisError};
 
 const STREAM: Stream<Reset> = Stream::at("weir:1:{resets}");
 const KEPT: u32 = 1000;
@@ -31,7 +31,7 @@ impl Reset {
     }
 
     /// Has every gateway on `redis` log this.
-    pub async fn announce(&self, redis: &Redis) -> Result<(), Error> {
+    pub async fn announce(&self, redis: &Redis) -> Result<(), RedisError> {
         let batch = Batch { writer: "last", number: fastrand::u64(..) };
         STREAM.append(redis, batch, std::slice::from_ref(self), KEPT).await
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::store::redis::{Error, Redis};
+use crate::store::redis::{Redis, RedisError};
 
 const APPEND: &str = include_str!("../../lua/fleet/append.lua");
 /// A stream that nothing is added to goes after this long.
@@ -48,7 +48,7 @@ impl<T: Serialize + DeserializeOwned> Stream<T> {
         batch: Batch<'_>,
         values: &[T],
         length: u32,
-    ) -> Result<(), Error> {
+    ) -> Result<(), RedisError> {
         let entries: Vec<String> = values.iter().flat_map(serde_json::to_string).collect();
         let last_batch = format!("{}:{}", self.key, batch.writer);
         let args = (batch.number, length, LIFETIME.as_millis() as u64, entries);
@@ -56,12 +56,12 @@ impl<T: Serialize + DeserializeOwned> Stream<T> {
     }
 
     /// Newest first: what came before the entry `id`, or else the latest.
-    pub async fn before(&self, redis: &Redis, id: Option<&str>) -> Result<Page<T>, Error> {
+    pub async fn before(&self, redis: &Redis, id: Option<&str>) -> Result<Page<T>, RedisError> {
         self.range(redis, "XREVRANGE", id.map_or("+".into(), |id| format!("({id}")), "-").await
     }
 
     /// Oldest first: what came after the entry `id`.
-    pub async fn after(&self, redis: &Redis, id: &str) -> Result<Page<T>, Error> {
+    pub async fn after(&self, redis: &Redis, id: &str) -> Result<Page<T>, RedisError> {
         self.range(redis, "XRANGE", format!("({id}"), "+").await
     }
 
@@ -71,7 +71,7 @@ impl<T: Serialize + DeserializeOwned> Stream<T> {
         name: &str,
         from: String,
         to: &str,
-    ) -> Result<Page<T>, Error> {
+    ) -> Result<Page<T>, RedisError> {
         let mut command = redis::cmd(name);
         command.arg(self.key).arg(from).arg(to).arg("COUNT").arg(PAGE);
         let entries: Vec<Entry> = redis.query(self.key, &command).await?;

@@ -23,7 +23,7 @@ pub use self::local::Local;
 pub use self::verdict::{LimitStatus, Outcome, Source, Verdict};
 use crate::classify::Charge;
 use crate::clock::{Clock, Time};
-use crate::store::redis::{self, Redis};
+use crate::store::redis::{Redis, RedisError};
 use crate::store::{Action, Mode};
 use crate::telemetry::{Metrics, Scrape};
 
@@ -102,7 +102,7 @@ impl Limiter {
     }
 
     /// The same in a Redis that this limiter does not count in.
-    pub async fn reset_in(redis: &Redis, charges: &[Charge]) -> Result<(), redis::Error> {
+    pub async fn reset_in(redis: &Redis, charges: &[Charge]) -> Result<(), RedisError> {
         let resets = (0..charges.len()).map(|index| (index, Action::Reset));
         for (call, _) in calls::by_subject(charges, resets) {
             redis.perform(call).await?;

@@ -21,7 +21,7 @@ use crate::fleet::{History, Reset};
 use crate::limiter::{Limiter, Unreachable};
 use crate::region::Region;
 use crate::rules::{Counts, Rules};
-use crate::store::redis::{self, Redis};
+use crate::store::redis::{Redis, RedisError};
 
 pub struct Ops {
     pub rules: Arc<ArcSwap<Rules>>,
@@ -44,7 +44,7 @@ pub enum OpsError {
     #[error(transparent)]
     Unreachable(#[from] Unreachable),
     #[error(transparent)]
-    Redis(#[from] redis::Error),
+    Redis(#[from] RedisError),
 }
 
 impl Ops {

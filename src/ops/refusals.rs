@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::{Cause, RouteCount};
 use crate::clock::{self, Time};
 use crate::fleet::History;
-use crate::store::redis::Error;
+use crate::store::redis::RedisError;
 use crate::telemetry::events::Event;
 
 /// Events are in the order of their reporting, which trails their time by seconds, or by an outage.
@@ -32,7 +32,7 @@ pub(super) struct Found {
 }
 
 /// One client's refusals in the events that end at `since` or later.
-pub(super) async fn of(history: &History, client: &str, since: Time) -> Result<Found, Error> {
+pub(super) async fn of(history: &History, client: &str, since: Time) -> Result<Found, RedisError> {
     let (now, since) = (clock::now(), since.timestamp());
     let mut found = Found::default();
     let (mut oldest, mut too_old) = (None::<Timestamp>, 0);
@@ -111,7 +111,7 @@ pub struct Refused {
 }
 
 /// The clients with most refusals in the latest events that end at `since` or later.
-pub async fn most_refused(history: &History, since: Time) -> Result<Vec<Refused>, Error> {
+pub async fn most_refused(history: &History, since: Time) -> Result<Vec<Refused>, RedisError> {
     let since = since.timestamp();
     let mut counts = BTreeMap::<_, u64>::new();
     let mut read = 0;

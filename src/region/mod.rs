@@ -16,7 +16,7 @@ pub use self::link::PeerLink;
 pub use self::publish::{PeerPublication, unfinished_rollback};
 use crate::config::Settings;
 use crate::config::settings::RegionSettings;
-use crate::store::redis::{self, Redis};
+use crate::store::redis::{Redis, RedisError, RedisLog};
 
 /// This region and its peer. Cheap to clone.
 #[derive(Clone)]
@@ -30,7 +30,7 @@ pub struct Region {
 #[derive(Debug, thiserror::Error)]
 pub enum RegionError {
     #[error(transparent)]
-    Redis(#[from] redis::Error),
+    Redis(#[from] RedisError),
     #[error("this is the region `{name}`, and the only peer that it has is `{peer_name}`")]
     NotThePeer { name: Arc<str>, peer_name: Arc<str> },
     #[error("the settings have no [region] table, so there is no peer")]
@@ -41,14 +41,15 @@ pub enum RegionError {
 
 impl Region {
     /// Connects to nothing yet.
-    pub fn new(settings: &RegionSettings, home: Redis) -> Result<Self, redis::Error> {
+    pub fn new(settings: &RegionSettings, home: Redis) -> Result<Self, RedisError> {
         let RegionSettings { name, peer_name, peer } = settings;
-        let peer = Redis::of_peer(peer_name, peer)?;
+        let peer = Redis::with_log(peer, RedisLog::of_peer(peer_name))
+            .map_err(|error| RedisError::Settings(format!("the peer `{peer_name}`: {error}")))?;
         Ok(Self { name: name.as_str().into(), peer_name: peer_name.as_str().into(), home, peer })
     }
 
     /// `None` if the settings have no `[region]`. `home` is this region's Redis.
-    pub fn from_settings(settings: &Settings, home: &Redis) -> Result<Option<Self>, redis::Error> {
+    pub fn from_settings(settings: &Settings, home: &Redis) -> Result<Option<Self>, RedisError> {
         settings.region.as_ref().map(|region| Self::new(region, home.clone())).transpose()
     }
 }

@@ -13,7 +13,7 @@ use tokio::sync::oneshot::{self, Receiver, error::RecvError};
 use weir::classify::Subject;
 use weir::clock::Time;
 use weir::limiter::Remote;
-use weir::store::redis::{Breaker, patience, slot_of};
+use weir::store::redis::{Breaker, call_timeout, slot_of};
 use weir::store::{Call, Failure, Memory, Reply, Urgency};
 
 use crate::executor::{Executor, START};
@@ -249,7 +249,7 @@ impl Remote for Connections {
             sender.send(self.failure(shard, false)).ok();
             return pending;
         }
-        let deadline = now + patience(urgency, path.timeout);
+        let deadline = now + call_timeout(urgency, path.timeout);
         let (arrives, returns) = self.journey(shard, &mut link);
         let (this, cluster) = (self.clone(), Arc::clone(cluster));
         match (arrives, returns.filter(|time| *time <= deadline)) {

@@ -17,7 +17,7 @@ pub use self::link_status::{LinkState, LinkStatus};
 use crate::clock;
 use crate::config::settings::FleetSettings;
 use crate::rules::Rules;
-use crate::store::redis::{Error, Redis, ShardStatus};
+use crate::store::redis::{Redis, RedisError, ShardStatus};
 
 const SCRIPT: &str = include_str!("../../../lua/fleet/heartbeat.lua");
 const REPORTS: &str = "weir:1:{fleet}:said";
@@ -128,7 +128,7 @@ impl Membership {
             match timeout(2 * BEAT_INTERVAL, self.tell(Some(report))).await {
                 Ok(Ok(count)) => census.counted(count),
                 // The shards log outages. Only a refusal, such as an ACL's, may be news.
-                Ok(Err(error @ Error::Refused { .. })) if !has_complained => {
+                Ok(Err(error @ RedisError::Refused { .. })) if !has_complained => {
                     tracing::warn!(
                         "cannot count the fleet, so its size stays {}: {error}",
                         self.size()
@@ -155,7 +155,7 @@ impl Membership {
     }
 
     /// The gateways heard from lately, in order of their ids.
-    pub async fn members(redis: &Redis) -> Result<Vec<Member>, Error> {
+    pub async fn members(redis: &Redis) -> Result<Vec<Member>, RedisError> {
         let reports: Vec<String> = redis.query(REPORTS, redis::cmd("HVALS").arg(REPORTS)).await?;
         let mut members: Vec<Member> =
             reports.iter().filter_map(|report| serde_json::from_str(report).ok()).collect();
@@ -173,7 +173,7 @@ impl Membership {
         }
     }
 
-    async fn tell(&self, report: Option<String>) -> Result<Count, Error> {
+    async fn tell(&self, report: Option<String>) -> Result<Count, RedisError> {
         let args = (self.id(), LEASE.as_millis() as u64, report);
         let (gateways, departures) = self.0.redis.eval(SCRIPT, &KEYS, args).await?;
         Ok(Count { gateways, departures })

@@ -12,7 +12,7 @@ use super::pieces::Contents;
 use super::{Version, VersionError, registry, saved};
 use crate::config::Diagnostic;
 use crate::rules::Rules;
-use crate::store::redis::{self, Redis};
+use crate::store::redis::{Redis, RedisError};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const RENEW_INTERVAL: Duration = Duration::from_secs(3600);
@@ -102,8 +102,7 @@ impl Follower {
         match self.catch_up().await {
             // The shards log outages, and a race is run again.
             Ok(())
-            | Err(VersionError::Overtaken | VersionError::Redis(redis::Error::Unusable { .. })) => {
-            }
+            | Err(VersionError::Overtaken | VersionError::Redis(RedisError::Unusable { .. })) => {}
             Err(fault) => {
                 if self.complaint != fault.to_string() {
                     self.complaint = fault.to_string();

@@ -21,12 +21,12 @@ pub use registry::{LIFETIME_MS, current, head, history};
 pub use version::{Note, Summary, Version};
 
 use crate::config::Diagnostic;
-use crate::store::redis;
+use crate::store::redis::RedisError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum VersionError {
     #[error(transparent)]
-    Redis(#[from] redis::Error),
+    Redis(#[from] RedisError),
     #[error(transparent)]
     Invalid(#[from] Diagnostic),
     #[error("another version was published meanwhile, so this one was not; look at the history")]

@@ -52,9 +52,9 @@ impl Breaker {
     pub const PROBE_INTERVAL: Duration = Duration::from_millis(200);
     /// Long enough for every gateway to have probed and then reported its debts.
     pub const RECOVERY: Duration = Duration::from_millis(750);
-    /// It opens on a run of failures this long in both number and time. A fork for a snapshot or
+    /// It opens after this many failures in a row, spanning this long. A fork for a snapshot or
     /// a slow command fails many calls at once, and is over sooner.
-    const LONG_RUN: (u32, Duration) = (3, Duration::from_millis(250));
+    const OPEN_AFTER: (u32, Duration) = (3, Duration::from_millis(250));
 
     /// For a shard that takes the place of one that failed.
     pub fn opened() -> Self {
@@ -76,7 +76,7 @@ impl Breaker {
         (self.state(now) == BreakerState::Recovering).then_some(self.recovering_until)
     }
 
-    /// Probes settle any doubt, so that an idle shard's breaker both opens and closes.
+    /// True after any failure, so that the breaker of a shard with no traffic still opens and closes.
     pub fn wants_probe(&self) -> bool {
         self.open || self.run.is_some()
     }
@@ -93,7 +93,7 @@ impl Breaker {
     pub fn failed(&mut self, now: Time) {
         let (failures, since) = self.run.get_or_insert((0, now));
         *failures = failures.saturating_add(1);
-        self.open |= *failures >= Self::LONG_RUN.0 && now.since(*since) >= Self::LONG_RUN.1;
+        self.open |= *failures >= Self::OPEN_AFTER.0 && now.since(*since) >= Self::OPEN_AFTER.1;
     }
 }
 

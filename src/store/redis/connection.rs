@@ -12,32 +12,32 @@ use redis::{Cmd, FromRedisValue, Value};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio_rustls::client::TlsStream;
 
-use super::Error;
-use super::resp::Decoder;
-use super::socket::Socket;
+use super::RedisError;
+use super::resp::RespDecoder;
+use super::socket::RedisSocket;
 use crate::config::settings::Address;
 
 /// The least room, in bytes, offered to a read.
 const READ_SIZE: usize = 4096;
 
-pub enum Stream {
-    Plain(Socket),
-    Tls(Box<TlsStream<Socket>>),
+pub enum MaybeTls {
+    Plain(RedisSocket),
+    Tls(Box<TlsStream<RedisSocket>>),
 }
 
-trait Duplex: AsyncRead + AsyncWrite + Unpin {}
+trait ReadWrite: AsyncRead + AsyncWrite + Unpin {}
 
-impl<T: AsyncRead + AsyncWrite + Unpin> Duplex for T {}
+impl<T: AsyncRead + AsyncWrite + Unpin> ReadWrite for T {}
 
-impl Stream {
-    fn duplex(&mut self) -> &mut dyn Duplex {
+impl MaybeTls {
+    fn as_read_write(&mut self) -> &mut dyn ReadWrite {
         match self {
             Self::Plain(socket) => socket,
             Self::Tls(tls) => tls,
         }
     }
 
-    fn socket(&mut self) -> &mut Socket {
+    fn socket(&mut self) -> &mut RedisSocket {
         match self {
             Self::Plain(socket) => socket,
             Self::Tls(tls) => tls.get_mut().0,
@@ -45,18 +45,18 @@ impl Stream {
     }
 }
 
-pub struct Connection {
+pub struct RedisConnection {
     pub address: Address,
-    stream: Stream,
+    stream: MaybeTls,
     outgoing: Vec<u8>,
     /// How much of `outgoing` the stream has taken.
     written: usize,
-    incoming: Decoder,
+    incoming: RespDecoder,
 }
 
-impl Connection {
-    pub fn new(address: Address, stream: Stream) -> Self {
-        Self { address, stream, outgoing: Vec::new(), written: 0, incoming: Decoder::default() }
+impl RedisConnection {
+    pub fn new(address: Address, stream: MaybeTls) -> Self {
+        Self { address, stream, outgoing: Vec::new(), written: 0, incoming: RespDecoder::default() }
     }
 
     /// Adds a command to the next write.
@@ -83,14 +83,14 @@ impl Connection {
     }
 
     /// Takes all that the kernel holds for this connection, without waiting.
-    pub async fn receive_arrived(&mut self) -> io::Result<()> {
-        self.stream.socket().insistent = true;
+    pub async fn receive_now(&mut self) -> io::Result<()> {
+        self.stream.socket().ignore_readiness = true;
         let received = poll_fn(|cx| {
             while self.poll_read(cx)?.is_ready() {}
             Poll::Ready(Ok(()))
         })
         .await;
-        self.stream.socket().insistent = false;
+        self.stream.socket().ignore_readiness = false;
         received
     }
 
@@ -100,13 +100,13 @@ impl Connection {
     }
 
     /// Sends a command on an idle connection and waits, without limit, for its reply.
-    pub async fn call<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T, Error> {
+    pub async fn call<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T, RedisError> {
         self.queue(command);
         self.reply().await
     }
 
     /// Sends what is queued and waits, without limit, for the next reply.
-    pub async fn reply<T: FromRedisValue>(&mut self) -> Result<T, Error> {
+    pub async fn reply<T: FromRedisValue>(&mut self) -> Result<T, RedisError> {
         let reply = async {
             loop {
                 if let Some(reply) = self.next_reply()? {
@@ -115,16 +115,16 @@ impl Connection {
                 self.receive().await?;
             }
         };
-        match reply.await.map_err(|cause| Error::unusable(&self.address, cause))? {
+        match reply.await.map_err(|cause| RedisError::unusable(&self.address, cause))? {
             Value::ServerError(error) => {
-                Err(Error::Refused { address: self.address.clone(), error })
+                Err(RedisError::Refused { address: self.address.clone(), error })
             }
             reply => Ok(T::from_redis_value(reply)?),
         }
     }
 
     fn poll_write(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let mut stream = Pin::new(self.stream.duplex());
+        let mut stream = Pin::new(self.stream.as_read_write());
         while self.written < self.outgoing.len() {
             match ready!(stream.as_mut().poll_write(cx, &self.outgoing[self.written..]))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
@@ -137,7 +137,7 @@ impl Connection {
     }
 
     fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let (mut stream, buffer) = (self.stream.duplex(), &mut self.incoming.buffer);
+        let (mut stream, buffer) = (self.stream.as_read_write(), &mut self.incoming.buffer);
         buffer.reserve(READ_SIZE);
         Poll::Ready(match ready!(pin!(AsyncReadExt::read_buf(&mut stream, buffer)).poll(cx))? {
             0 => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection")),

@@ -9,9 +9,9 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use super::connection::{Connection, Stream};
-use super::socket::Socket;
-use super::{Error, tls};
+use super::connection::{MaybeTls, RedisConnection};
+use super::socket::RedisSocket;
+use super::{RedisError, tls};
 use crate::config::settings::{Address, Login, RedisSettings, RedisTls};
 
 /// How long one address has to accept. Shorter than TCP's first retransmission, at a second, so
@@ -19,18 +19,18 @@ use crate::config::settings::{Address, Login, RedisSettings, RedisTls};
 const ACCEPT_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// How long Redis has for anything that no request waits on.
-const GENEROUS_TIMEOUT: Duration = Duration::from_secs(10);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Connector {
+pub struct RedisConnector {
     login: Login,
     database: i64,
     tls: Option<RedisTls>,
     accept_timeout: Duration,
 }
 
-impl Connector {
+impl RedisConnector {
     /// For the servers that hold the counts. Fails if the TLS files are of no use.
-    pub fn to_servers(settings: &RedisSettings) -> Result<Self, Error> {
+    pub fn to_servers(settings: &RedisSettings) -> Result<Self, RedisError> {
         let connector = Self::new(settings, settings.login.clone(), settings.urls.database);
         connector.tls.as_ref().map(tls::client_config).transpose()?;
         Ok(connector)
@@ -45,18 +45,19 @@ impl Connector {
         Self { login, database, tls, accept_timeout: ACCEPT_TIMEOUT.max(settings.timeout) }
     }
 
-    /// Waits without limit on a server that accepts and then says nothing: see [`generously`].
-    pub async fn connect(&self, address: &Address) -> Result<Connection, Error> {
-        let stream = self.stream(address).await.map_err(|cause| Error::unusable(address, cause))?;
-        let mut connection = Connection::new(address.clone(), stream);
+    /// Waits without limit on a server that accepts and then says nothing: see [`with_command_timeout`].
+    pub async fn connect(&self, address: &Address) -> Result<RedisConnection, RedisError> {
+        let stream =
+            self.stream(address).await.map_err(|cause| RedisError::unusable(address, cause))?;
+        let mut connection = RedisConnection::new(address.clone(), stream);
         if self.login != Login::default() {
             let Login { username, password } = &self.login;
             let password = password.as_deref().unwrap_or_default();
             let logged_in = connection.call(redis::cmd("AUTH").arg(username).arg(password)).await;
             // The reply's text is left out, because it can repeat the command.
-            if let Err(Error::Refused { error, .. }) = logged_in {
+            if let Err(RedisError::Refused { error, .. }) = logged_in {
                 let cause = format!("it refused the user name or password ({})", error.code());
-                return Err(Error::unusable(address, cause));
+                return Err(RedisError::unusable(address, cause));
             }
             let () = logged_in?;
         }
@@ -66,14 +67,14 @@ impl Connector {
         Ok(connection)
     }
 
-    async fn stream(&self, address: &Address) -> io::Result<Stream> {
-        let socket = Socket::new(self.tcp(address).await?)?;
-        let Some(tls) = self.tls.clone() else { return Ok(Stream::Plain(socket)) };
+    async fn stream(&self, address: &Address) -> io::Result<MaybeTls> {
+        let socket = RedisSocket::new(self.tcp(address).await?)?;
+        let Some(tls) = self.tls.clone() else { return Ok(MaybeTls::Plain(socket)) };
         let name = tls.server_name.clone().unwrap_or_else(|| address.host.to_string());
         let name = ServerName::try_from(name).map_err(io::Error::other)?;
         let config = tokio::task::spawn_blocking(move || tls::client_config(&tls)).await?;
         let connector = TlsConnector::from(Arc::new(config.map_err(io::Error::other)?));
-        Ok(Stream::Tls(Box::new(connector.connect(name, socket).await?)))
+        Ok(MaybeTls::Tls(Box::new(connector.connect(name, socket).await?)))
     }
 
     async fn tcp(&self, address: &Address) -> io::Result<TcpStream> {
@@ -90,16 +91,12 @@ impl Connector {
     }
 }
 
-/// Bounds an exchange with the server at `address` that no request waits on.
-pub async fn generously<T>(
+/// Gives the server at `address` ten seconds, for work that no request waits on.
+pub async fn with_command_timeout<T>(
     address: &Address,
-    exchange: impl Future<Output = Result<T, Error>>,
-) -> Result<T, Error> {
-    timeout(GENEROUS_TIMEOUT, exchange)
+    exchange: impl Future<Output = Result<T, RedisError>>,
+) -> Result<T, RedisError> {
+    timeout(COMMAND_TIMEOUT, exchange)
         .await
-        .unwrap_or_else(|_| Err(silent(address, GENEROUS_TIMEOUT)))
-}
-
-pub fn silent(address: &Address, waited: Duration) -> Error {
-    Error::unusable(address, format!("no answer in {}", humantime::format_duration(waited)))
+        .unwrap_or_else(|_| Err(RedisError::timed_out(address, COMMAND_TIMEOUT)))
 }

@@ -1,27 +1,29 @@
 //! Counts in Redis: one server, a cluster, or a primary found through Sentinel.
 //!
 //! ```text
-//! submit -> router -> shard's task -> pipeline -> connection -> Redis
+//! submit -> router -> one shard's task -> pipeline -> connection -> Redis
 //!             |          `- breaker, deadlines, probes
-//!             `- directory: which primary holds which slot
-//! query, eval -> control: connections of its own
+//!             `- discovery: asks Redis which primary holds which slot
+//! query, eval -> pool: connections of their own, for what no request waits on
 //! ```
 
 mod breaker;
 mod connection;
 mod connector;
-mod control;
-mod directory;
+mod discovery;
 mod error;
-mod job;
-mod layout;
+mod log;
 mod pipeline;
+mod pool;
+mod queued_call;
+mod redirect;
 mod resp;
 mod router;
 pub mod script;
 mod shard;
 mod socket;
 mod tls;
+mod topology;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,15 +31,16 @@ use std::time::Duration;
 use redis::{Cmd, FromRedisValue, ToRedisArgs};
 
 pub use self::breaker::{Breaker, BreakerState};
-use self::control::Control;
-use self::directory::Directory;
-pub use self::error::Error;
-use self::job::Job;
-pub use self::job::{Pending, slot_of};
-pub use self::layout::slot;
-pub use self::pipeline::patience;
-use self::router::Router;
+use self::discovery::Discovery;
+pub use self::error::RedisError;
+pub use self::log::RedisLog;
+pub use self::pipeline::call_timeout;
+use self::pool::ConnectionPool;
+use self::queued_call::QueuedCall;
+pub use self::queued_call::{Pending, slot_of};
+use self::router::ShardRouter;
 pub use self::shard::ShardStatus;
+pub use self::topology::slot;
 use super::Call;
 use crate::classify::Subject;
 use crate::clock::Time;
@@ -47,31 +50,25 @@ use crate::telemetry::Metrics;
 /// Cheap to clone.
 #[derive(Clone)]
 pub struct Redis {
-    router: Arc<Router>,
-    control: Arc<Control>,
+    router: Arc<ShardRouter>,
+    pool: Arc<ConnectionPool>,
 }
 
 impl Redis {
     /// Connects to nothing yet. Fails only if the TLS files are of no use.
-    pub fn new(settings: &RedisSettings) -> Result<Self, Error> {
-        Ok(Self::on(Router::new(Directory::new(settings)?, settings.timeout)))
+    pub fn new(settings: &RedisSettings) -> Result<Self, RedisError> {
+        Self::with_log(settings, RedisLog::default())
     }
 
-    /// The same for another region's Redis. Its outages are for the caller to log, since they are
-    /// no outage of this region's counts.
-    pub fn of_peer(name: &str, settings: &RedisSettings) -> Result<Self, Error> {
-        let unusable = |error| Error::Settings(format!("the peer `{name}`: {error}"));
-        let mut router = Router::new(Directory::new(settings).map_err(unusable)?, settings.timeout);
-        router.peer = Some(name.into());
-        Ok(Self::on(router))
-    }
-
-    fn on(router: Router) -> Self {
-        Self { router: Arc::new(router), control: Arc::default() }
+    /// The same, with a say in what is logged about it.
+    pub fn with_log(settings: &RedisSettings, log: RedisLog) -> Result<Self, RedisError> {
+        let discovery = Arc::new(Discovery::new(settings)?);
+        let router = Arc::new(ShardRouter::new(discovery.clone(), settings.timeout, log));
+        Ok(Self { router, pool: Arc::new(ConnectionPool::new(discovery)) })
     }
 
     pub fn timeout(&self) -> Duration {
-        self.router.timeout
+        self.router.context.timeout
     }
 
     /// Serves [`submit`](Self::submit) for ever. Spawn it once, on the runtime that handles
@@ -83,8 +80,8 @@ impl Redis {
     /// Queues a call at once. Calls on one subject run in order, unless their slot is moving or Redis
     /// has just lost the script.
     pub fn submit(&self, call: Call) -> Pending {
-        let (job, pending) = Job::new(call);
-        self.router.submit(job);
+        let (queued, pending) = QueuedCall::new(call);
+        self.router.submit(queued);
         pending
     }
 
@@ -94,15 +91,19 @@ impl Redis {
     }
 
     /// Asks Redis where its primaries are, once: for a command to say early that it cannot work.
-    pub async fn ready(&self, timeout: Duration) -> Result<(), Error> {
-        self.router.directory.refresh_within(timeout).await.map(drop)
+    pub async fn ready(&self, timeout: Duration) -> Result<(), RedisError> {
+        self.router.context.discovery.refresh_within(timeout).await.map(drop)
     }
 
     /// Runs a command off the request path, on the primary that holds `key`. It needs no
     /// [`run`](Self::run), has ten seconds, touches no breaker, and is sent again only when
     /// redirected.
-    pub async fn query<T: FromRedisValue>(&self, key: &str, command: &Cmd) -> Result<T, Error> {
-        self.control.query(&self.router.directory, key, command).await
+    pub async fn query<T: FromRedisValue>(
+        &self,
+        key: &str,
+        command: &Cmd,
+    ) -> Result<T, RedisError> {
+        self.pool.query(key, command).await
     }
 
     /// Runs a Lua script as [`query`](Self::query) runs a command. The keys share one slot.
@@ -111,21 +112,21 @@ impl Redis {
         script: &str,
         keys: &[&str],
         args: impl ToRedisArgs,
-    ) -> Result<T, Error> {
+    ) -> Result<T, RedisError> {
         let mut command = redis::cmd("EVAL");
         command.arg(script).arg(keys.len()).arg(keys).arg(args);
         self.query(keys.first().unwrap_or(&""), &command).await
     }
 
     /// Runs a call as [`query`](Self::query) runs a command, and ignores its readings.
-    pub async fn perform(&self, call: Call) -> Result<(), Error> {
+    pub async fn perform(&self, call: Call) -> Result<(), RedisError> {
         let tag = script::tag(call.subject);
         let command = script::command(&[call], script::Load::WithSource);
         self.query(&String::from_utf8_lossy(&tag), &command).await
     }
 
     /// The clock of the primary that holds `key`.
-    pub async fn now(&self, key: &str) -> Result<Time, Error> {
+    pub async fn now(&self, key: &str) -> Result<Time, RedisError> {
         let (seconds, micros) = self.query(key, &redis::cmd("TIME")).await?;
         Ok(Time::from_secs(seconds) + Duration::from_micros(micros))
     }
@@ -139,6 +140,7 @@ impl Redis {
     pub fn report_to(&self, metrics: &Metrics) {
         let help = "From a write to Redis until its first reply was read.";
         self.router
+            .context
             .round_trips
             .get_or_init(|| metrics.histogram("weir_redis_round_trip_seconds", help));
         let router = self.router.clone();

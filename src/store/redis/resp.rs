@@ -9,7 +9,7 @@ use redis::Value;
 const MAX_DEPTH: usize = 16;
 
 #[derive(Default)]
-pub struct Decoder {
+pub struct RespDecoder {
     /// Where the caller appends what it reads.
     pub buffer: BytesMut,
     /// How much of the first reply is known to have arrived.
@@ -18,16 +18,16 @@ pub struct Decoder {
     values_left: usize,
 }
 
-impl Decoder {
+impl RespDecoder {
     /// The next reply, if all of it has arrived.
     pub fn next_reply(&mut self) -> io::Result<Option<Value>> {
         self.values_left = self.values_left.max(1);
         while self.values_left > 0 {
             let mut rest = &self.buffer[self.scanned..];
-            let Some(item) = Item::take(&mut rest)? else { return Ok(None) };
+            let Some(item) = RespToken::take(&mut rest)? else { return Ok(None) };
             self.scanned = self.buffer.len() - rest.len();
             self.values_left -= 1;
-            if let Item::Array(length) = item {
+            if let RespToken::Array(length) = item {
                 self.values_left = self.values_left.saturating_add(length);
             }
         }
@@ -37,7 +37,7 @@ impl Decoder {
     }
 }
 
-enum Item<'a> {
+enum RespToken<'a> {
     Integer(i64),
     Bulk(&'a [u8]),
     Nil,
@@ -47,7 +47,7 @@ enum Item<'a> {
     Line(&'a [u8]),
 }
 
-impl<'a> Item<'a> {
+impl<'a> RespToken<'a> {
     /// Takes one item off the front of `bytes`, if it is all there.
     fn take(bytes: &mut &'a [u8]) -> io::Result<Option<Self>> {
         let Some(end) = memchr::memchr(b'\n', bytes) else { return Ok(None) };
@@ -76,19 +76,19 @@ impl<'a> Item<'a> {
 
 /// Takes one value, which has all arrived, off the front of `bytes`.
 fn value(bytes: &mut &[u8], depth: usize) -> io::Result<Value> {
-    Ok(match Item::take(bytes)?.ok_or_else(malformed)? {
-        Item::Integer(number) => Value::Int(number),
-        Item::Bulk(bulk) => Value::BulkString(bulk.to_vec()),
-        Item::Nil => Value::Nil,
-        Item::Array(_) if depth == MAX_DEPTH => return Err(malformed()),
-        Item::Array(length) => {
+    Ok(match RespToken::take(bytes)?.ok_or_else(malformed)? {
+        RespToken::Integer(number) => Value::Int(number),
+        RespToken::Bulk(bulk) => Value::BulkString(bulk.to_vec()),
+        RespToken::Nil => Value::Nil,
+        RespToken::Array(_) if depth == MAX_DEPTH => return Err(malformed()),
+        RespToken::Array(length) => {
             let mut values = Vec::with_capacity(length);
             for _ in 0..length {
                 values.push(value(bytes, depth + 1)?);
             }
             Value::Array(values)
         }
-        Item::Line(line) => redis::parse_redis_value(line).map_err(|_| malformed())?,
+        RespToken::Line(line) => redis::parse_redis_value(line).map_err(|_| malformed())?,
     })
 }
 
@@ -116,7 +116,7 @@ mod tests {
     }
 
     fn decode(bytes: &[u8], piece: usize) -> io::Result<Vec<Value>> {
-        let (mut decoder, mut replies) = (Decoder::default(), Vec::new());
+        let (mut decoder, mut replies) = (RespDecoder::default(), Vec::new());
         for piece in bytes.chunks(piece) {
             decoder.buffer.extend_from_slice(piece);
             while let Some(reply) = decoder.next_reply()? {

@@ -1,4 +1,4 @@
-//! A TCP socket whose reader can ask the kernel for itself.
+//! A TCP socket that can be read without waiting for tokio to report it readable.
 
 use std::io::{self, Read};
 use std::pin::Pin;
@@ -9,28 +9,28 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 /// Tokio reads a socket only once its event loop has seen data there. In a gateway that is busy,
-/// or has just been paused, that news can be older than a deadline.
-pub struct Socket {
+/// or has just been paused, a reply may have arrived in time and not have been seen yet.
+pub struct RedisSocket {
     stream: TcpStream,
     /// Read even when the event loop has seen nothing.
-    pub insistent: bool,
+    pub ignore_readiness: bool,
 }
 
-impl Socket {
+impl RedisSocket {
     pub fn new(stream: TcpStream) -> io::Result<Self> {
         stream.set_nodelay(true)?;
-        Ok(Self { stream, insistent: false })
+        Ok(Self { stream, ignore_readiness: false })
     }
 }
 
-impl AsyncRead for Socket {
+impl AsyncRead for RedisSocket {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let polled = Pin::new(&mut self.stream).poll_read(cx, buffer);
-        if polled.is_ready() || !self.insistent {
+        if polled.is_ready() || !self.ignore_readiness {
             return polled;
         }
         match (&*SockRef::from(&self.stream)).read(buffer.initialize_unfilled()) {
@@ -40,7 +40,7 @@ impl AsyncRead for Socket {
     }
 }
 
-impl AsyncWrite for Socket {
+impl AsyncWrite for RedisSocket {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,

@@ -8,7 +8,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 
-use super::Error;
+use super::RedisError;
 use crate::config::settings::RedisTls;
 
 static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
@@ -18,7 +18,7 @@ static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
 });
 
 /// Blocks on the files.
-pub fn client_config(tls: &RedisTls) -> Result<ClientConfig, Error> {
+pub fn client_config(tls: &RedisTls) -> Result<ClientConfig, RedisError> {
     let roots = match &tls.ca {
         None => SYSTEM_ROOTS.clone(),
         Some(path) => {
@@ -42,7 +42,7 @@ pub fn client_config(tls: &RedisTls) -> Result<ClientConfig, Error> {
     config.with_client_auth_cert(chain, secret).map_err(|cause| unusable("key", key, cause))
 }
 
-fn certificates(setting: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
+fn certificates(setting: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>, RedisError> {
     match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
         Ok(found) if found.is_empty() => {
             Err(unusable(setting, path, "it holds no PEM certificate"))
@@ -51,8 +51,8 @@ fn certificates(setting: &str, path: &Path) -> Result<Vec<CertificateDer<'static
     }
 }
 
-fn unusable(setting: &str, path: &Path, cause: impl Display) -> Error {
-    Error::Settings(format!(
+fn unusable(setting: &str, path: &Path, cause: impl Display) -> RedisError {
+    RedisError::Settings(format!(
         "cannot use {} as the TLS `{setting}` for Redis: {cause}",
         path.display()
     ))

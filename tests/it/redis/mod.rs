@@ -120,7 +120,7 @@ impl Store {
     }
 
     /// INCR, off the request path.
-    fn increment(&self, key: &str) -> Result<u64, weir::store::redis::Error> {
+    fn increment(&self, key: &str) -> Result<u64, weir::store::redis::RedisError> {
         self.runtime.block_on(self.redis.eval(
             "return redis.call('INCR', KEYS[1])",
             &[key],

@@ -1,7 +1,7 @@
 //! One shard's calls: which go next and together, which are unanswered, and which are overdue.
 //!
-//! A call's deadline starts when it is written. Until then it is only as late as the shard is: it
-//! fails, unsent, once the shard has kept it out for as long as it would have waited for a reply.
+//! A call's deadline starts when it is written. A call that is still waiting to be written fails,
+//! unsent, once the shard has answered nothing for as long as that call's timeout.
 
 #[cfg(test)]
 mod tests;
@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use redis::Cmd;
 
-use super::job::{Job, Ticket};
+use super::queued_call::{QueuedCall, Responder};
 use super::script::{self, Load};
 use crate::clock::Time;
 use crate::store::{Call, Ops, Urgency};
@@ -19,12 +19,12 @@ use crate::store::{Call, Ops, Urgency};
 /// How many calls may wait to be sent. Requests are bounded by their connections; debts are not.
 const MAX_WAITING: usize = 65_536;
 
-/// How much of `[redis] timeout` one call is reckoned to need. Redis takes a fifth of it or less,
-/// so a gateway never sends so much at once that its own backlog makes Redis miss the deadline.
+/// At most one call is unanswered for each of these in the timeout. Redis runs a call in a fifth of
+/// this or less, so a gateway never sends so much at once that Redis cannot meet the deadline.
 const TIME_PER_CALL: Duration = Duration::from_micros(50);
 
 /// How long Redis has to answer a call.
-pub fn patience(urgency: Urgency, timeout: Duration) -> Duration {
+pub fn call_timeout(urgency: Urgency, timeout: Duration) -> Duration {
     timeout.max(match urgency {
         Urgency::Request => Duration::ZERO,
         Urgency::Patient => Duration::from_millis(100),
@@ -34,24 +34,28 @@ pub fn patience(urgency: Urgency, timeout: Duration) -> Duration {
 
 /// A command that has been sent and not answered.
 #[derive(Default)]
-pub struct Sent {
+pub struct SentCommand {
     /// Empty for ASKING.
     pub calls: Vec<Call>,
     /// One for each call, until its caller is told that it failed.
-    pub tickets: Vec<Option<Ticket>>,
+    pub responders: Vec<Option<Responder>>,
+    /// The slot that its calls share.
+    pub slot: u16,
+    /// When it was written.
     pub at: Time,
 }
 
-impl Sent {
-    /// The jobs whose callers have not given up.
-    pub fn into_jobs(self) -> impl Iterator<Item = Job> {
-        let pairs = self.calls.into_iter().zip(self.tickets);
-        pairs.filter_map(|(call, ticket)| Some(Job { call, ticket: ticket? }))
+impl SentCommand {
+    /// The calls whose callers have not given up.
+    pub fn into_awaited(self) -> impl Iterator<Item = QueuedCall> {
+        let pairs = self.calls.into_iter().zip(self.responders);
+        pairs.filter_map(|(call, responder)| Some(QueuedCall { call, responder: responder? }))
     }
 
     /// The most urgent call that is still awaited.
     pub fn urgency(&self) -> Option<Urgency> {
-        let awaited = self.calls.iter().zip(&self.tickets).filter(|(_, ticket)| ticket.is_some());
+        let awaited =
+            self.calls.iter().zip(&self.responders).filter(|(_, responder)| responder.is_some());
         awaited.map(|(call, _)| call.urgency).min()
     }
 }
@@ -61,11 +65,11 @@ pub struct Pipeline {
     /// The bound on unanswered calls, those that were given up on included.
     window: usize,
     unanswered: usize,
-    sent: VecDeque<Sent>,
-    waiting: VecDeque<Job>,
-    /// How many waiting jobs there are of each urgency.
+    sent: VecDeque<SentCommand>,
+    waiting: VecDeque<QueuedCall>,
+    /// How many waiting calls there are of each urgency.
     waiting_by_urgency: [usize; 3],
-    /// After NOSCRIPT: how many jobs at the front of `waiting` are to be sent again.
+    /// After NOSCRIPT: how many calls at the front of `waiting` are to be sent again.
     resending: Option<usize>,
 }
 
@@ -95,23 +99,23 @@ impl Pipeline {
         self.waiting.len() >= (self.window / 2).min(64)
     }
 
-    pub fn push(&mut self, job: Job) {
-        self.waiting_by_urgency[job.call.urgency as usize] += 1;
-        self.waiting.push_back(job);
+    pub fn push(&mut self, queued: QueuedCall) {
+        self.waiting_by_urgency[queued.call.urgency as usize] += 1;
+        self.waiting.push_back(queued);
     }
 
     /// Puts back the calls of a command that met NOSCRIPT. They keep their order, because nothing
     /// more is sent until the commands behind theirs have been answered too.
-    pub fn resend(&mut self, refused: Sent) {
+    pub fn resend(&mut self, refused: SentCommand) {
         let resending = self.resending.get_or_insert(0);
-        for job in refused.into_jobs() {
-            self.waiting_by_urgency[job.call.urgency as usize] += 1;
-            self.waiting.insert(*resending, job);
+        for queued in refused.into_awaited() {
+            self.waiting_by_urgency[queued.call.urgency as usize] += 1;
+            self.waiting.insert(*resending, queued);
             *resending += 1;
         }
     }
 
-    /// Turns the waiting jobs that fit the window into as few commands as it can. Returns how
+    /// Turns the waiting calls that fit the window into as few commands as it can. Returns how
     /// many it made, for [`written`](Self::written).
     pub fn send(&mut self, mut queue: impl FnMut(&Cmd)) -> usize {
         let count = self.waiting.len().min(self.window - self.unanswered);
@@ -119,32 +123,38 @@ impl Pipeline {
             return 0;
         }
         let mut load = self.resending.take().map_or(Load::ByDigest, |_| Load::WithSource);
-        let group = |job: &Job| (job.ticket.slot, job.ticket.asking);
+        let group = |queued: &QueuedCall| {
+            (queued.responder.slot, queued.responder.redirects.needs_asking())
+        };
         let earlier = self.sent.len();
         self.unanswered += count;
 
-        let mut jobs: Vec<_> = self.waiting.drain(..count).collect();
-        if !jobs.is_sorted_by_key(group) {
+        let mut batch: Vec<_> = self.waiting.drain(..count).collect();
+        if !batch.is_sorted_by_key(group) {
             // Stable, so calls on one subject stay in order.
-            jobs.sort_by_cached_key(group);
+            batch.sort_by_cached_key(group);
         }
-        let mut jobs = jobs.into_iter();
-        while let Some(first) = jobs.as_slice().first() {
-            if first.ticket.asking {
-                queue(&redis::cmd("ASKING"));
-                self.sent.push_back(Sent::default());
+        let mut batch = batch.into_iter();
+        while let Some(first) = batch.as_slice().first() {
+            let slot = first.responder.slot;
+            if let Some(preamble) = first.responder.redirects.preamble() {
+                queue(&preamble);
+                self.sent.push_back(SentCommand::default());
             }
             let mut ops = 0;
-            let together = jobs.as_slice().iter().take_while(|job| {
-                ops += job.call.ops.len();
-                group(job) == group(first) && ops <= Ops::MAX
+            let together = batch.as_slice().iter().take_while(|queued| {
+                ops += queued.call.ops.len();
+                group(queued) == group(first) && ops <= Ops::MAX
             });
             let together = together.count();
-            let (calls, tickets): (Vec<_>, _) =
-                jobs.by_ref().take(together).map(|job| (job.call, Some(job.ticket))).unzip();
+            let (calls, responders): (Vec<_>, _) = batch
+                .by_ref()
+                .take(together)
+                .map(|queued| (queued.call, Some(queued.responder)))
+                .unzip();
             calls.iter().for_each(|call| self.waiting_by_urgency[call.urgency as usize] -= 1);
             queue(&script::command(&calls, std::mem::replace(&mut load, Load::ByDigest)));
-            self.sent.push_back(Sent { calls, tickets, at: Time::EPOCH });
+            self.sent.push_back(SentCommand { calls, responders, slot, at: Time::EPOCH });
         }
         self.sent.len() - earlier
     }
@@ -155,7 +165,7 @@ impl Pipeline {
     }
 
     /// The command that the next reply answers.
-    pub fn answered(&mut self) -> Option<Sent> {
+    pub fn answered(&mut self) -> Option<SentCommand> {
         self.sent.pop_front().inspect(|sent| self.unanswered -= sent.calls.len())
     }
 
@@ -164,11 +174,11 @@ impl Pipeline {
         self.sent.front().map(|sent| sent.at)
     }
 
-    /// When a call could first be overdue, if the shard has let none out since `stalled`.
+    /// When a call could first be overdue, if waiting calls have been held up since `stalled`.
     pub fn next_deadline(&self, stalled: Option<Time>) -> Option<Time> {
         let sent = self.sent.iter().filter_map(|sent| Some((sent.at, sent.urgency()?)));
         let deadlines = sent.chain(stalled.zip(self.most_urgent_waiting()));
-        deadlines.map(|(since, urgency)| since + patience(urgency, self.timeout)).min()
+        deadlines.map(|(since, urgency)| since + call_timeout(urgency, self.timeout)).min()
     }
 
     pub fn most_urgent_waiting(&self) -> Option<Urgency> {
@@ -178,32 +188,32 @@ impl Pipeline {
     }
 
     /// Gives up on the sent calls that are overdue. Their replies are still expected.
-    pub fn expire_sent(&mut self, now: Time) -> Vec<Ticket> {
+    pub fn expire_sent(&mut self, now: Time) -> Vec<Responder> {
         let mut overdue = Vec::new();
         for sent in &mut self.sent {
-            for (call, ticket) in sent.calls.iter().zip(&mut sent.tickets) {
-                if now >= sent.at + patience(call.urgency, self.timeout) {
-                    overdue.extend(ticket.take());
+            for (call, responder) in sent.calls.iter().zip(&mut sent.responders) {
+                if now >= sent.at + call_timeout(call.urgency, self.timeout) {
+                    overdue.extend(responder.take());
                 }
             }
         }
         overdue
     }
 
-    /// Gives up on the waiting calls that would not wait `stalled_for` on a reply.
-    pub fn expire_waiting(&mut self, stalled_for: Duration) -> Vec<Ticket> {
+    /// Gives up on the waiting calls whose timeout is `stalled_for` or less.
+    pub fn expire_waiting(&mut self, stalled_for: Duration) -> Vec<Responder> {
         let timeout = self.timeout;
-        let is_overdue = |urgency| stalled_for >= patience(urgency, timeout);
+        let is_overdue = |urgency| stalled_for >= call_timeout(urgency, timeout);
         let mut overdue = Vec::new();
         if self.most_urgent_waiting().is_some_and(is_overdue) {
             self.waiting_by_urgency = [0; 3];
             let resending = self.resending.unwrap_or(0);
-            for (index, job) in std::mem::take(&mut self.waiting).into_iter().enumerate() {
-                if !is_overdue(job.call.urgency) {
-                    self.push(job);
+            for (index, queued) in std::mem::take(&mut self.waiting).into_iter().enumerate() {
+                if !is_overdue(queued.call.urgency) {
+                    self.push(queued);
                     continue;
                 }
-                overdue.push(job.ticket);
+                overdue.push(queued.responder);
                 self.resending = self.resending.map(|left| left - usize::from(index < resending));
             }
         }
@@ -211,8 +221,8 @@ impl Pipeline {
     }
 
     /// Forgets the commands of a connection that is lost.
-    pub fn abandon_sent(&mut self) -> Vec<Ticket> {
+    pub fn abandon_sent(&mut self) -> Vec<Responder> {
         self.unanswered = 0;
-        self.sent.drain(..).flat_map(|sent| sent.tickets).flatten().collect()
+        self.sent.drain(..).flat_map(|sent| sent.responders).flatten().collect()
     }
 }

@@ -1,5 +1,7 @@
 use super::*;
 use crate::classify::Subject;
+use crate::config::settings::Address;
+use crate::store::redis::redirect::{Redirect, RedirectTrail};
 
 const TIMEOUT: Duration = Duration::from_millis(5);
 
@@ -7,15 +9,15 @@ fn ms(millis: i64) -> Time {
     Time::from_micros(millis * 1000)
 }
 
-fn job(name: u8, slot: u16, urgency: Urgency) -> Job {
-    let mut job = Job::probe(Subject([name; 12]));
-    (job.ticket.slot, job.call.urgency) = (slot, urgency);
-    job
+fn queued(name: u8, slot: u16, urgency: Urgency) -> QueuedCall {
+    let mut queued = QueuedCall::probe(Subject([name; 12]));
+    (queued.responder.slot, queued.call.urgency) = (slot, urgency);
+    queued
 }
 
-fn pipeline_with(jobs: impl IntoIterator<Item = Job>) -> Pipeline {
+fn pipeline_with(calls: impl IntoIterator<Item = QueuedCall>) -> Pipeline {
     let mut pipeline = Pipeline::new(TIMEOUT);
-    jobs.into_iter().for_each(|job| pipeline.push(job));
+    calls.into_iter().for_each(|queued| pipeline.push(queued));
     pipeline
 }
 
@@ -32,16 +34,18 @@ fn write(pipeline: &mut Pipeline, now: Time) -> Vec<String> {
 
 /// The names of the calls in each unanswered command.
 fn answer_all(pipeline: &mut Pipeline) -> Vec<Vec<u8>> {
-    let names = |sent: Sent| sent.calls.iter().map(|call| call.subject.0[0]).collect();
+    let names = |sent: SentCommand| sent.calls.iter().map(|call| call.subject.0[0]).collect();
     std::iter::from_fn(|| pipeline.answered()).map(names).collect()
 }
 
 #[test]
 fn calls_of_one_slot_share_a_command_and_keep_their_order() {
-    let mut jobs = [(1, 9), (2, 4), (3, 9), (4, 4), (5, 9)]
-        .map(|(name, slot)| job(name, slot, Urgency::Request));
-    jobs[4].ticket.asking = true;
-    let mut pipeline = pipeline_with(jobs);
+    let mut calls = [(1, 9), (2, 4), (3, 9), (4, 4), (5, 9)]
+        .map(|(name, slot)| queued(name, slot, Urgency::Request));
+    let to = Address { host: "importing".into(), port: 1 };
+    calls[4].responder.redirects = RedirectTrail::default();
+    calls[4].responder.redirects.follow(&Redirect { to, is_permanent: false });
+    let mut pipeline = pipeline_with(calls);
     assert_eq!(write(&mut pipeline, ms(0)), ["EVALSHA", "EVALSHA", "ASKING", "EVALSHA"]);
     assert_eq!(answer_all(&mut pipeline), [vec![2, 4], vec![1, 3], vec![], vec![5]]);
     assert!(pipeline.is_idle());
@@ -50,18 +54,18 @@ fn calls_of_one_slot_share_a_command_and_keep_their_order() {
 #[test]
 fn no_command_holds_more_ops_than_the_script_takes() {
     let mut pipeline = pipeline_with((0..3).map(|name| {
-        let mut job = job(name, 0, Urgency::Request);
-        job.call.ops = Ops::chunks([job.call.ops[0]; Ops::MAX / 2]).next().unwrap();
-        job
+        let mut queued = queued(name, 0, Urgency::Request);
+        queued.call.ops = Ops::chunks([queued.call.ops[0]; Ops::MAX / 2]).next().unwrap();
+        queued
     }));
     write(&mut pipeline, ms(0));
     assert_eq!(answer_all(&mut pipeline), [vec![0, 1], vec![2]]);
 }
 
 #[test]
-fn each_call_has_its_own_patience_from_the_write() {
+fn each_call_has_its_own_timeout_from_the_write() {
     let urgencies = [Urgency::Background, Urgency::Request, Urgency::Patient];
-    let mut pipeline = pipeline_with(urgencies.map(|urgency| job(0, 0, urgency)));
+    let mut pipeline = pipeline_with(urgencies.map(|urgency| queued(0, 0, urgency)));
     write(&mut pipeline, ms(1000));
     for deadline in [1005, 1100, 2000] {
         assert_eq!(pipeline.next_deadline(None), Some(ms(deadline)));
@@ -73,7 +77,7 @@ fn each_call_has_its_own_patience_from_the_write() {
 
 #[test]
 fn a_backlog_is_sent_a_window_at_a_time_and_is_never_late_while_redis_answers() {
-    let mut pipeline = pipeline_with((0..1000).map(|_| job(0, 0, Urgency::Request)));
+    let mut pipeline = pipeline_with((0..1000).map(|_| queued(0, 0, Urgency::Request)));
     for round in 0..10 {
         let now = ms(4 * round);
         write(&mut pipeline, now);
@@ -85,8 +89,8 @@ fn a_backlog_is_sent_a_window_at_a_time_and_is_never_late_while_redis_answers() 
 
 #[test]
 fn calls_that_were_given_up_on_still_fill_the_window() {
-    let mut pipeline = pipeline_with((0..150).map(|_| job(0, 0, Urgency::Request)));
-    pipeline.push(job(1, 0, Urgency::Patient));
+    let mut pipeline = pipeline_with((0..150).map(|_| queued(0, 0, Urgency::Request)));
+    pipeline.push(queued(1, 0, Urgency::Patient));
     write(&mut pipeline, ms(0));
     assert_eq!(pipeline.expire_sent(ms(5)).len(), 100);
     assert_eq!(pipeline.expire_waiting(TIMEOUT).len(), 50);
@@ -102,10 +106,10 @@ fn calls_that_were_given_up_on_still_fill_the_window() {
 fn after_noscript_calls_go_again_in_order_with_the_source() {
     let mut pipeline = Pipeline::new(TIMEOUT);
     for name in [1, 2] {
-        pipeline.push(job(name, 0, Urgency::Request));
+        pipeline.push(queued(name, 0, Urgency::Request));
         write(&mut pipeline, ms(0));
     }
-    pipeline.push(job(3, 0, Urgency::Request));
+    pipeline.push(queued(3, 0, Urgency::Request));
     for expected in [&[][..], &["EVAL"]] {
         let refused = pipeline.answered().unwrap();
         pipeline.resend(refused);

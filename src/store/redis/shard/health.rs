@@ -11,7 +11,7 @@ use crate::clock::Time;
 use crate::config::settings::Address;
 use crate::store::Failure;
 use crate::store::redis::BreakerState;
-use crate::store::redis::job::Ticket;
+use crate::store::redis::queued_call::Responder;
 use crate::telemetry::Scrape;
 
 /// One shard as one gateway sees it.
@@ -26,7 +26,7 @@ pub struct ShardStatus {
 
 /// Why a call got no reply.
 #[derive(Clone, Copy)]
-pub enum Cause {
+pub enum FailureCause {
     Timeout,
     Connection,
     ErrorReply,
@@ -34,12 +34,12 @@ pub enum Cause {
     Backlog,
 }
 
-impl Cause {
+impl FailureCause {
     const LABELS: [&str; 5] = ["timeout", "connection", "error", "breaker", "backlog"];
 }
 
 #[derive(Default)]
-pub struct Health {
+pub struct ShardHealth {
     breaker: AtomicU8,
     /// In microseconds; zero for never.
     last_answer: AtomicI64,
@@ -47,10 +47,10 @@ pub struct Health {
     pub openings: AtomicU64,
     pub commands: AtomicU64,
     pub calls: AtomicU64,
-    failures: [AtomicU64; Cause::LABELS.len()],
+    failures: [AtomicU64; FailureCause::LABELS.len()],
 }
 
-impl Health {
+impl ShardHealth {
     pub fn breaker(&self) -> BreakerState {
         BreakerState::ALL[usize::from(self.breaker.load(Relaxed))]
     }
@@ -68,9 +68,9 @@ impl Health {
     }
 
     /// Tells a caller that its call failed.
-    pub fn fail(&self, ticket: Ticket, cause: Cause, may_have_run: bool) {
+    pub fn fail(&self, responder: Responder, cause: FailureCause, may_have_run: bool) {
         self.failures[cause as usize].fetch_add(1, Relaxed);
-        ticket.finish(Err(Failure { may_have_run, last_answer: self.last_answer() }));
+        responder.finish(Err(Failure { may_have_run, last_answer: self.last_answer() }));
     }
 
     pub fn status(&self, address: &Address) -> ShardStatus {
@@ -97,7 +97,7 @@ impl Health {
         ] {
             scrape.counter(name, help, &[shard], total.load(Relaxed));
         }
-        for (cause, total) in Cause::LABELS.into_iter().zip(&self.failures) {
+        for (cause, total) in FailureCause::LABELS.into_iter().zip(&self.failures) {
             let (help, labels) = ("Calls that got no reply.", [shard, ("cause", cause)]);
             scrape.counter("weir_redis_failures_total", help, &labels, total.load(Relaxed));
         }

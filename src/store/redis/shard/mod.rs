@@ -1,38 +1,81 @@
 //! One primary, with its own connection, breaker and deadlines.
 
+mod connection_state;
 mod health;
-mod journal;
 mod lag;
-mod link;
 mod task;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use prometheus::Histogram;
+use tokio::sync::{Notify, mpsc};
 
 pub use self::health::ShardStatus;
-use self::health::{Cause, Health};
-use self::task::Task;
-use super::Breaker;
-use super::job::Job;
-use super::router::Router;
+use self::health::{FailureCause, ShardHealth};
+use self::task::ShardTask;
+use super::discovery::Discovery;
+use super::queued_call::QueuedCall;
+use super::{Breaker, RedisLog};
 use crate::classify::Subject;
 use crate::clock::{self, Time};
 use crate::config::settings::Address;
 
+/// What all the shards of one Redis share.
+pub struct ShardContext {
+    pub discovery: Arc<Discovery>,
+    pub timeout: Duration,
+    pub log: RedisLog,
+    pub round_trips: OnceLock<Histogram>,
+    redirects: mpsc::UnboundedSender<Redirected>,
+    refresh: Notify,
+}
+
+/// A call that a shard hands back, to be sent to another.
+pub struct Redirected {
+    pub queued: QueuedCall,
+    pub to: Address,
+}
+
+impl ShardContext {
+    pub fn new(
+        discovery: Arc<Discovery>,
+        timeout: Duration,
+        log: RedisLog,
+        redirects: mpsc::UnboundedSender<Redirected>,
+    ) -> Self {
+        Self {
+            discovery,
+            timeout,
+            log,
+            round_trips: OnceLock::new(),
+            redirects,
+            refresh: Notify::new(),
+        }
+    }
+
+    /// Asks for the topology to be checked soon.
+    pub fn request_refresh(&self) {
+        self.refresh.notify_one();
+    }
+
+    pub async fn refresh_requested(&self) {
+        self.refresh.notified().await;
+    }
+}
+
 /// The handle to a shard's task, which ends once this is dropped and its calls are finished.
 pub struct Shard {
     pub address: Address,
-    pub health: Arc<Health>,
-    /// A subject whose slot the shard serves.
+    pub health: Arc<ShardHealth>,
+    /// The subject that probes write to: one whose slot the shard serves.
     pub probe: Arc<Mutex<Subject>>,
-    inbox: mpsc::UnboundedSender<Job>,
+    inbox: mpsc::UnboundedSender<QueuedCall>,
 }
 
 /// How a shard begins.
-pub struct Start {
+pub struct ShardStart {
     pub probe: Subject,
     pub breaker: Breaker,
     pub last_answer: Option<Time>,
@@ -41,23 +84,23 @@ pub struct Start {
 }
 
 impl Shard {
-    pub fn spawn(router: &Arc<Router>, address: Address, start: Start) -> Self {
-        let (inbox, jobs) = mpsc::unbounded_channel();
-        let (health, probe) = (Arc::<Health>::default(), Arc::new(Mutex::new(start.probe)));
+    pub fn spawn(context: Arc<ShardContext>, address: Address, start: ShardStart) -> Self {
+        let (inbox, received) = mpsc::unbounded_channel();
+        let (health, probe) = (Arc::<ShardHealth>::default(), Arc::new(Mutex::new(start.probe)));
         health.set_breaker(start.breaker.state(clock::now()));
         start.last_answer.inspect(|at| health.answered(*at));
-        let task = Task::new(router, address.clone(), health.clone(), probe.clone(), &start);
-        // Were tokio to make the task yield between a write's call and its system call, the
-        // gateway's backlog would count against Redis. The task yields before each write instead.
-        tokio::spawn(tokio::task::unconstrained(task.run(jobs)));
+        let task = ShardTask::new(context, address.clone(), health.clone(), probe.clone(), &start);
+        // Unconstrained, because tokio's cooperative scheduling could put off a write whose deadline
+        // has started, and Redis would be blamed. The task yields by itself before each write.
+        tokio::spawn(tokio::task::unconstrained(task.run(received)));
         Self { address, health, probe, inbox }
     }
 
-    pub fn submit(&self, job: Job) {
-        if !self.health.breaker().admits(job.call.urgency) {
-            self.health.fail(job.ticket, Cause::Breaker, false);
-        } else if let Err(unsent) = self.inbox.send(job) {
-            self.health.fail(unsent.0.ticket, Cause::Connection, false);
+    pub fn submit(&self, queued: QueuedCall) {
+        if !self.health.breaker().admits(queued.call.urgency) {
+            self.health.fail(queued.responder, FailureCause::Breaker, false);
+        } else if let Err(unsent) = self.inbox.send(queued) {
+            self.health.fail(unsent.0.responder, FailureCause::Connection, false);
         }
     }
 }

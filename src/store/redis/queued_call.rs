@@ -1,4 +1,4 @@
-//! A call on its way, and the future that its caller holds.
+//! A call between `submit` and its reply, and the future that its caller holds.
 
 use std::pin::Pin;
 use std::sync::LazyLock;
@@ -6,42 +6,38 @@ use std::task::{Context, Poll};
 
 use tokio::sync::oneshot;
 
-use super::{layout, script};
+use super::redirect::RedirectTrail;
+use super::{script, topology};
 use crate::algorithm::{Algorithm, Period, Quota};
 use crate::classify::Subject;
 use crate::rules::Limit;
 use crate::store::{Action, Call, Failure, Mode, Op, Ops, Reach, Reply, Urgency};
 
-/// Enough for a stale map and a slot in motion. Nodes that disagree would go on for ever.
-pub const MAX_REDIRECTS: u8 = 3;
-
-type Outcome = Result<Reply, Failure>;
+type CallResult = Result<Reply, Failure>;
 
 /// The cluster slot that holds a subject's counters.
 pub fn slot_of(subject: Subject) -> u16 {
-    layout::slot(&script::tag(subject))
+    topology::slot(&script::tag(subject))
 }
 
-pub struct Job {
+pub struct QueuedCall {
     pub call: Call,
-    pub ticket: Ticket,
+    pub responder: Responder,
 }
 
-/// Everything about a job that Redis is not told.
-pub struct Ticket {
-    outcome: oneshot::Sender<Outcome>,
-    /// Jobs of one slot may share a command. Without a cluster all have slot 0.
+/// Answers a call's caller, and remembers how the call is routed until then.
+pub struct Responder {
+    outcome: oneshot::Sender<CallResult>,
+    /// Calls of one slot may share a command. Without a cluster all have slot 0.
     pub slot: u16,
-    /// Its slot is being imported by the shard, which must be told ASKING first.
-    pub asking: bool,
-    pub redirects_left: u8,
+    pub redirects: RedirectTrail,
 }
 
-impl Job {
+impl QueuedCall {
     pub fn new(call: Call) -> (Self, Pending) {
         let (outcome, pending) = oneshot::channel();
-        let ticket = Ticket { outcome, slot: 0, asking: false, redirects_left: MAX_REDIRECTS };
-        (Self { call, ticket }, Pending(pending))
+        let responder = Responder { outcome, slot: 0, redirects: RedirectTrail::default() };
+        (Self { call, responder }, Pending(pending))
     }
 
     /// A real write through the script, since a server that is full or demoted still answers PING.
@@ -56,29 +52,29 @@ impl Job {
                 reach: Reach::ThisRegion,
             }
         });
-        let (mut job, _) =
+        let (mut queued, _) =
             Self::new(Call { subject, ops: Ops::one(*PROBE), urgency: Urgency::Request });
-        job.ticket.slot = slot_of(subject);
-        job.ticket.redirects_left = 0;
-        job
+        queued.responder.slot = slot_of(subject);
+        queued.responder.redirects = RedirectTrail::EXHAUSTED;
+        queued
     }
 }
 
-impl Ticket {
-    pub fn finish(self, outcome: Outcome) {
-        // The caller need not wait.
+impl Responder {
+    pub fn finish(self, outcome: CallResult) {
+        // The caller may have dropped its `Pending`.
         let _ = self.outcome.send(outcome);
     }
 }
 
 /// The outcome of a call. The call is made whether or not this is polled or kept.
-pub struct Pending(oneshot::Receiver<Outcome>);
+pub struct Pending(oneshot::Receiver<CallResult>);
 
 impl Future for Pending {
-    type Output = Outcome;
+    type Output = CallResult;
 
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome> {
-        // A job is dropped unfinished only with its runtime.
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<CallResult> {
+        // A call is dropped unfinished only when the runtime shuts down.
         let abandoned = Err(Failure { may_have_run: true, last_answer: None });
         Pin::new(&mut self.0).poll(cx).map(|outcome| outcome.unwrap_or(abandoned))
     }

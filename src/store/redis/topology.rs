@@ -17,8 +17,9 @@ pub fn slot(key: &[u8]) -> u16 {
     crc16::State::<crc16::XMODEM>::calculate(tag.unwrap_or(key)) % SLOTS
 }
 
-/// A node's address as the node at `from` gives it. No host means that node's own; `?`, unknown.
-pub fn announced(host: &str, port: u16, from: &Address) -> Option<Address> {
+/// A node's address as the node at `from` gives it. An empty host means the host of `from`, and
+/// `?` that the address is unknown.
+pub fn announced_address(host: &str, port: u16, from: &Address) -> Option<Address> {
     match host {
         "?" => None,
         "" => Some(Address { host: from.host.clone(), port }),
@@ -27,7 +28,7 @@ pub fn announced(host: &str, port: u16, from: &Address) -> Option<Address> {
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Layout {
+pub struct Topology {
     /// In order of their first slot.
     pub primaries: Vec<Address>,
     /// Other nodes that can be asked about a cluster.
@@ -36,7 +37,7 @@ pub struct Layout {
     ranges: Vec<(RangeInclusive<u16>, usize)>,
 }
 
-impl Layout {
+impl Topology {
     pub fn single(primary: Address) -> Self {
         Self { primaries: vec![primary], ..Self::default() }
     }
@@ -47,7 +48,7 @@ impl Layout {
         let node = |value| {
             let [host, port, ..] = Value::as_sequence(value)? else { return None };
             let host = Option::<String>::from_redis_value_ref(host).ok()?;
-            announced(&host.unwrap_or_default(), number(port)?, from)
+            announced_address(&host.unwrap_or_default(), number(port)?, from)
         };
         let mut rows: Vec<_> = rows
             .iter()
@@ -58,16 +59,16 @@ impl Layout {
             .collect();
         rows.sort_by_key(|(slots, ..)| *slots.start());
 
-        let mut layout = Self::default();
+        let mut topology = Self::default();
         for (slots, primary, replicas) in rows {
-            let known = layout.primaries.iter().position(|known| *known == primary);
-            layout.ranges.push((slots, known.unwrap_or(layout.primaries.len())));
+            let known = topology.primaries.iter().position(|known| *known == primary);
+            topology.ranges.push((slots, known.unwrap_or(topology.primaries.len())));
             if known.is_none() {
-                layout.primaries.push(primary);
-                layout.replicas.extend(replicas.iter().filter_map(node));
+                topology.primaries.push(primary);
+                topology.replicas.extend(replicas.iter().filter_map(node));
             }
         }
-        layout.is_cluster().then_some(layout)
+        topology.is_cluster().then_some(topology)
     }
 
     pub fn is_cluster(&self) -> bool {
@@ -104,10 +105,10 @@ mod tests {
             row(500, 500, Some(""), 1),
             vec![Value::Int(600)],
         ];
-        let layout = Layout::cluster(&rows, &asked).unwrap();
-        assert_eq!(layout.primaries, [asked.clone(), Address { host: "b".into(), port: 2 }]);
-        let owners = [9, 10, 99, 100, 300, 400, 500, 600].map(|slot| layout.owner(slot));
+        let topology = Topology::cluster(&rows, &asked).unwrap();
+        assert_eq!(topology.primaries, [asked.clone(), Address { host: "b".into(), port: 2 }]);
+        let owners = [9, 10, 99, 100, 300, 400, 500, 600].map(|slot| topology.owner(slot));
         assert_eq!(owners, [None, Some(0), Some(0), None, Some(1), None, Some(0), None]);
-        assert_eq!(Layout::cluster(&[], &asked), None);
+        assert_eq!(Topology::cluster(&[], &asked), None);
     }
 }

@@ -11,45 +11,45 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use redis::{FromRedisValue, InfoDict, Value, cmd};
 
-use super::Error;
-use super::connection::Connection;
-use super::connector::{Connector, generously, silent};
-use super::layout::Layout;
+use super::RedisError;
+use super::connection::RedisConnection;
+use super::connector::{RedisConnector, with_command_timeout};
+use super::topology::Topology;
 use crate::config::settings::{Address, RedisSettings};
 
 /// How long one node has to itself before the next is asked as well.
-const HEAD_START: Duration = Duration::from_millis(100);
-/// How long the rest have to better an outdated answer, once all have been asked.
-const LAST_CALL: Duration = Duration::from_secs(1);
+const HEDGE_DELAY: Duration = Duration::from_millis(100);
+/// How long to wait for a newer answer, once every node has been asked and only an old one has come.
+const NEWER_ANSWER_WAIT: Duration = Duration::from_secs(1);
 
-pub struct Directory {
-    pub connector: Connector,
+pub struct Discovery {
+    pub connector: RedisConnector,
     seeds: Vec<Address>,
     sentinel: Option<Sentinel>,
-    latest: ArcSwapOption<Layout>,
-    /// Of the answer that gave `latest`.
+    latest: ArcSwapOption<Topology>,
+    /// The epoch of `latest`.
     epoch: AtomicU64,
 }
 
-struct Answer {
-    layout: Layout,
+struct Discovered {
+    topology: Topology,
     /// Each failover raises it. Always 0 for a lone server.
     epoch: u64,
 }
 
 struct Sentinel {
     primary_name: String,
-    connector: Connector,
+    connector: RedisConnector,
 }
 
-impl Directory {
-    pub fn new(settings: &RedisSettings) -> Result<Self, Error> {
+impl Discovery {
+    pub fn new(settings: &RedisSettings) -> Result<Self, RedisError> {
         let sentinel = settings.sentinel.clone().map(|primary_name| Sentinel {
             primary_name,
-            connector: Connector::to_sentinels(settings),
+            connector: RedisConnector::to_sentinels(settings),
         });
         Ok(Self {
-            connector: Connector::to_servers(settings)?,
+            connector: RedisConnector::to_servers(settings)?,
             seeds: settings.urls.addresses().to_vec(),
             sentinel,
             latest: ArcSwapOption::empty(),
@@ -63,27 +63,27 @@ impl Directory {
         Duration::from_secs(if self.sentinel.is_some() { 1 } else { 10 })
     }
 
-    pub fn latest(&self) -> Option<Arc<Layout>> {
+    pub fn latest(&self) -> Option<Arc<Topology>> {
         self.latest.load_full()
     }
 
-    pub async fn refresh_within(&self, limit: Duration) -> Result<Arc<Layout>, Error> {
+    pub async fn refresh_within(&self, limit: Duration) -> Result<Arc<Topology>, RedisError> {
         let refreshed = tokio::time::timeout(limit, self.refresh()).await;
-        refreshed.unwrap_or_else(|_| Err(silent(&self.seeds[0], limit)))
+        refreshed.unwrap_or_else(|_| Err(RedisError::timed_out(&self.seeds[0], limit)))
     }
 
     /// Takes the first good answer that is no older than the last, so that a frozen node holds
     /// nothing up and one that missed a failover cannot undo it. Each question has a new connection,
     /// so that a name which now points elsewhere is followed.
-    pub async fn refresh(&self) -> Result<Arc<Layout>, Error> {
+    pub async fn refresh(&self) -> Result<Arc<Topology>, RedisError> {
         let candidates = self.candidates();
         let mut candidates = candidates.iter();
         let mut asked = FuturesUnordered::new();
-        let (mut failure, mut newest) = (None, None::<Answer>);
+        let (mut failure, mut newest) = (None, None::<Discovered>);
         while newest.as_ref().is_none_or(|answer| answer.epoch < self.epoch.load(Relaxed)) {
             let next = candidates.next();
-            asked.extend(next.map(|address| generously(address, self.ask(address))));
-            let wait = if next.is_some() { HEAD_START } else { LAST_CALL };
+            asked.extend(next.map(|address| with_command_timeout(address, self.ask(address))));
+            let wait = if next.is_some() { HEDGE_DELAY } else { NEWER_ANSWER_WAIT };
             match tokio::time::timeout(wait, asked.next()).await {
                 Ok(Some(Ok(answer))) => {
                     newest = newest.into_iter().chain([answer]).max_by_key(|answer| answer.epoch);
@@ -95,18 +95,18 @@ impl Directory {
             }
         }
         let answer = newest.ok_or_else(|| failure.expect("there is at least one URL"))?;
-        let layout = Arc::new(answer.layout);
+        let topology = Arc::new(answer.topology);
         self.epoch.store(answer.epoch, Relaxed);
-        self.latest.store(Some(layout.clone()));
-        Ok(layout)
+        self.latest.store(Some(topology.clone()));
+        Ok(topology)
     }
 
     /// Known nodes or Sentinels in a new order each time, since any one may be out of date; then
     /// the URLs.
     fn candidates(&self) -> Vec<Address> {
         let mut candidates = match self.latest() {
-            Some(layout) if layout.is_cluster() => {
-                [&layout.primaries[..], &layout.replicas].concat()
+            Some(topology) if topology.is_cluster() => {
+                [&topology.primaries[..], &topology.replicas].concat()
             }
             Some(_) if self.sentinel.is_some() => self.seeds.clone(),
             _ => Vec::new(),
@@ -120,53 +120,53 @@ impl Directory {
         candidates
     }
 
-    async fn ask(&self, address: &Address) -> Result<Answer, Error> {
+    async fn ask(&self, address: &Address) -> Result<Discovered, RedisError> {
         if let Some(sentinel) = &self.sentinel {
             return sentinel.ask(address).await;
         }
         let mut connection = self.connector.connect(address).await?;
-        let layout = match Role::ask(&mut connection).await? {
-            Role::Primary => Layout::single(address.clone()),
-            Role::Replica => self.follow_replica(connection).await?,
-            Role::ClusterNode => return ask_cluster(connection).await,
-            Role::Sentinel => {
+        let topology = match NodeRole::ask(&mut connection).await? {
+            NodeRole::Primary => Topology::single(address.clone()),
+            NodeRole::Replica => self.follow_replica(connection).await?,
+            NodeRole::ClusterNode => return ask_cluster(connection).await,
+            NodeRole::Sentinel => {
                 let cause =
                     "it is a Sentinel; set `sentinel` under [redis] to the name of the primary";
-                return Err(Error::unusable(address, cause));
+                return Err(RedisError::unusable(address, cause));
             }
         };
-        Ok(Answer { layout, epoch: 0 })
+        Ok(Discovered { topology, epoch: 0 })
     }
 
-    async fn follow_replica(&self, mut replica: Connection) -> Result<Layout, Error> {
+    async fn follow_replica(&self, mut replica: RedisConnection) -> Result<Topology, RedisError> {
         let (_role, host, port, _state, _offset): (Value, String, u16, Value, Value) =
             replica.call(&cmd("ROLE")).await?;
         let primary = Address { host: host.into(), port };
-        match Role::ask(&mut self.connector.connect(&primary).await?).await? {
-            Role::Primary => Ok(Layout::single(primary)),
-            _ => Err(Error::unusable(&replica.address, "it is a replica of another replica")),
+        match NodeRole::ask(&mut self.connector.connect(&primary).await?).await? {
+            NodeRole::Primary => Ok(Topology::single(primary)),
+            _ => Err(RedisError::unusable(&replica.address, "it is a replica of another replica")),
         }
     }
 }
 
-async fn ask_cluster(mut node: Connection) -> Result<Answer, Error> {
+async fn ask_cluster(mut node: RedisConnection) -> Result<Discovered, RedisError> {
     node.queue(cmd("CLUSTER").arg("INFO"));
     node.queue(cmd("CLUSTER").arg("SLOTS"));
     let (info, rows): (InfoDict, Vec<_>) = (node.reply().await?, node.reply().await?);
-    let layout = Layout::cluster(&rows, &node.address)
-        .ok_or_else(|| Error::unusable(&node.address, "its cluster has no slots assigned"))?;
+    let topology = Topology::cluster(&rows, &node.address)
+        .ok_or_else(|| RedisError::unusable(&node.address, "its cluster has no slots assigned"))?;
     // A node that is cut off raises its epoch with every election that it loses.
     let is_in_touch = info.get::<String>("cluster_state").is_some_and(|state| state == "ok");
     let epoch = info.get("cluster_current_epoch").filter(|_| is_in_touch);
-    Ok(Answer { layout, epoch: epoch.unwrap_or(0) })
+    Ok(Discovered { topology, epoch: epoch.unwrap_or(0) })
 }
 
 impl Sentinel {
-    async fn ask(&self, address: &Address) -> Result<Answer, Error> {
+    async fn ask(&self, address: &Address) -> Result<Discovered, RedisError> {
         let mut connection = self.connector.connect(address).await?;
-        if Role::ask(&mut connection).await? != Role::Sentinel {
+        if NodeRole::ask(&mut connection).await? != NodeRole::Sentinel {
             let cause = "it is not a Sentinel; with `sentinel` set, `urls` lists the Sentinels";
-            return Err(Error::unusable(address, cause));
+            return Err(RedisError::unusable(address, cause));
         }
         let name = &self.primary_name;
         // Until a failover ends, only the second names the new primary.
@@ -175,27 +175,30 @@ impl Sentinel {
         let state = connection.reply::<HashMap<String, String>>().await;
         let primary: Option<(String, u16)> = connection.reply().await?;
         let (host, port) = primary.ok_or_else(|| {
-            Error::unusable(address, format!("this Sentinel watches no primary named {name:?}"))
+            RedisError::unusable(
+                address,
+                format!("this Sentinel watches no primary named {name:?}"),
+            )
         })?;
         let epoch = state?.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0);
-        Ok(Answer { layout: Layout::single(Address { host: host.into(), port }), epoch })
+        Ok(Discovered { topology: Topology::single(Address { host: host.into(), port }), epoch })
     }
 }
 
 #[derive(PartialEq, Eq)]
-enum Role {
+enum NodeRole {
     Primary,
     Replica,
     ClusterNode,
     Sentinel,
 }
 
-impl Role {
+impl NodeRole {
     /// With HELLO, which every ACL user may send.
-    async fn ask(connection: &mut Connection) -> Result<Self, Error> {
+    async fn ask(connection: &mut RedisConnection) -> Result<Self, RedisError> {
         let hello: HashMap<String, Value> = match connection.call(cmd("HELLO").arg(2)).await {
-            Err(Error::Refused { address, error }) if error.code() == "NOAUTH" => {
-                return Err(Error::unusable(&address, "it wants a password, and none is set"));
+            Err(RedisError::Refused { address, error }) if error.code() == "NOAUTH" => {
+                return Err(RedisError::unusable(&address, "it wants a password, and none is set"));
             }
             hello => hello?,
         };

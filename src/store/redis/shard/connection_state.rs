@@ -10,21 +10,21 @@ use redis::Value;
 use crate::classify::Subject;
 use crate::clock::Time;
 use crate::config::settings::Address;
-use crate::store::redis::connection::Connection;
-use crate::store::redis::connector::generously;
-use crate::store::redis::directory::Directory;
-use crate::store::redis::job::Job;
+use crate::store::redis::connection::RedisConnection;
+use crate::store::redis::connector::with_command_timeout;
+use crate::store::redis::discovery::Discovery;
+use crate::store::redis::queued_call::QueuedCall;
 use crate::store::redis::script::{self, Load};
-use crate::store::redis::{Breaker, Error};
+use crate::store::redis::{Breaker, RedisError};
 
-pub enum Link {
+pub enum ConnectionState {
     Up {
-        connection: Connection,
+        connection: RedisConnection,
         since: Time,
     },
     /// Calls wait for the attempt as they would for a reply to a command written at `since`.
     Connecting {
-        attempt: BoxFuture<'static, Result<Connection, Error>>,
+        attempt: BoxFuture<'static, Result<RedisConnection, RedisError>>,
         since: Time,
     },
     /// Calls fail at once.
@@ -33,26 +33,26 @@ pub enum Link {
     },
 }
 
-pub enum Event {
-    Connected(Result<Connection, Error>),
+pub enum ConnectionEvent {
+    Connected(Result<RedisConnection, RedisError>),
     Received(io::Result<()>),
 }
 
-impl Link {
+impl ConnectionState {
     /// Connects, and loads the script by running it, so that no request waits for that.
     pub fn connect(
-        directory: Arc<Directory>,
+        discovery: Arc<Discovery>,
         address: Address,
         probe: Subject,
         since: Time,
     ) -> Self {
         let attempt = async move {
-            let command = script::command(&[Job::probe(probe).call], Load::WithSource);
-            generously(&address, async {
-                let mut connection = directory.connector.connect(&address).await?;
+            let command = script::command(&[QueuedCall::probe(probe).call], Load::WithSource);
+            with_command_timeout(&address, async {
+                let mut connection = discovery.connector.connect(&address).await?;
                 match connection.call::<Value>(&command).await {
-                    // A refusal is met again, and dealt with, by the next call.
-                    Ok(_) | Err(Error::Refused { .. }) => Ok(connection),
+                    // The next call gets the same error reply, and the shard handles it then.
+                    Ok(_) | Err(RedisError::Refused { .. }) => Ok(connection),
                     Err(error) => Err(error),
                 }
             })
@@ -77,15 +77,15 @@ impl Link {
     }
 
     /// Nothing is lost if the future is dropped.
-    pub async fn next_event(&mut self) -> Event {
+    pub async fn next_event(&mut self) -> ConnectionEvent {
         match self {
-            Self::Up { connection, .. } => Event::Received(connection.receive().await),
-            Self::Connecting { attempt, .. } => Event::Connected(attempt.await),
+            Self::Up { connection, .. } => ConnectionEvent::Received(connection.receive().await),
+            Self::Connecting { attempt, .. } => ConnectionEvent::Connected(attempt.await),
             Self::Down { .. } => std::future::pending().await,
         }
     }
 
-    pub fn connection(&mut self) -> Option<&mut Connection> {
+    pub fn established(&mut self) -> Option<&mut RedisConnection> {
         match self {
             Self::Up { connection, .. } => Some(connection),
             _ => None,
