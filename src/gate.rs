@@ -172,8 +172,8 @@ impl Decision {
         let tightest = verdict.tightest(charges);
         Ok(Self {
             allowed: verdict.is_allowed(),
-            remaining: tightest.map(|(_, standing)| standing.remaining),
-            reset_in_ms: tightest.map_or(0, |(_, standing)| clock::millis_up(standing.reset)),
+            remaining: tightest.map(|(_, status)| status.remaining),
+            reset_in_ms: tightest.map_or(0, |(_, status)| clock::millis_up(status.reset)),
             delay_ms: clock::millis_up(delay),
             limit: tightest.map(|(charge, _)| name(charge)),
             client: call.client.to_string(),

@@ -27,7 +27,7 @@ pub struct QuotaHeaders<'a> {
 
 struct Shown<'a> {
     charge: &'a Charge,
-    standing: LimitStatus,
+    status: LimitStatus,
 }
 
 impl Shown<'_> {
@@ -37,7 +37,7 @@ impl Shown<'_> {
 
     /// In a refusal it is `Retry-After`, and so at least 1.
     fn reset_secs(&self) -> u64 {
-        secs_up(self.standing.reset).max(self.standing.over.into())
+        secs_up(self.status.reset).max(self.status.over.into())
     }
 }
 
@@ -46,24 +46,24 @@ impl<'a> QuotaHeaders<'a> {
         let (classified, styles) = (settlement.request, settlement.request.header_styles);
         let is_allowed = settlement.verdict.is_allowed();
         let mut limits = SmallVec::<[Shown; 2]>::new();
-        for (index, (charge, standing)) in
-            classified.charges.iter().zip(&settlement.verdict.standings).enumerate()
+        for (index, (charge, status)) in
+            classified.charges.iter().zip(&settlement.verdict.statuses).enumerate()
         {
-            let Some(standing) = standing else { continue };
+            let Some(status) = status else { continue };
             let is_internal = classified.is_preflight || classified.is_hidden(index);
-            if charge.limit.shadow || is_internal && !standing.over {
+            if charge.limit.shadow || is_internal && !status.over {
                 continue;
             }
-            let mut shown = Shown { charge, standing: *standing };
+            let mut shown = Shown { charge, status: *status };
             if is_allowed && !shown.is_concurrency() {
                 // As it will stand when this request has been settled.
                 let settled =
-                    (standing.remaining + charge.cost).saturating_sub(settlement.cost(index));
-                shown.standing.remaining = settled.min(charge.limit.quota.capacity());
+                    (status.remaining + charge.cost).saturating_sub(settlement.cost(index));
+                shown.status.remaining = settled.min(charge.limit.quota.capacity());
             }
             limits.push(shown);
         }
-        limits.sort_by_key(|shown| shown.standing.tightness(shown.charge));
+        limits.sort_by_key(|shown| shown.status.tightness(shown.charge));
         if let Outcome::Unavailable { .. } = settlement.verdict.outcome {
             limits.clear();
         }
@@ -75,7 +75,7 @@ impl<'a> QuotaHeaders<'a> {
 
     /// Leaves out each style in which the upstream's own headers show less remaining than ours would.
     pub fn defer_to(&mut self, upstream: &HeaderMap) {
-        let ours = self.limits.first().map_or(0, |nearest| nearest.standing.remaining);
+        let ours = self.limits.first().map_or(0, |nearest| nearest.status.remaining);
         let is_tighter = |name| {
             let theirs = upstream.get(name).and_then(|value| value.to_str().ok()?.parse().ok());
             theirs.is_some_and(|theirs: u64| theirs < ours)
@@ -97,7 +97,7 @@ impl<'a> QuotaHeaders<'a> {
 
     /// The limits that refused, the one with the longest wait first.
     pub fn violated(&self) -> SmallVec<[Cow<'a, str>; 2]> {
-        self.limits.iter().filter(|it| it.standing.over).map(|it| self.name(it)).collect()
+        self.limits.iter().filter(|it| it.status.over).map(|it| self.name(it)).collect()
     }
 
     /// A plan and a route may each have a limit of one name.
@@ -115,14 +115,14 @@ impl<'a> QuotaHeaders<'a> {
         let limit = nearest.charge.limit.quota.limit();
         if self.default {
             fields.add_number("RateLimit-Limit", limit);
-            fields.add_number("RateLimit-Remaining", nearest.standing.remaining);
+            fields.add_number("RateLimit-Remaining", nearest.status.remaining);
             fields.add_number("RateLimit-Reset", nearest.reset_secs());
         }
         if self.github {
-            let reset_at = (now() + nearest.standing.reset).since(Time::EPOCH);
+            let reset_at = (now() + nearest.status.reset).since(Time::EPOCH);
             fields.add_number("X-RateLimit-Limit", limit);
-            fields.add_number("X-RateLimit-Remaining", nearest.standing.remaining);
-            fields.add_number("X-RateLimit-Used", limit.saturating_sub(nearest.standing.remaining));
+            fields.add_number("X-RateLimit-Remaining", nearest.status.remaining);
+            fields.add_number("X-RateLimit-Used", limit.saturating_sub(nearest.status.remaining));
             fields.add_number("X-RateLimit-Reset", secs_up(reset_at));
             fields.add("X-RateLimit-Resource", &*self.name(nearest));
         }
@@ -132,30 +132,30 @@ impl<'a> QuotaHeaders<'a> {
     }
 
     fn add_ietf(&self, fields: &mut Fields) {
-        let (mut policies, mut standings) = (Vec::new(), Vec::new());
+        let (mut policies, mut statuses) = (Vec::new(), Vec::new());
         let [mut first, mut second] = [itoa::Buffer::new(); 2];
         for shown in &self.limits {
             let (quota, name) = (&shown.charge.limit.quota, self.name(shown));
             let open = if policies.is_empty() { "\"" } else { ", \"" };
             push(&mut policies, [open, &name, "\";q=", first.format(quota.limit())]);
-            push(&mut standings, [open, &name, "\";r=", first.format(shown.standing.remaining)]);
+            push(&mut statuses, [open, &name, "\";r=", first.format(shown.status.remaining)]);
             if shown.is_concurrency() {
                 push(&mut policies, [";qu=\"concurrent-requests\""]);
                 continue;
             }
             // `r` in `t` seconds is read as a rate, which must not be above the bucket's own.
-            let is_paced = quota.algorithm().is_bucket() && !shown.standing.over;
+            let is_paced = quota.algorithm().is_bucket() && !shown.status.over;
             let paced = if is_paced {
-                shown.standing.remaining.saturating_mul(quota.interval_nanos() as u64)
+                shown.status.remaining.saturating_mul(quota.interval_nanos() as u64)
             } else {
                 0
             };
             let secs = shown.reset_secs().max(secs_up(Duration::from_nanos(paced)));
             push(&mut policies, [";w=", first.format(quota.period().duration().as_secs())]);
-            push(&mut standings, [";t=", second.format(secs)]);
+            push(&mut statuses, [";t=", second.format(secs)]);
         }
         fields.add("RateLimit-Policy", policies);
-        fields.add("RateLimit", standings);
+        fields.add("RateLimit", statuses);
     }
 
     /// Lets a web page read what `add_to` adds.

@@ -105,15 +105,15 @@ impl Reporter {
                 if !delay.is_zero() {
                     self.delay.observe(delay.as_secs_f64());
                 }
-                for (charge, standing) in over(charges, verdict) {
-                    self.record_refusal(request, charge, standing, at);
+                for (charge, status) in over(charges, verdict) {
+                    self.record_refusal(request, charge, status, at);
                 }
             }
             Outcome::Refused { .. } => {
                 self.refused[source].inc();
                 let enforced = over(charges, verdict).filter(|(charge, _)| !charge.limit.shadow);
-                if let Some((charge, standing)) = enforced.max_by_key(|(_, over)| over.reset) {
-                    self.record_refusal(request, charge, standing, at);
+                if let Some((charge, status)) = enforced.max_by_key(|(_, over)| over.reset) {
+                    self.record_refusal(request, charge, status, at);
                 }
             }
             Outcome::Unavailable { .. } => return self.unavailable.inc(),
@@ -167,6 +167,6 @@ fn over<'a>(
     charges: &'a [Charge],
     verdict: &'a Verdict,
 ) -> impl Iterator<Item = (&'a Charge, &'a LimitStatus)> {
-    let standings = charges.iter().zip(&verdict.standings);
-    standings.filter_map(|(charge, standing)| Some((charge, standing.as_ref().filter(|s| s.over)?)))
+    let statuses = charges.iter().zip(&verdict.statuses);
+    statuses.filter_map(|(charge, status)| Some((charge, status.as_ref().filter(|s| s.over)?)))
 }

@@ -2,8 +2,9 @@
 
 use smallvec::smallvec;
 
+use super::all_or_nothing::{self, Corrections};
 use super::calls;
-use super::verdict::{LimitStatus, LimitStatuses, Outcome, Source, Verdict};
+use super::verdict::{LimitStatus, LimitStatuses, Source, Verdict};
 use crate::classify::Charge;
 use crate::clock::Time;
 use crate::store::{Action, Memory, Urgency};
@@ -23,23 +24,9 @@ impl Local {
     }
 
     pub fn allow(&self, charges: &[Charge], now: Time) -> Verdict {
-        let mut standings = self.run(charges, calls::take, now);
-        let is_refused = matches!(Outcome::of(charges, &standings), Outcome::Refused { .. });
-        for (charge, standing) in charges.iter().zip(standings.iter_mut().flatten()) {
-            let counts_refused = calls::counts_refused(&charge.limit);
-            match standing.counted_at {
-                Some(_) if is_refused && counts_refused => *standing = standing.for_retry(),
-                // Another subject's limit refused.
-                Some(at) if is_refused => {
-                    self.settle(charge, at, 0, now);
-                    standing.uncount(charge);
-                }
-                // Only shadow limits come here: the store has charged the others.
-                None if counts_refused => self.adjust(charge, charge.cost as i64, now, now),
-                _ => {}
-            }
-        }
-        Verdict { outcome: Outcome::of(charges, &standings), source: Source::Memory, standings }
+        let mut statuses = self.run(charges, calls::take, now);
+        let outcome = all_or_nothing::conclude(&(self, now), charges, &mut statuses, None);
+        Verdict { outcome, source: Source::Memory, statuses }
     }
 
     pub fn counters(&self) -> usize {
@@ -52,14 +39,13 @@ impl Local {
         action: impl Fn(&Charge) -> Action,
         now: Time,
     ) -> LimitStatuses {
-        let mut standings: LimitStatuses = smallvec![None; charges.len()];
+        let mut statuses: LimitStatuses = smallvec![None; charges.len()];
         for (call, indices) in calls::by_subject(charges, charges.iter().map(action).enumerate()) {
             for (index, reading) in indices.into_iter().zip(self.memory.run(&call, now).readings) {
-                standings[index] =
-                    Some(LimitStatus::of(&reading, &charges[index].limit.quota, now));
+                statuses[index] = Some(LimitStatus::of(&reading, &charges[index].limit.quota, now));
             }
         }
-        standings
+        statuses
     }
 
     pub fn settle(&self, charge: &Charge, at: Time, final_cost: u64, now: Time) {
@@ -72,5 +58,23 @@ impl Local {
         let adjust = Action::Adjust { amount, at };
         let call = calls::call(charge.subject, &charge.limit, adjust, Urgency::Background);
         self.memory.run(&call, now);
+    }
+}
+
+impl Corrections for (&Local, Time) {
+    fn refund(&self, charge: &Charge, counted_at: Time) {
+        let (local, now) = *self;
+        local.settle(charge, counted_at, 0, now);
+    }
+
+    fn count_refusal(&self, charge: &Charge) -> Option<LimitStatus> {
+        let (local, now) = *self;
+        local.adjust(charge, charge.cost as i64, now, now);
+        None
+    }
+
+    /// Every limit is asked every time.
+    fn known_refusal(&self, _: &Charge) -> Option<LimitStatus> {
+        None
     }
 }

@@ -7,6 +7,7 @@
 //! 3. Ask the key's shard.
 //! 4. The shard is slow or down: lend this gateway's share.
 
+mod all_or_nothing;
 mod calls;
 mod counter;
 mod distributed;

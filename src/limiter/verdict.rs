@@ -19,7 +19,7 @@ pub struct Verdict {
     pub source: Source,
     /// One for each charge, in order. `None` where the limit was not consulted: another had
     /// already refused, or Redis failed and the limit is `deny`.
-    pub standings: LimitStatuses,
+    pub statuses: LimitStatuses,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,26 +66,26 @@ impl Verdict {
 
     /// The enforced limit that asks for the longest wait, or else the one nearest exhaustion.
     pub fn tightest<'a>(&self, charges: &'a [Charge]) -> Option<(&'a Charge, LimitStatus)> {
-        let consulted = charges.iter().zip(&self.standings);
-        let consulted = consulted.filter_map(|(charge, standing)| Some((charge, (*standing)?)));
+        let consulted = charges.iter().zip(&self.statuses);
+        let consulted = consulted.filter_map(|(charge, status)| Some((charge, (*status)?)));
         let enforced = consulted.filter(|(charge, _)| !charge.limit.shadow);
-        enforced.min_by_key(|(charge, standing)| standing.tightness(charge))
+        enforced.min_by_key(|(charge, status)| status.tightness(charge))
     }
 
     /// When the charge at `index` was counted, on the store's clock, if it is still to be settled.
     /// A refused request's charges are final.
     pub fn counted_at(&self, index: usize) -> Option<Time> {
-        self.standings[index].as_ref()?.counted_at.filter(|_| self.is_allowed())
+        self.statuses[index].as_ref()?.counted_at.filter(|_| self.is_allowed())
     }
 }
 
 impl Outcome {
-    pub(super) fn of(charges: &[Charge], standings: &[Option<LimitStatus>]) -> Self {
-        let enforced = charges.iter().zip(standings).filter(|(charge, _)| !charge.limit.shadow);
+    pub(super) fn of(charges: &[Charge], statuses: &[Option<LimitStatus>]) -> Self {
+        let enforced = charges.iter().zip(statuses).filter(|(charge, _)| !charge.limit.shadow);
         let (mut delay, mut retry_after) = (0, None);
-        for standing in enforced.filter_map(|(_, standing)| standing.as_ref()) {
-            delay = delay.max(standing.delay_micros);
-            retry_after = retry_after.max(standing.over.then_some(standing.reset));
+        for status in enforced.filter_map(|(_, status)| status.as_ref()) {
+            delay = delay.max(status.delay_micros);
+            retry_after = retry_after.max(status.over.then_some(status.reset));
         }
         match retry_after {
             Some(retry_after) => Self::Refused { retry_after },
@@ -112,7 +112,7 @@ impl LimitStatus {
     }
 
     pub(super) fn of(reading: &Reading, quota: &Quota, at: Time) -> Self {
-        let standing = Self {
+        let status = Self {
             over: reading.over,
             remaining: reading.remaining,
             reset: if reading.over { reading.wait } else { reading.reset },
@@ -120,7 +120,7 @@ impl LimitStatus {
             delay_micros: 0,
             again_micros: reading.wait.as_micros() as u64,
         };
-        standing.queued(quota, reading.granted)
+        status.queued(quota, reading.granted)
     }
 
     /// How it stands for the retry of a refused request that it was charged for.

@@ -130,8 +130,8 @@ impl Ops {
         caller: &Caller<'_>,
         charges: &[Charge],
     ) -> Result<Usage, OpsError> {
-        let standings = self.limiter.usage(charges).await?;
-        let limits = charges.iter().zip(standings).map(|(charge, now)| Budget::of(charge, now));
+        let statuses = self.limiter.usage(charges).await?;
+        let limits = charges.iter().zip(statuses).map(|(charge, now)| Budget::of(charge, now));
         Ok(Usage {
             client: caller.client.to_string(),
             plan: (!caller.is_on_claimed_plan(rules)).then(|| caller.plan.name.to_string()),

@@ -79,16 +79,16 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub(super) fn of(Charge { limit, .. }: &Charge, standing: LimitStatus) -> Self {
+    pub(super) fn of(Charge { limit, .. }: &Charge, status: LimitStatus) -> Self {
         Self {
             limit: limit.name.to_string(),
             rule: limit.full_name.to_string(),
             rate: words::rate(&limit.quota),
             shadow: limit.shadow,
             capacity: limit.quota.capacity(),
-            remaining: standing.remaining,
-            spent: standing.over,
-            reset_in_ms: clock::millis_up(standing.reset),
+            remaining: status.remaining,
+            spent: status.over,
+            reset_in_ms: clock::millis_up(status.reset),
         }
     }
 }

@@ -89,8 +89,8 @@ impl Trial {
             settlement.settle_at_head(*status, &self.headers);
         }
         let verdict = &settlement.verdict;
-        let over = (found.charges.iter().zip(&verdict.standings))
-            .filter(|(_, standing)| standing.is_some_and(|standing| standing.over))
+        let over = (found.charges.iter().zip(&verdict.statuses))
+            .filter(|(_, status)| status.is_some_and(|status| status.over))
             .map(|(charge, _)| &charge.limit);
         over.clone().for_each(|limit| self.limits.add(limit));
         if verdict.is_allowed() {

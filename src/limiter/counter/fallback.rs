@@ -21,14 +21,14 @@ impl Account {
         context: Context,
     ) -> Option<LimitStatus> {
         if let Action::Acquire { slot, .. } = action {
-            let standing = self.lend_slot(&charge.limit, context);
+            let status = self.lend_slot(&charge.limit, context);
             let slots = &mut self.affairs(&charge.limit).slots;
-            match standing {
+            match status {
                 Some(LimitStatus { over: false, .. }) => slots.hold(slot, context.now),
                 _ if failure.may_have_run => slots.disown(slot),
                 _ => {}
             }
-            return standing;
+            return status;
         }
         (!calls::denies(&charge.limit)).then(|| self.lend(charge, failure, context))
     }

@@ -126,9 +126,9 @@ impl Account {
         let (now, fleet) = (context.now, context.sharers(&charge.limit));
         let quota = &charge.limit.quota;
         let tally = self.affairs.as_mut().and_then(|affairs| affairs.tally.as_mut());
-        if let Some(standing) = tally.and_then(|tally| tally.spend(charge.cost, now)) {
+        if let Some(status) = tally.and_then(|tally| tally.spend(charge.cost, now)) {
             self.note_admitted(charge, context);
-            return Draw::Spent(standing);
+            return Draw::Spent(status);
         }
         let requests = self.requests.peak(now);
         // A leaky bucket's delay and a slot's name are each one request's own.
@@ -138,8 +138,8 @@ impl Account {
             return Draw::Ask;
         }
         let affairs = self.affairs(&charge.limit);
-        if let Some(standing) = affairs.refusals.recall(charge.cost, now) {
-            return Draw::Over(standing);
+        if let Some(status) = affairs.refusals.recall(charge.cost, now) {
+            return Draw::Over(status);
         }
         // A dry key shares its calls even if it can hold nothing, so that one at a time asks again.
         let is_dry = affairs.refusals.any_lately(now);

@@ -6,9 +6,11 @@ use smallvec::{SmallVec, smallvec};
 
 use super::{Distributed, Remote};
 use crate::classify::Charge;
+use crate::clock::Time;
+use crate::limiter::all_or_nothing::{self, Corrections};
 use crate::limiter::counter::{Account, Context, Draw, Flight};
 use crate::limiter::verdict::LimitStatuses;
-use crate::limiter::{LimitStatus, Outcome, Source, Verdict, calls};
+use crate::limiter::{LimitStatus, Source, Verdict, calls};
 use crate::store::{Action, Failure};
 
 /// A request waits for the sync in flight and for the next, which knows of it. If others have
@@ -19,7 +21,7 @@ const MOST_WAITS: u8 = 2;
 pub(super) struct Check<'a, R: Remote> {
     shared: &'a Arc<Distributed<R>>,
     charges: &'a [Charge],
-    standings: LimitStatuses,
+    statuses: LimitStatuses,
     /// Shadow limits name the source only if there is no other.
     source: (bool, Source),
     is_refused: bool,
@@ -43,7 +45,7 @@ impl<'a, R: Remote> Check<'a, R> {
         let mut check = Self {
             shared,
             charges,
-            standings: smallvec![None; charges.len()],
+            statuses: smallvec![None; charges.len()],
             source: (false, Source::Memory),
             is_refused: false,
             denied: None,
@@ -58,10 +60,10 @@ impl<'a, R: Remote> Check<'a, R> {
                 account.recall(charge, now)
             };
             let mut part = shared.accounts.lock(charge.subject);
-            check.standings[index] = part.visit(charge.into(), Account::default, recall);
+            check.statuses[index] = part.visit(charge.into(), Account::default, recall);
         }
         for index in 0..charges.len() {
-            if let Some(known) = check.standings[index].take().filter(|_| !must_ask) {
+            if let Some(known) = check.statuses[index].take().filter(|_| !must_ask) {
                 check.decide(index, Some(known), Source::Cache);
             }
         }
@@ -75,12 +77,12 @@ impl<'a, R: Remote> Check<'a, R> {
         let mut asks = Asks::new();
         let mut flights = SmallVec::new();
         for (index, charge) in self.charges.iter().enumerate() {
-            if self.standings[index].is_some() || self.is_stopped() {
+            if self.statuses[index].is_some() || self.is_stopped() {
                 continue;
             }
-            match self.change(index, |account, context| account.draw(charge, may_wait, context)) {
-                Draw::Spent(standing) => self.decide(index, Some(standing), Source::Tally),
-                Draw::Over(standing) => self.decide(index, Some(standing), Source::Cache),
+            match self.change(charge, |account, context| account.draw(charge, may_wait, context)) {
+                Draw::Spent(status) => self.decide(index, Some(status), Source::Tally),
+                Draw::Over(status) => self.decide(index, Some(status), Source::Cache),
                 Draw::Wait(flight) => flights.push((index, flight)),
                 Draw::Ask => asks.push((index, calls::take(charge))),
             }
@@ -109,7 +111,7 @@ impl<'a, R: Remote> Check<'a, R> {
                 };
                 let reading = &reply.readings[position];
                 self.shared.accept_duties(charge.into(), charge.limit.quota, &[*reading]);
-                self.change(index, |account, context| {
+                self.change(charge, |account, context| {
                     account.handle_reading(charge, action, reading, context)
                 });
                 self.decide(
@@ -134,80 +136,56 @@ impl<'a, R: Remote> Check<'a, R> {
     }
 
     pub fn conclude(mut self) -> Verdict {
-        for (index, charge) in self.charges.iter().enumerate() {
-            let standing = self.standings[index];
-            let is_over = standing.is_some_and(|standing| standing.over);
-            if calls::counts_refused(&charge.limit) && (self.is_refused || is_over) {
-                self.keep_charged(index);
-            } else if self.is_refused && standing.is_none() {
-                // It was not asked this time, and may have the longer wait.
-                self.standings[index] = self.change(index, |account, context| {
-                    account.last_refusal(charge.cost, context.now)
-                });
-            } else if self.is_stopped() {
-                self.give_back(index);
-            }
-        }
-        let outcome = match self.denied {
-            Some(charge) if !self.is_refused => Outcome::Unavailable { charge },
-            _ => Outcome::of(self.charges, &self.standings),
-        };
-        Verdict { outcome, source: self.source.1, standings: std::mem::take(&mut self.standings) }
-    }
-
-    /// For a refused request, on a limit that counts refusals.
-    fn keep_charged(&mut self, index: usize) {
-        let (charge, standing) = (&self.charges[index], self.standings[index]);
-        self.standings[index] = match standing.filter(|standing| standing.counted_at.is_some()) {
-            Some(counted) => Some(counted.for_retry()),
-            None => self
-                .change(index, |account, context| account.count_refusal(charge, context.now))
-                .or(standing),
-        };
+        let mut statuses = std::mem::take(&mut self.statuses);
+        let outcome = all_or_nothing::conclude(&self, self.charges, &mut statuses, self.denied);
+        Verdict { outcome, source: self.source.1, statuses }
     }
 
     fn is_stopped(&self) -> bool {
         self.is_refused || self.denied.is_some()
     }
 
-    fn change<T>(&self, index: usize, change: impl FnOnce(&mut Account, Context) -> T) -> T {
-        let counter = (&self.charges[index]).into();
-        self.shared.change(counter, self.context, |account| change(account, self.context))
+    fn change<T>(&self, charge: &Charge, change: impl FnOnce(&mut Account, Context) -> T) -> T {
+        self.shared.change(charge.into(), self.context, |account| change(account, self.context))
     }
 
     fn fall_back(&mut self, index: usize, action: Action, failure: Failure) {
         let charge = &self.charges[index];
-        let standing = self
-            .change(index, |account, context| account.fall_back(charge, action, failure, context));
-        self.decide(index, standing, Source::Fallback);
+        let status = self
+            .change(charge, |account, context| account.fall_back(charge, action, failure, context));
+        self.decide(index, status, Source::Fallback);
     }
 
-    /// With no standing, the charge's limit denies.
-    fn decide(&mut self, index: usize, standing: Option<LimitStatus>, source: Source) {
+    /// With no status, the charge's limit denies.
+    fn decide(&mut self, index: usize, status: Option<LimitStatus>, source: Source) {
         let is_enforced = !self.charges[index].limit.shadow;
         self.source = self.source.max((is_enforced, source));
-        match standing {
-            Some(standing) => self.is_refused |= standing.over && is_enforced,
+        match status {
+            Some(status) => self.is_refused |= status.over && is_enforced,
             None => self.denied = Some(index),
         }
-        self.standings[index] = standing;
+        self.statuses[index] = status;
+    }
+}
+
+impl<R: Remote> Corrections for Check<'_, R> {
+    fn refund(&self, charge: &Charge, counted_at: Time) {
+        self.shared.settle(charge, counted_at, 0);
     }
 
-    fn give_back(&mut self, index: usize) {
-        let charge = &self.charges[index];
-        if let Some(standing) = &mut self.standings[index]
-            && let Some(at) = standing.counted_at
-        {
-            standing.uncount(charge);
-            self.shared.settle(charge, at, 0);
-        }
+    fn count_refusal(&self, charge: &Charge) -> Option<LimitStatus> {
+        self.change(charge, |account, context| account.count_refusal(charge, context.now))
+    }
+
+    fn known_refusal(&self, charge: &Charge) -> Option<LimitStatus> {
+        self.change(charge, |account, context| account.last_refusal(charge.cost, context.now))
     }
 }
 
 impl<R: Remote> Drop for Check<'_, R> {
     fn drop(&mut self) {
-        for index in 0..self.standings.len() {
-            self.give_back(index);
+        for (charge, mut status) in self.charges.iter().zip(std::mem::take(&mut self.statuses)) {
+            all_or_nothing::refund(self, charge, &mut status);
         }
     }
 }

@@ -78,19 +78,19 @@ impl<R: Remote> Distributed<R> {
         charges: &[Charge],
         action: fn(&Charge) -> Action,
     ) -> Result<Vec<LimitStatus>, Failure> {
-        let mut standings = vec![LimitStatus::default(); charges.len()];
+        let mut statuses = vec![LimitStatus::default(); charges.len()];
         for (call, indices) in calls::by_subject(charges, charges.iter().map(action).enumerate()) {
             let reply = self.submit(Call { urgency: Urgency::Background, ..call }).await?;
             for (index, reading) in indices.into_iter().zip(&reply.readings) {
                 let charge = &charges[index];
                 self.accept_duties(charge.into(), charge.limit.quota, &[*reading]);
-                standings[index] = LimitStatus::of(reading, &charge.limit.quota, reply.at);
+                statuses[index] = LimitStatus::of(reading, &charge.limit.quota, reply.at);
                 if action(charge) == Action::Reset {
                     self.change(charge.into(), self.context(), Account::reset);
                 }
             }
         }
-        Ok(standings)
+        Ok(statuses)
     }
 
     fn submit(&self, mut call: Call) -> R::Pending {

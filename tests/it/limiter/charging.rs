@@ -63,7 +63,7 @@ fn a_shadow_limit_is_reported_and_never_enforced() {
         [charge("all", Limit { shadow: true, ..per_minute(1) }, 1), charge("a", per_minute(5), 1)];
     let verdicts = [(); 10].map(|()| fleet.allow(0, &charges));
     let passed = verdicts.iter().filter(|verdict| verdict.is_allowed());
-    let shadowed: Vec<_> = passed.map(|verdict| verdict.standings[0].unwrap().over).collect();
+    let shadowed: Vec<_> = passed.map(|verdict| verdict.statuses[0].unwrap().over).collect();
     assert_eq!(shadowed, [false, true, true, true, true]);
 }
 

@@ -42,7 +42,7 @@ fn the_fleet_holds_at_most_three_percent() {
 #[test]
 fn a_lone_gateway_counts_remaining_down_by_one() {
     let (fleet, charges) = (Fleet::of(1), [charge("a", per_minute(1000), 1)]);
-    let remaining = (0..1000).map(|_| fleet.allow(0, &charges).standings[0].unwrap().remaining);
+    let remaining = (0..1000).map(|_| fleet.allow(0, &charges).statuses[0].unwrap().remaining);
     assert!(remaining.eq((0..1000).rev()));
 }
 

@@ -27,7 +27,7 @@ fn a_finished_request_frees_its_slot_and_settles_its_cost() {
     for (index, charge) in charges.iter().enumerate() {
         limiter.settle(charge, first.counted_at(index).unwrap(), 75, NOW);
     }
-    assert_eq!(limiter.allow(&charges, NOW).standings[1].unwrap().remaining, 15);
+    assert_eq!(limiter.allow(&charges, NOW).statuses[1].unwrap().remaining, 15);
 }
 
 #[test]
