@@ -19,8 +19,7 @@ for _, file in ipairs({ "lua/prelude.lua", "lua/validate.lua", "lua/batch.lua" }
 end
 files["lua/*.lua"] = { read_globals = shared }
 files["lua/calls.lua"] = { globals = { "notes", "written" } }
-files["lua/region.lua"] = { globals = { "notes" } }
-files["lua/exchange.lua"] = { globals = { "notes" } }
+files["lua/region"] = { read_globals = shared, globals = { "notes" } }
 
 files["loadtest/conf/nginx-limit.lua"] = { std = "ngx_lua" }
 files["loadtest/conf/wrk.lua"] = {

@@ -26,9 +26,9 @@ local function stored_at(index)
 end
 
 -- Keeps a step's value. False deletes the key.
-local function write(key, value, life)
+local function write(key, value, ttl)
   if type(value) == 'string' then
-    redis.call('SET', key, value, 'PX', millis(life))
+    redis.call('SET', key, value, 'PX', millis(ttl))
     written[key] = value
   else
     written[key] = true
@@ -36,7 +36,7 @@ local function write(key, value, life)
   end
 end
 
--- What region.lua adds to the reply.
+-- What region/step.lua adds to the reply.
 local notes = ARGV[2] and ARGV[2] ~= '' and {}
 
 -- Defined by script.rs, with a branch for each of the other chunks.

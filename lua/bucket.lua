@@ -20,7 +20,8 @@ return function(key, stored, burst, period, interval, need, amount, at)
     if was > 0 then lag = was end
   end
 
-  -- A raised rate frees the client from its old schedule.
+  -- If the rate has been raised, what the client owes is rescaled to the new interval. A value with no
+  -- interval was at most half empty, so it is read as no more than that.
   local changed = false
   if old_interval and old_interval > interval then
     lag, changed = math.ceil(lag / old_interval * interval), true

@@ -1,18 +1,20 @@
--- What every part of the limiter's script shares. The parts are joined in
--- src/store/redis/script.rs, and calls.lua, the last, describes the keys, arguments and reply.
+-- What every part of the limiter's script shares. src/store/redis/script/mod.rs joins the parts in
+-- this order: prelude, the algorithms, validate, single_op, batch, region/, calls. The last of them
+-- describes the keys, the arguments and the reply.
 --
--- Each algorithm is a chunk that returns one function, and is only run when a call needs it:
+-- Each algorithm is a chunk (a numbered branch, run only when an op needs it) that returns one function:
 --
 --   step(key, stored, capacity, period, interval, need, amount, at, index)
---     -> change, remaining, wait, reset, value, life
+--     -> change, remaining, wait, reset, value, ttl
 --
--- It takes up to `amount` if `need` fits. With `at` it adds `amount` whatever the limit, as usage
--- of that time. It writes nothing: `value` is the string to keep for `life` microseconds, or a
--- function that does the writing, or nil if nothing changed. Times are in microseconds and are
--- whole numbers below 2^53, so they are exact. `index` is the op's place in the batch.
+-- Without `at`, it takes as much as there is room for, up to `amount`, or nothing if `need` does not
+-- fit. With `at`, it adds `amount` whatever the limit, as usage of that time. It writes nothing
+-- itself: `value` is the string to store for `ttl` microseconds, or a function that does the
+-- writing, or nil if nothing changed. Times are whole microseconds below 2^53, so they are exact.
+-- `index` is the op's place in the batch.
 --
--- Every run pays about 0.1 microseconds for each closure, table and captured local that it creates,
--- and half that for each call to `math`. So the commonest paths go without.
+-- Each closure, table and captured local costs about 0.1 microseconds on every run, and each call to
+-- `math` half that. That is why the commonest paths avoid them.
 
 local OP_BYTES = 43
 
@@ -24,8 +26,8 @@ if not ARGV[3] then
 end
 
 -- Formatted here because some versions of Redis would write a large number with an exponent.
-local function millis(life)
-  return string.format('%d', life / 1000 + (ARGV[3] and 60000 or 1))
+local function millis(ttl)
+  return string.format('%d', ttl / 1000 + (ARGV[3] and 60000 or 1))
 end
 
 -- How much a step changes its counter by, given the room there is.

@@ -69,9 +69,9 @@ return function(_, stored, limit, period, _, need, amount, at)
     if total == 0 then
       -- A client's first request in a window is the commonest step of all.
       local remaining = math.max(limit - moved, 0)
-      local life = leaves - now
-      return change, remaining, need > remaining and life or 0, life,
-        struct.pack('<ddd', moved, leaves, moved), life
+      local ttl = leaves - now
+      return change, remaining, need > remaining and ttl or 0, ttl,
+        struct.pack('<ddd', moved, leaves, moved), ttl
     end
     entries, total = insert(entries, moved, leaves), total + moved
   elseif change < 0 and exact > now then
@@ -83,6 +83,6 @@ return function(_, stored, limit, period, _, need, amount, at)
   local wait = need > remaining and until_gone(entries, total + need - limit) or 0
   local reset = until_gone(entries, 1)
   if moved == 0 then return change, remaining, wait, reset end
-  local life = total > 0 and struct.unpack('<d', entries, #entries - ENTRY + 1) - now or 0
-  return change, remaining, wait, reset, struct.pack('<d', total) .. entries, life
+  local ttl = total > 0 and struct.unpack('<d', entries, #entries - ENTRY + 1) - now or 0
+  return change, remaining, wait, reset, struct.pack('<d', total) .. entries, ttl
 end

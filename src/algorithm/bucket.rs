@@ -15,7 +15,7 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    /// Frees the client from its old schedule if the rate has been raised since the last change.
+    /// If the rate has been raised since the last change, rescales what the client owes to it.
     pub fn advance(&mut self, quota: &Quota, now: Time) {
         let (lag, interval) = (self.lag(now), quota.interval_nanos());
         if self.interval > interval {

@@ -2,11 +2,12 @@
 
 use smallvec::{SmallVec, smallvec};
 
+use super::distributed::regions::reach_of;
 use crate::algorithm::Algorithm;
 use crate::classify::{Charge, Subject};
 use crate::clock::Time;
 use crate::rules::{Limit, OnStoreFailure};
-use crate::store::{Action, Call, Mode, Op, Ops, Reach, Slot, Urgency};
+use crate::store::{Action, Call, Mode, Op, Ops, Slot, Urgency};
 
 /// A call, and for each of its ops the index of the charge that it is for.
 pub(super) type Grouped = (Call, SmallVec<[usize; 2]>);
@@ -47,8 +48,7 @@ pub(super) fn calls(
 }
 
 fn op(limit: &Limit, action: Action) -> Op {
-    let reach = if spans_regions(limit) { Reach::BothRegions } else { Reach::ThisRegion };
-    Op { limit: limit.id, quota: limit.quota, action, reach }
+    Op { limit: limit.id, quota: limit.quota, action, reach: reach_of(limit) }
 }
 
 /// The action that asks for exactly one request's cost.
@@ -91,9 +91,4 @@ pub(super) fn holds_slots(limit: &Limit) -> bool {
 
 pub(super) fn counts_refused(limit: &Limit) -> bool {
     limit.count_refused && !holds_slots(limit)
-}
-
-/// A request is over before another region could hear of its slot.
-pub(super) fn spans_regions(limit: &Limit) -> bool {
-    !limit.per_region && !holds_slots(limit)
 }

@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use tokio::time::{self, Instant, MissedTickBehavior};
 
-pub use self::distributed::{Distributed, Exchange, HotKey, Remote};
+pub use self::distributed::{Distributed, HotKey, Remote, Replication};
 pub use self::local::Local;
 pub use self::verdict::{LimitStatus, Outcome, Source, Verdict};
 use crate::classify::Charge;
@@ -130,32 +130,9 @@ impl Limiter {
         }
     }
 
-    /// From now on, shares budgets with the region that counts in `peer`.
-    pub fn join(&self, peer: Redis) {
+    pub fn replicate_with(&self, replication: Arc<dyn Replication>) {
         if let Counts::Redis(shared) = &self.0 {
-            shared.join(peer);
-        }
-    }
-
-    /// While the peer is declared down, this region gives whole budgets.
-    pub fn set_peer_down(&self, is_down: bool) {
-        if let Counts::Redis(shared) = &self.0 {
-            shared.set_peer_down(is_down);
-        }
-    }
-
-    /// While the exchange is held, nothing is sent to the peer, as if the link were cut.
-    pub fn hold_exchange(&self, is_held: bool) {
-        if let Counts::Redis(shared) = &self.0 {
-            shared.hold_exchange(is_held);
-        }
-    }
-
-    /// All zeros without a peer region.
-    pub fn exchange(&self) -> Exchange {
-        match &self.0 {
-            Counts::Memory(..) => Exchange::default(),
-            Counts::Redis(shared) => shared.exchange(),
+            shared.replicate_with(replication);
         }
     }
 

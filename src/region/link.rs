@@ -7,12 +7,12 @@ use anyhow::{Context, bail, ensure};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Declaration, Region};
+use super::{Declaration, Region, Replicator};
 use crate::clock;
 use crate::config::Settings;
 use crate::fleet::{FleetNode, LinkState, LinkStatus};
 use crate::limiter::Limiter;
-use crate::store::redis::BreakerState;
+use crate::store::redis::{BreakerState, Redis};
 use crate::telemetry::{Metrics, Scrape};
 
 /// With the second for which a refusal is remembered, a declaration is in force within two.
@@ -28,7 +28,7 @@ const OWN_REDIS: &str = "its `urls` lead to this region's own Redis, so nothing 
 #[derive(Clone)]
 pub struct PeerLink {
     pub region: Region,
-    limiter: Limiter,
+    replicator: Arc<Replicator<Redis>>,
     known: Arc<Mutex<LinkObservations>>,
 }
 
@@ -50,7 +50,7 @@ impl PeerLink {
         metrics: &Metrics,
     ) -> anyhow::Result<Option<Self>> {
         let Some(region) = Region::from_settings(settings, &node.redis)? else { return Ok(None) };
-        let link = Self::new(region, node.limiter.clone());
+        let link = Self::new(region, &node.limiter);
         link.report_to(metrics);
         let reported = link.clone();
         node.membership.report_link(Box::new(move || reported.status()));
@@ -58,10 +58,11 @@ impl PeerLink {
     }
 
     /// From now on `limiter` shares its budgets, as over a cut link until the peer has answered.
-    pub fn new(region: Region, limiter: Limiter) -> Self {
-        limiter.join(region.peer.clone());
-        limiter.hold_exchange(true);
-        Self { region, limiter, known: Arc::default() }
+    pub fn new(region: Region, limiter: &Limiter) -> Self {
+        let replicator = Replicator::new(region.home.clone(), region.peer.clone());
+        replicator.set_paused(true);
+        limiter.replicate_with(replicator.clone());
+        Self { region, replicator, known: Arc::default() }
     }
 
     /// Never returns. Spawn it away from the runtimes that serve requests.
@@ -77,7 +78,7 @@ impl PeerLink {
             if let Ok(Ok(Some(latest))) = latest
                 && Some(&latest) != known.as_ref()
             {
-                self.limiter.set_peer_down(latest.down);
+                self.replicator.set_peer_down(latest.down);
                 let Declaration { peer, by, time, down } = &latest;
                 if *down {
                     tracing::warn!(?peer, ?by, %time, "the peer is declared down: this region gives whole budgets");
@@ -135,7 +136,7 @@ impl PeerLink {
 
     fn set_distinct(&self, is_distinct: bool) {
         self.known.lock().is_distinct = is_distinct;
-        self.limiter.hold_exchange(!is_distinct);
+        self.replicator.set_paused(!is_distinct);
     }
 
     fn record(&self, contact: Result<Duration, String>) {
@@ -168,7 +169,7 @@ impl PeerLink {
             state,
             round_trip_ms: contact.as_ref().ok().copied().map(clock::millis_up),
             problem: contact.err(),
-            lag_ms: clock::millis_up(self.limiter.exchange().lag),
+            lag_ms: clock::millis_up(self.replicator.stats().lag),
         }
     }
 
@@ -179,7 +180,7 @@ impl PeerLink {
     }
 
     fn report(&self, scrape: &mut Scrape) {
-        let (known, exchange) = (self.known.lock().clone(), self.limiter.exchange());
+        let (known, stats) = (self.known.lock().clone(), self.replicator.stats());
         let peer = ("peer", &*self.region.peer_name);
         for state in [LinkState::Up, LinkState::Cut, LinkState::DeclaredDown] {
             let help = "1 for the state that the link to the other region is in.";
@@ -196,10 +197,10 @@ impl PeerLink {
             scrape.gauge("weir_region_round_trip_seconds", help, &[peer], round_trip.as_secs_f64());
         }
         let help = "How long the oldest usage that this gateway is to carry has waited.";
-        scrape.gauge("weir_region_lag_seconds", help, &[peer], exchange.lag.as_secs_f64());
+        scrape.gauge("weir_region_lag_seconds", help, &[peer], stats.lag.as_secs_f64());
         let help = "Counters whose usage this gateway is to carry.";
-        scrape.gauge("weir_region_backlog", help, &[peer], exchange.backlog as f64);
-        for (result, total) in [("ok", exchange.delivered), ("error", exchange.failed)] {
+        scrape.gauge("weir_region_backlog", help, &[peer], stats.backlog as f64);
+        for (result, total) in [("ok", stats.delivered), ("error", stats.failed)] {
             let help = "Attempts to tell the other region of one counter's usage.";
             scrape.counter("weir_region_exchanges_total", help, &[peer, ("result", result)], total);
         }

@@ -1,12 +1,13 @@
 //! The other region: what an operator says of it and does in it, and how the link to it stands.
 //!
-//! Usage itself travels by the limiter's courier, and each counter finds out for itself that the
+//! Usage itself travels by [`Replicator`], and each counter finds out for itself that the
 //! link is cut. Nothing here is on the request path.
 
 mod command;
 mod declaration;
 mod link;
 mod publish;
+mod replicator;
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ pub use self::command::{PeerFailed, PeerOutcome, PeerReport};
 pub use self::declaration::Declaration;
 pub use self::link::PeerLink;
 pub use self::publish::{PeerPublication, unfinished_rollback};
+pub use self::replicator::{ReplicationStats, Replicator};
 use crate::config::Settings;
 use crate::config::settings::RegionSettings;
 use crate::store::redis::{Redis, RedisError, RedisLog};

@@ -5,6 +5,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::Ops;
+use super::replication::{Reach, ReplicationStep, SendHint, UsageEntry};
 use crate::algorithm::Quota;
 use crate::classify::{Charge, Subject};
 use crate::clock::Time;
@@ -56,15 +57,6 @@ pub struct Op {
     pub reach: Reach,
 }
 
-/// Who shares a counter. The memory store knows of one region only.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reach {
-    ThisRegion,
-    BothRegions,
-    /// The peer is declared down: this region has the whole budget, and tells it afterwards.
-    Survivor,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     /// Take as much as is there, up to `want`, or nothing if that is less than `need`.
@@ -87,12 +79,7 @@ pub enum Action {
     /// Hold a slot for another lease, whatever the limit.
     Renew(Slot),
     Release(Slot),
-    /// Reply with the usage that the other region has yet to hear of.
-    Collect,
-    /// Add the other region's usage, unless it has been added before.
-    Learn(Usage),
-    /// The other region has heard all usage up to this number.
-    Confirm(u64),
+    Replicate(ReplicationStep),
     /// Forget the counter.
     Reset,
 }
@@ -111,27 +98,6 @@ impl Action {
     pub fn is_look(self) -> bool {
         matches!(self, Self::Take { need: 1.., want: 0, mode: Mode::Shadow })
     }
-}
-
-/// What one region admitted on a counter, as it is told to the other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Usage {
-    /// Rises with each one told, so that a repeat is known.
-    pub number: u64,
-    pub at: Time,
-    pub amount: i64,
-}
-
-/// What a counter asks of the gateway that has just used it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Duty {
-    /// The other region knows all that it should.
-    #[default]
-    None,
-    /// Another gateway is to tell it; step in if it dies.
-    Watch,
-    SendSoon,
-    SendNow,
 }
 
 /// How a take relates to the other takes of its call.
@@ -169,8 +135,8 @@ pub struct Reply {
     pub at: Time,
     /// One for each op, in order.
     pub readings: SmallVec<[Reading; 2]>,
-    /// What [`Action::Collect`] found.
-    pub untold: Vec<Usage>,
+    /// What [`ReplicationStep::Collect`] found.
+    pub unreplicated: Vec<UsageEntry>,
 }
 
 /// A counter as an op left it.
@@ -185,7 +151,7 @@ pub struct Reading {
     pub wait: Duration,
     /// How long until a bucket is full, or a window next gives something back.
     pub reset: Duration,
-    pub duty: Duty,
+    pub send_hint: SendHint,
 }
 
 /// A call that got no reply.

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Action, Call, Counter, Duty, Mode, Op, Reading, Reply, Resident, Table};
+use super::{Action, Call, Counter, Mode, Op, Reading, Reply, Resident, Table};
 use crate::algorithm::Meter;
 use crate::clock::Time;
 
@@ -55,7 +55,7 @@ impl Memory {
             let new = || Meter::new(op.quota.algorithm());
             *reading = part.revisit(counter(op), new, |meter| conclude(meter, op, refused, now));
         }
-        Reply { at: now, readings, untold: Vec::new() }
+        Reply { at: now, readings, unreplicated: Vec::new() }
     }
 }
 
@@ -90,7 +90,7 @@ fn conclude(meter: &mut Meter, op: &Op, refused: bool, now: Time) -> Reading {
         remaining: meter.remaining(quota, now),
         wait: meter.wait(quota, need, now),
         reset: meter.reset(now),
-        duty: Duty::None,
+        ..Reading::default()
     }
 }
 

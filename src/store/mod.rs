@@ -4,11 +4,11 @@ mod call;
 mod memory;
 mod ops;
 pub mod redis;
+mod replication;
 mod table;
 
-pub use call::{
-    Action, Call, Counter, Duty, Failure, Mode, Op, Reach, Reading, Reply, Slot, Urgency, Usage,
-};
+pub use call::{Action, Call, Counter, Failure, Mode, Op, Reading, Reply, Slot, Urgency};
 pub use memory::Memory;
 pub use ops::Ops;
+pub use replication::{Reach, ReplicationStep, SendHint, UsageEntry};
 pub(crate) use table::{Resident, Table};

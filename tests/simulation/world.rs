@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use weir::algorithm::{Algorithm, Period, Quota};
 use weir::classify::{Charge, Subject};
 use weir::limiter::{Distributed, Local, Outcome, UPKEEP_INTERVAL};
+use weir::region::Replicator;
 use weir::rules::Limit;
 use weir::store::Memory;
 
@@ -31,6 +32,8 @@ pub struct World {
     pub executor: Arc<Executor>,
     pub clusters: Vec<Arc<Cluster>>,
     pub gateways: Arc<[Gateway]>,
+    /// One for each gateway, if there are two regions.
+    pub replicators: Vec<Arc<Replicator<Connections>>>,
     random: fastrand::Rng,
     clients: u32,
 }
@@ -71,6 +74,7 @@ impl World {
             Cluster::new(&executor, size.shards, &path.outages, link.is_some().then(Server::start))
         };
         let clusters: Vec<_> = (0..regions).map(cluster).collect();
+        let mut replicators = Vec::new();
         let gateway = |index| {
             let home = index * regions / size.gateways;
             // Gateways' clocks differ by up to two seconds.
@@ -79,9 +83,12 @@ impl World {
             let mut connect = |region: usize, path: &Path| {
                 Connections::new(&executor, &clusters[region], path.clone(), skew, &mut random)
             };
-            let gateway = Distributed::new(connect(home, &path), (size.gateways / regions) as u32);
+            let at_home = connect(home, &path);
+            let gateway = Distributed::new(at_home.clone(), (size.gateways / regions) as u32);
             if let Some(link) = &link {
-                gateway.join(connect(1 - home, link));
+                let replicator = Replicator::new(at_home, connect(1 - home, link));
+                gateway.replicate_with(replicator.clone());
+                replicators.push(replicator);
             }
             let tended = Arc::clone(&gateway);
             executor.repeat(first_upkeep, move || {
@@ -91,7 +98,7 @@ impl World {
             gateway
         };
         let gateways = (0..size.gateways).map(gateway).collect();
-        let mut world = Self { executor, clusters, gateways, random, clients: 0 };
+        let mut world = Self { executor, clusters, gateways, replicators, random, clients: 0 };
         world.add_crowd(size.crowd);
         world
     }
@@ -175,6 +182,7 @@ impl Drop for World {
     fn drop(&mut self) {
         self.executor.clear();
         self.gateways = Arc::new([]);
+        self.replicators.clear();
         // Every gateway, task and event holds the executor.
         let is_freed = Arc::strong_count(&self.executor) == 1;
         assert!(is_freed || std::thread::panicking(), "part of a finished world lives on");

@@ -29,12 +29,13 @@ use self::refusals::Refusals;
 use self::slots::Slots;
 pub(super) use self::tally::Flight;
 use self::tally::Tally;
+use super::distributed::regions::reach_of;
 use super::{LimitStatus, calls};
 use crate::algorithm::Algorithm;
 use crate::classify::Charge;
 use crate::clock::Time;
 use crate::rules::Limit;
-use crate::store::{Action, Reading, Resident};
+use crate::store::{Action, Reach, Reading, Resident};
 
 /// A key is hot at this many requests in an interval.
 const HOT: u64 = 4;
@@ -54,7 +55,11 @@ pub(super) struct Context {
 impl Context {
     /// The gateways that share a limit, taking the other region to be the size of this one.
     fn sharers(self, limit: &Limit) -> u32 {
-        self.fleet.saturating_mul(if calls::spans_regions(limit) { self.regions } else { 1 })
+        self.fleet.saturating_mul(if reach_of(limit) != Reach::ThisRegion {
+            self.regions
+        } else {
+            1
+        })
     }
 }
 

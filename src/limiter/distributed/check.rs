@@ -110,7 +110,7 @@ impl<'a, R: Remote> Check<'a, R> {
                     }
                 };
                 let reading = &reply.readings[position];
-                self.shared.accept_duties(charge.into(), charge.limit.quota, &[*reading]);
+                self.shared.regions.observe(charge.into(), charge.limit.quota, reading);
                 self.change(charge, |account, context| {
                     account.handle_reading(charge, action, reading, context)
                 });

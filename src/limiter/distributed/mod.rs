@@ -1,17 +1,17 @@
 //! The driver for counts that a fleet shares: it runs [`Account`]s against a [`Remote`] store.
 
 mod check;
-mod courier;
+pub(super) mod regions;
 mod remote;
 mod upkeep;
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
-use std::sync::{Arc, OnceLock};
 
 use self::check::Check;
-use self::courier::Courier;
-pub use self::courier::Exchange;
+use self::regions::Regions;
+pub use self::regions::Replication;
 pub use self::remote::Remote;
 pub use self::upkeep::HotKey;
 use self::upkeep::Lists;
@@ -19,7 +19,7 @@ use super::counter::{Account, Context, Errand, Occasion};
 use super::{LimitStatus, Verdict, calls};
 use crate::classify::Charge;
 use crate::clock::Time;
-use crate::store::{Action, Call, Counter, Failure, Reach, Table, Urgency};
+use crate::store::{Action, Call, Counter, Failure, Table, Urgency};
 
 /// About 300,000 clients.
 const BUDGET_BYTES: usize = 56 << 20;
@@ -28,7 +28,7 @@ pub struct Distributed<R> {
     remote: R,
     accounts: Table<Account>,
     lists: Lists,
-    courier: OnceLock<Courier<R>>,
+    regions: Regions,
     fleet: AtomicU32,
     errands_out: AtomicUsize,
     syncs: AtomicU64,
@@ -44,7 +44,7 @@ impl<R: Remote> Distributed<R> {
             remote,
             accounts: Table::new(bytes),
             lists: Lists::default(),
-            courier: OnceLock::new(),
+            regions: Regions::default(),
             fleet: AtomicU32::new(fleet_size.max(1)),
             errands_out: AtomicUsize::new(0),
             syncs: AtomicU64::new(0),
@@ -53,6 +53,10 @@ impl<R: Remote> Distributed<R> {
 
     pub fn set_fleet_size(&self, size: u32) {
         self.fleet.store(size.max(1), Relaxed);
+    }
+
+    pub fn replicate_with(&self, replication: Arc<dyn Replication>) {
+        self.regions.set(replication);
     }
 
     pub async fn allow(self: &Arc<Self>, charges: &[Charge]) -> Verdict {
@@ -83,7 +87,7 @@ impl<R: Remote> Distributed<R> {
             let reply = self.submit(Call { urgency: Urgency::Background, ..call }).await?;
             for (index, reading) in indices.into_iter().zip(&reply.readings) {
                 let charge = &charges[index];
-                self.accept_duties(charge.into(), charge.limit.quota, &[*reading]);
+                self.regions.observe(charge.into(), charge.limit.quota, reading);
                 statuses[index] = LimitStatus::of(reading, &charge.limit.quota, reply.at);
                 if action(charge) == Action::Reset {
                     self.change(charge.into(), self.context(), Account::reset);
@@ -94,20 +98,12 @@ impl<R: Remote> Distributed<R> {
     }
 
     fn submit(&self, mut call: Call) -> R::Pending {
-        let reach = self.reach();
-        // A reset also clears what an earlier configuration may have kept for another region.
-        for op in call
-            .ops
-            .iter_mut()
-            .filter(|op| op.reach != Reach::ThisRegion && op.action != Action::Reset)
-        {
-            op.reach = reach;
-        }
+        self.regions.prepare(&mut call);
         self.remote.submit(call)
     }
 
     fn context(&self) -> Context {
-        let regions = if self.reach() == Reach::BothRegions { 2 } else { 1 };
+        let regions = self.regions.count();
         Context { now: self.remote.now(), fleet: self.fleet.load(Relaxed), regions }
     }
 
@@ -147,7 +143,7 @@ impl<R: Remote> Distributed<R> {
         self.remote.spawn(async move {
             let result = pending.await;
             if let (Ok(reply), Some(quota)) = (&result, last_quota) {
-                this.accept_duties(counter, quota, &reply.readings);
+                reply.readings.iter().for_each(|it| this.regions.observe(counter, quota, it));
             }
             let context = this.context();
             this.change(counter, context, |account| {

@@ -61,12 +61,16 @@ impl<R: Remote> Distributed<R> {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.errands_out.load(Relaxed) == 0
+        self.errands_out.load(Relaxed) == 0 && self.regions.is_idle()
     }
 
     fn tend(self: &Arc<Self>, occasion: Occasion, most_debtors: usize) {
         let context = self.context();
-        self.send_due(if occasion == Occasion::Farewell { Time::LATEST } else { context.now });
+        self.regions.send_due(if occasion == Occasion::Farewell {
+            Time::LATEST
+        } else {
+            context.now
+        });
         let tend = |counter: Counter, unlist: fn(&mut Listed)| {
             self.accounts.lock(counter.subject).if_present(counter, |account| {
                 if let Some((listed, _)) = account.listing() {

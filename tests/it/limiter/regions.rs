@@ -1,5 +1,7 @@
 //! What two regions tell each other. The simulation holds the bounds; these hold the counts exact.
 
+use weir::region::Replicator;
+
 use super::*;
 
 struct Regions {
@@ -7,6 +9,8 @@ struct Regions {
     abroad: Fleet,
     /// From home's gateways to the other region's Redis.
     outward: Link,
+    /// Those of home's gateways.
+    replicators: [Arc<Replicator<Link>>; 2],
 }
 
 impl Regions {
@@ -14,9 +18,14 @@ impl Regions {
         let world = World::new();
         let (home, abroad) = (Fleet::within(&world, 2), Fleet::within(&world, 1));
         let outward = Link::to(&abroad.server, &world);
-        home.gateways.iter().for_each(|gateway| gateway.join(outward.clone()));
-        abroad.gateways[0].join(Link::to(&home.server, &world));
-        Self { home, abroad, outward }
+        let join = |fleet: &Fleet, gateway: usize, peer: Link| {
+            let replicator = Replicator::new(fleet.link.clone(), peer);
+            fleet.gateways[gateway].replicate_with(replicator.clone());
+            replicator
+        };
+        let replicators = [0, 1].map(|gateway| join(&home, gateway, outward.clone()));
+        join(&abroad, 0, Link::to(&home.server, &world));
+        Self { home, abroad, outward, replicators }
     }
 
     fn pass(&self, seconds: f64) {
@@ -91,7 +100,7 @@ fn a_region_runs_ahead_by_a_tenth_and_then_keeps_to_its_share() {
     assert_eq!(regions.home.passed(0, &charges, 1000), 100);
     regions.pass(4.0);
     assert_eq!(regions.home.passed(0, &charges, 1000), 400);
-    regions.home.gateways[0].set_peer_down(true);
+    regions.replicators[0].set_peer_down(true);
     regions.pass(1.0);
     assert_eq!(regions.home.passed(0, &charges, 1000), 500);
 }

@@ -4,7 +4,7 @@ mod conformance;
 mod differential;
 mod format;
 mod malformed;
-mod outboxes;
+mod replication;
 mod worst_case;
 
 use std::cell::RefCell;

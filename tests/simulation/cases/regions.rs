@@ -177,7 +177,7 @@ pub fn peer_declared_down(size: Size, _: Scale) -> Vec<Row> {
         cast.push((world.client(&plan, [before, after]), describe(&plan, "paced at 90%")));
     }
     world.run_until(DECLARED);
-    world.gateways.iter().for_each(|gateway| gateway.set_peer_down(true));
+    world.replicators.iter().for_each(|replicator| replicator.set_peer_down(true));
     world.run_until(DECLARED + 95.0);
     let refused = measure(&cast, |record| record.refused as f64);
     vec![at_most("A region declared down: refusals at 90% in the other", 0.0, "", refused)]

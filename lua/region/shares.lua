@@ -1,4 +1,4 @@
--- How two regions divide a budget when they cannot tell each other in time: by their parts of the
+-- How two regions divide a budget when usage cannot be replicated in time: by their parts of the
 -- client's recent traffic. A share is enforced by running the algorithm with a smaller capacity
 -- and, for a bucket, a longer interval.
 
@@ -17,21 +17,22 @@ end
 local shares = {}
 
 -- Adds to each region's recent traffic.
-function shares.weigh(box, period, own, peer)
-  local kept = math.exp(min(box.weighed_at - now, 0) / max(period, SHORTEST_MEMORY))
-  box.own, box.peer = max(box.own * kept + own, 0), max(box.peer * kept + peer, 0)
-  box.weighed_at = now
+function shares.add_traffic(queue, period, own, peer)
+  local kept = math.exp(min(queue.traffic_at - now, 0) / max(period, SHORTEST_MEMORY))
+  queue.own, queue.peer = max(queue.own * kept + own, 0), max(queue.peer * kept + peer, 0)
+  queue.traffic_at = now
 end
 
--- This region's share: half, until there is some traffic to go by. `on_its_way` is traffic that the
--- peer is about to hear of. Its record of the client lasts `peer_memory` from the last delivery.
-function shares.own(box, limit, on_its_way, peer_memory)
+-- This region's share: half, until there is some traffic to go by. `in_transit` is traffic that the
+-- peer is about to learn of. The peer forgets a client `peer_memory` after the last delivery.
+function shares.own(queue, limit, in_transit, peer_memory)
   local prior = limit / 10
-  local function part(own) return (own + prior) / (own + box.peer + 2 * prior) end
-  -- The peer gives up only what it has heard of, so that traffic earns no more than half.
-  local share = max(part(box.own), min(part(box.own + on_its_way), 0.5)) + SLACK
+  local function part(own) return (own + prior) / (own + queue.peer + 2 * prior) end
+  -- The peer shrinks its share only for traffic that it knows of. So traffic in transit can raise this
+  -- share to a half, and no further.
+  local share = max(part(queue.own), min(part(queue.own + in_transit), 0.5)) + SLACK
   -- A peer that has forgotten the client gives it half.
-  if now > box.delivered_at + peer_memory then share = min(share, 0.5) end
+  if now > queue.delivered_at + peer_memory then share = min(share, 0.5) end
   return min(max(share, LEAST), 1)
 end
 
@@ -40,7 +41,7 @@ function shares.narrow(op, share, extra)
   return narrow(share, extra, op.is_bucket, op.capacity, op.interval, op.need)
 end
 
--- The same for a client too light to have been weighed.
+-- The same for a light client, whose traffic is not recorded: half.
 function shares.half(is_bucket, capacity, interval, need)
   return narrow(0.5, 0, is_bucket, capacity, interval, need)
 end

@@ -1,5 +1,7 @@
 //! Counters that span regions, in batches.
 
+use weir::store::{ReplicationStep, UsageEntry};
+
 use super::*;
 
 #[test]
@@ -8,8 +10,9 @@ fn a_batch_answers_as_its_calls_would_one_by_one() {
     let second = limit(Algorithm::RollingWindow, 100, Period::SECOND, None);
     let shared = |limit, action| Op { reach: Reach::BothRegions, ..op(limit, action) };
     let of = |client: u8, ops: &[Op]| call(Subject([client; 12]), ops.iter().copied());
-    // This leaves an outbox and no counter: a client that is idle here, with a small share.
-    let heard = Action::Learn(weir::store::Usage { number: 1, at: START, amount: 500 });
+    // This leaves a replication queue and no counter: a client that is idle here, with a small share.
+    let heard =
+        Action::Replicate(ReplicationStep::Apply(UsageEntry { number: 1, at: START, amount: 500 }));
     let mut calls = vec![of(3, &[shared(&second, heard)])];
     for client in [1, 2, 3, 4, 1] {
         calls.push(of(client, &[shared(&second, take(1))]));

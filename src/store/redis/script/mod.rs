@@ -1,5 +1,7 @@
 //! How calls are written for the Lua script, and its replies read. `lua/calls.lua` has the format.
 
+mod replication;
+
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -9,14 +11,17 @@ use bytes::{Buf, BufMut};
 use redis::{Cmd, Value};
 use smallvec::SmallVec;
 
+use self::replication::is_replicated;
 use crate::algorithm::{Algorithm, Period, Quota};
 use crate::classify::Subject;
 use crate::clock::Time;
-use crate::store::{Action, Call, Counter, Duty, Mode, Op, Reach, Reading, Reply, Usage};
+use crate::store::{
+    Action, Call, Counter, Mode, Op, Reading, ReplicationStep, Reply, SendHint, UsageEntry,
+};
 
 macro_rules! lua {
     ($name:literal) => {
-        include_str!(concat!("../../../lua/", $name, ".lua"))
+        include_str!(concat!("../../../../lua/", $name, ".lua"))
     };
 }
 
@@ -34,21 +39,17 @@ macro_rules! chunks {
 const SOURCE: &str = concat!(
     lua!("prelude"),
     chunks!("load_algorithm": 1 "bucket", 2 "rolling", 3 "window", 4 "log", 5 "slots",
-        6 "calendar", 7 "light", 8 "shares"),
+        6 "calendar", 7 "region/unreplicated", 8 "region/shares"),
     lua!("validate"),
-    lua!("lone"),
+    lua!("single_op"),
     lua!("batch"),
-    chunks!("load_regional": 9 "region", 10 "outbox", 11 "exchange"),
+    chunks!("load_regional": 9 "region/step", 10 "region/queue", 11 "region/replicated"),
     lua!("calls"),
 );
 
 static DIGEST: LazyLock<String> = LazyLock::new(|| redis::Script::new(SOURCE).get_hash().into());
 
-/// A shorter period is over before an exchange is, so each region enforces its share instead.
-const SHORTEST_EXCHANGED: Duration = Duration::from_secs(30);
-
 const OP_BYTES: usize = 3 + 5 * 8;
-const TERMS_BYTES: usize = 4 + 3 * 8;
 const READING_BYTES: usize = 1 + 5 * 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,8 +83,8 @@ fn text<const LENGTH: usize>(digest: &[u8]) -> [u8; LENGTH] {
 /// refuses a command of more than [`Ops::MAX`](crate::store::Ops::MAX) ops in all.
 pub fn command(calls: &[Call], load: Load) -> Cmd {
     let ops = || calls.iter().flat_map(|call| call.ops.iter().map(move |op| (call.subject, op)));
-    let has_outboxes = ops().any(|(_, op)| spans_regions(op));
-    let keys = op_count(calls) * (1 + usize::from(has_outboxes));
+    let has_queues = ops().any(|(_, op)| is_replicated(op));
+    let keys = op_count(calls) * (1 + usize::from(has_queues));
     let mut command = Cmd::with_capacity(keys + 5, 64 + keys * (28 + OP_BYTES));
     match load {
         Load::ByDigest => command.arg("EVALSHA").arg(DIGEST.as_str()),
@@ -93,9 +94,8 @@ pub fn command(calls: &[Call], load: Load) -> Cmd {
     for (subject, op) in ops() {
         command.arg(&key(Counter { subject, limit: op.limit })[..]);
     }
-    for (subject, op) in ops().filter(|_| has_outboxes) {
-        let limit = if spans_regions(op) { op.limit.sibling(b'o') } else { op.limit };
-        command.arg(&key(Counter { subject, limit })[..]);
+    for (subject, op) in ops().filter(|_| has_queues) {
+        command.arg(&key(Counter { subject, limit: replication::queue_id(op) })[..]);
     }
     let (mut ops, mut terms) = (Vec::with_capacity(keys * OP_BYTES), Vec::new());
     for call in calls {
@@ -104,14 +104,14 @@ pub fn command(calls: &[Call], load: Load) -> Cmd {
             put_op(&mut ops, &mut terms, op);
         }
     }
-    command.arg(&ops[..]).arg(has_outboxes.then_some(&terms[..]));
+    command.arg(&ops[..]).arg(has_queues.then_some(&terms[..]));
     command
 }
 
 /// The same command on a clock that is passed in, for tests and the simulation.
 pub fn command_at(calls: &[Call], load: Load, now: Time) -> Cmd {
     let mut command = command(calls, load);
-    let has_terms = calls.iter().flat_map(|call| call.ops.iter()).any(spans_regions);
+    let has_terms = calls.iter().flat_map(|call| call.ops.iter()).any(is_replicated);
     command.arg((!has_terms).then_some("")).arg(now.micros());
     command
 }
@@ -119,7 +119,6 @@ pub fn command_at(calls: &[Call], load: Load, now: Time) -> Cmd {
 fn put_op(ops: &mut Vec<u8>, terms: &mut Vec<u8>, op: &Op) {
     const ADJUST: u8 = 4;
     const RESET: u8 = 5;
-    const REGION: u8 = 9;
     let take = |mode| match mode {
         Mode::Enforced | Mode::Reserve => 1,
         Mode::CountRefused => 2,
@@ -127,19 +126,20 @@ fn put_op(ops: &mut Vec<u8>, terms: &mut Vec<u8>, op: &Op) {
     };
     let (code, amount, need_or_at) = match op.action {
         Action::Take { need, want, mode } => (take(mode), want as f64, need as f64),
-        Action::Adjust { amount, at } | Action::Learn(Usage { amount, at, .. }) => {
+        Action::Adjust { amount, at }
+        | Action::Replicate(ReplicationStep::Apply(UsageEntry { amount, at, .. })) => {
             (ADJUST, amount as f64, at.micros() as f64)
         }
         Action::Acquire { mode, .. } => (take(mode), 1.0, 1.0),
         Action::Renew(_) => (ADJUST, 1.0, 0.0),
         Action::Release(_) => (ADJUST, -1.0, 0.0),
-        Action::Collect => (take(Mode::Shadow), 0.0, 0.0),
-        Action::Reset if !spans_regions(op) => (RESET, 0.0, 0.0),
-        Action::Reset | Action::Confirm(_) => (ADJUST, 0.0, 0.0),
+        Action::Replicate(ReplicationStep::Collect) => (take(Mode::Shadow), 0.0, 0.0),
+        Action::Reset if !is_replicated(op) => (RESET, 0.0, 0.0),
+        Action::Reset | Action::Replicate(ReplicationStep::Confirm(_)) => (ADJUST, 0.0, 0.0),
     };
     let (mut algorithm, mut interval) = algorithm_and_interval(op);
-    if spans_regions(op) {
-        (algorithm, interval) = (REGION, put_terms(terms, op, algorithm, interval) as i64);
+    if is_replicated(op) {
+        (algorithm, interval) = replication::wrap(terms, op, algorithm, interval);
     }
     let most = Quota::MAX_AMOUNT as f64;
     ops.put_slice(&[code, algorithm]);
@@ -166,51 +166,25 @@ fn algorithm_and_interval(Op { quota, action, .. }: &Op) -> (u8, i64) {
     }
 }
 
-/// Returns where they start. Ops with the same terms share them, and so have the same bytes.
-fn put_terms(all: &mut Vec<u8>, op: &Op, algorithm: u8, interval: i64) -> usize {
-    let (verb, number) = match op.action {
-        Action::Collect => (1, 0),
-        Action::Learn(usage) => (2, usage.number),
-        Action::Confirm(number) => (3, number),
-        Action::Reset => (4, 0),
-        _ => (0, 0),
-    };
-    let is_short = op.quota.period().duration() < SHORTEST_EXCHANGED;
-    let mut bytes = [0; TERMS_BYTES];
-    let mut terms = &mut bytes[..];
-    terms.put_slice(&[verb, algorithm, (op.reach == Reach::Survivor).into(), is_short.into()]);
-    terms.put_f64_le(interval as f64);
-    terms.put_f64_le(op.quota.limit() as f64);
-    terms.put_f64_le(number as f64);
-    let known = all.chunks(TERMS_BYTES).position(|other| other == bytes);
-    known.map(|index| index * TERMS_BYTES).unwrap_or_else(|| {
-        all.put_slice(&bytes);
-        all.len() - TERMS_BYTES
-    })
-}
-
 /// One reply for each call, or `None` if `value` is not the script's answer to them.
 pub fn replies(calls: &[Call], value: Value) -> Option<Vec<Reply>> {
     let Value::BulkString(bytes) = value else { return None };
     let (mut readings, mut notes) = bytes.split_at_checked(op_count(calls) * READING_BYTES)?;
     let mut replies = Vec::with_capacity(calls.len());
     for call in calls {
-        let mut reply = Reply { at: Time::EPOCH, readings: SmallVec::new(), untold: Vec::new() };
+        let mut reply =
+            Reply { at: Time::EPOCH, readings: SmallVec::new(), unreplicated: Vec::new() };
         for op in call.ops.iter() {
-            let duty = if spans_regions(op) {
-                get_note(&mut notes, &mut reply.untold)?
-            } else {
-                Duty::None
-            };
+            let send_hint = replication::get_note(&mut notes, op, &mut reply.unreplicated)?;
             reply.at = Time::from_micros(readings.get_f64_le() as i64);
-            reply.readings.push(get_reading(&mut readings, op, duty));
+            reply.readings.push(get_reading(&mut readings, op, send_hint));
         }
         replies.push(reply);
     }
     notes.is_empty().then_some(replies)
 }
 
-fn get_reading(bytes: &mut &[u8], op: &Op, duty: Duty) -> Reading {
+fn get_reading(bytes: &mut &[u8], op: &Op, send_hint: SendHint) -> Reading {
     let over = bytes.get_u8() != 0;
     // Bounded, so that no reply can overflow the sums that the limiter makes of it.
     let mut number = || (bytes.get_f64_le() as u64).min(1 << 53);
@@ -218,25 +192,7 @@ fn get_reading(bytes: &mut &[u8], op: &Op, duty: Duty) -> Reading {
     let (wait, reset) = (Duration::from_micros(number()), Duration::from_micros(number()));
     let never_fits = op.action.as_take().is_some_and(|(need, ..)| need > op.quota.capacity());
     let wait = if never_fits { op.quota.period().duration() } else { wait };
-    Reading { over, granted, remaining, wait, reset, duty }
-}
-
-fn get_note(bytes: &mut &[u8], untold: &mut Vec<Usage>) -> Option<Duty> {
-    let duties = [Duty::None, Duty::Watch, Duty::SendSoon, Duty::SendNow];
-    let duty = *duties.get(usize::from(bytes.try_get_u8().ok()?))?;
-    for _ in 0..bytes.try_get_u8().ok()? {
-        let mut number = || bytes.try_get_f64_le().ok().map(|number| number as i64);
-        untold.push(Usage {
-            number: number()? as u64,
-            at: Time::from_micros(number()?),
-            amount: number()?,
-        });
-    }
-    Some(duty)
-}
-
-fn spans_regions(op: &Op) -> bool {
-    op.reach != Reach::ThisRegion
+    Reading { over, granted, remaining, wait, reset, send_hint }
 }
 
 fn op_count(calls: &[Call]) -> usize {
@@ -250,7 +206,7 @@ mod tests {
 
     use super::*;
     use crate::rules::LimitId;
-    use crate::store::{Ops, Urgency};
+    use crate::store::{Ops, Reach, Urgency};
 
     proptest! {
         #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
@@ -262,7 +218,7 @@ mod tests {
             reach in prop::sample::select(vec![Reach::ThisRegion, Reach::BothRegions]),
         ) {
             let quota = Quota::new(Algorithm::Gcra, 1, Period::SECOND, None).unwrap();
-            let ops = Ops::one(Op { limit: LimitId([0; 6]), quota, action: Action::Collect, reach });
+            let ops = Ops::one(Op { limit: LimitId([0; 6]), quota, action: Action::Reset, reach });
             let call = Call { subject: Subject([0; 12]), ops, urgency: Urgency::Request };
             let replies = replies(&[call], Value::BulkString([readings, note].concat()));
             prop_assert!(replies.is_none_or(|replies| replies[0].readings[0].remaining <= 1 << 53));

@@ -1,0 +1,63 @@
+//! A request is charged to all of its limits, or to none.
+//!
+//! One call to a store is atomic, but a request's limits may count different subjects, on different
+//! shards. So each is charged on its own, and those that passed are refunded if another refused.
+
+use super::{LimitStatus, Outcome, calls};
+use crate::classify::Charge;
+use crate::clock::Time;
+
+/// What a limiter must be able to do to its counters once a request's limits have answered.
+pub(super) trait Corrections {
+    fn refund(&self, charge: &Charge, counted_at: Time);
+
+    /// Charges a refusal that the store has not seen, to a limit with `count_refused`. Returns the
+    /// limit's status if it is known to be over.
+    fn count_refusal(&self, charge: &Charge) -> Option<LimitStatus>;
+
+    /// The status of a limit that was not asked this time, if it is known to be over.
+    fn known_refusal(&self, charge: &Charge) -> Option<LimitStatus>;
+}
+
+/// Works out the outcome from `statuses`, and corrects the counts and the statuses to match it.
+/// `denied` is the index of a charge whose store failed and whose limit says `deny`.
+pub(super) fn conclude(
+    counters: &impl Corrections,
+    charges: &[Charge],
+    statuses: &mut [Option<LimitStatus>],
+    denied: Option<usize>,
+) -> Outcome {
+    let is_refused = matches!(Outcome::of(charges, statuses), Outcome::Refused { .. });
+    for (charge, status) in charges.iter().zip(&mut *statuses) {
+        let is_over = status.is_some_and(|status| status.over);
+        if calls::counts_refused(&charge.limit) && (is_refused || is_over) {
+            *status = match status.filter(|status| status.counted_at.is_some()) {
+                Some(counted) => Some(counted.for_retry()),
+                None => counters.count_refusal(charge).or(*status),
+            };
+        } else if is_refused && status.is_none() {
+            // It may ask for a longer wait than the limit that refused.
+            *status = counters.known_refusal(charge);
+        } else if is_refused || denied.is_some() {
+            refund(counters, charge, status);
+        }
+    }
+    match denied {
+        Some(charge) if !is_refused => Outcome::Unavailable { charge },
+        _ => Outcome::of(charges, statuses),
+    }
+}
+
+/// Refunds a charge, if it was counted.
+pub(super) fn refund(
+    counters: &impl Corrections,
+    charge: &Charge,
+    status: &mut Option<LimitStatus>,
+) {
+    if let Some(status) = status
+        && let Some(counted_at) = status.counted_at
+    {
+        status.uncount(charge);
+        counters.refund(charge, counted_at);
+    }
+}
