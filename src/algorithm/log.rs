@@ -11,12 +11,12 @@ const EXACT_UP_TO: u64 = 100;
 
 #[derive(Clone, Debug, Default)]
 pub struct Log {
-    entries: VecDeque<Entry>,
+    entries: VecDeque<LogEntry>,
     total: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Entry {
+struct LogEntry {
     leaves: Time,
     count: u64,
 }
@@ -82,7 +82,7 @@ impl Log {
         let index = self.position(leaves);
         match self.entries.get_mut(index) {
             Some(entry) if entry.leaves == leaves => entry.count += count,
-            _ => self.entries.insert(index, Entry { leaves, count }),
+            _ => self.entries.insert(index, LogEntry { leaves, count }),
         }
     }
 
@@ -102,7 +102,7 @@ impl Log {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.entries.capacity() * size_of::<Entry>()
+        self.entries.capacity() * size_of::<LogEntry>()
     }
 
     /// The index of the first entry that does not leave before `time`.

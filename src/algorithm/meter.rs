@@ -11,10 +11,10 @@ use crate::clock::Time;
 /// The quota is passed to each method rather than kept, so that a changed rate applies at once.
 /// Call [`Meter::advance`] first whenever the time or the quota may have changed.
 #[derive(Clone, Debug)]
-pub struct Meter(State);
+pub struct Meter(MeterState);
 
 #[derive(Clone, Debug)]
-enum State {
+enum MeterState {
     Bucket(Bucket),
     Window(Window),
     Log(Log),
@@ -28,29 +28,31 @@ impl Meter {
 
     pub fn new(algorithm: Algorithm) -> Self {
         Self(match algorithm {
-            Algorithm::Gcra | Algorithm::LeakyBucket => State::Bucket(Bucket::default()),
-            Algorithm::FixedWindow | Algorithm::SlidingWindow => State::Window(Window::default()),
-            Algorithm::RollingWindow | Algorithm::SlidingLog => State::Log(Log::default()),
-            Algorithm::Concurrency => State::Slots(0),
+            Algorithm::Gcra | Algorithm::LeakyBucket => MeterState::Bucket(Bucket::default()),
+            Algorithm::FixedWindow | Algorithm::SlidingWindow => {
+                MeterState::Window(Window::default())
+            }
+            Algorithm::RollingWindow | Algorithm::SlidingLog => MeterState::Log(Log::default()),
+            Algorithm::Concurrency => MeterState::Slots(0),
         })
     }
 
     pub fn advance(&mut self, quota: &Quota, now: Time) {
         match &mut self.0 {
-            State::Bucket(bucket) => bucket.advance(quota, now),
-            State::Window(window) => window.advance(quota, now),
-            State::Log(log) => log.advance(now),
-            State::Slots(_) => {}
+            MeterState::Bucket(bucket) => bucket.advance(quota, now),
+            MeterState::Window(window) => window.advance(quota, now),
+            MeterState::Log(log) => log.advance(now),
+            MeterState::Slots(_) => {}
         }
     }
 
     /// What could be taken now.
     pub fn remaining(&self, quota: &Quota, now: Time) -> u64 {
         match &self.0 {
-            State::Bucket(bucket) => bucket.remaining(quota, now),
-            State::Window(window) => window.remaining(quota, now),
-            State::Log(log) => quota.limit().saturating_sub(log.total()),
-            State::Slots(used) => quota.limit().saturating_sub(*used),
+            MeterState::Bucket(bucket) => bucket.remaining(quota, now),
+            MeterState::Window(window) => window.remaining(quota, now),
+            MeterState::Log(log) => quota.limit().saturating_sub(log.total()),
+            MeterState::Slots(used) => quota.limit().saturating_sub(*used),
         }
     }
 
@@ -61,20 +63,20 @@ impl Meter {
         }
         match &self.0 {
             _ if need > quota.capacity() => quota.period().duration(),
-            State::Bucket(bucket) => bucket.wait(quota, need, now),
-            State::Window(window) => window.wait(quota, need, now),
-            State::Log(log) => log.until_at_most(quota.limit() - need, now),
-            State::Slots(_) => Self::SLOT_WAIT,
+            MeterState::Bucket(bucket) => bucket.wait(quota, need, now),
+            MeterState::Window(window) => window.wait(quota, need, now),
+            MeterState::Log(log) => log.until_at_most(quota.limit() - need, now),
+            MeterState::Slots(_) => Self::SLOT_WAIT,
         }
     }
 
     /// How long until a bucket is full, or a window next gives something back.
     pub fn reset(&self, now: Time) -> Duration {
         match &self.0 {
-            State::Bucket(bucket) => bucket.until_full(now),
-            State::Window(window) => window.until_end(now),
-            State::Log(log) => log.until_next_leaves(now),
-            State::Slots(_) => Duration::ZERO,
+            MeterState::Bucket(bucket) => bucket.until_full(now),
+            MeterState::Window(window) => window.until_end(now),
+            MeterState::Log(log) => log.until_next_leaves(now),
+            MeterState::Slots(_) => Duration::ZERO,
         }
     }
 
@@ -84,16 +86,16 @@ impl Meter {
         let (amount, at) = (amount.clamp(-most, most), at.min(now));
         match &mut self.0 {
             _ if amount == 0 => {}
-            State::Bucket(bucket) => bucket.add(quota, amount, at, now),
-            State::Window(window) => window.add(quota, amount, at),
-            State::Log(log) => log.add(quota, amount, at, now),
-            State::Slots(used) => *used = used.saturating_add_signed(amount),
+            MeterState::Bucket(bucket) => bucket.add(quota, amount, at, now),
+            MeterState::Window(window) => window.add(quota, amount, at),
+            MeterState::Log(log) => log.add(quota, amount, at, now),
+            MeterState::Slots(used) => *used = used.saturating_add_signed(amount),
         }
     }
 
     pub fn heap_bytes(&self) -> usize {
         match &self.0 {
-            State::Log(log) => log.heap_bytes(),
+            MeterState::Log(log) => log.heap_bytes(),
             _ => 0,
         }
     }

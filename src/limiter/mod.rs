@@ -28,16 +28,16 @@ use crate::store::redis::{Redis, RedisError};
 use crate::store::{Action, Mode};
 use crate::telemetry::{Metrics, Scrape};
 
-/// How often [`Distributed::upkeep`] runs.
-pub const UPKEEP_INTERVAL: Duration = counter::INTERVAL;
+/// How often [`Distributed::tick`] runs.
+pub const TICK_INTERVAL: Duration = counter::INTERVAL;
 const HAND_BACK_WITHIN: Duration = Duration::from_secs(1);
 
 /// Clones share their counts.
 #[derive(Clone)]
-pub struct Limiter(Counts);
+pub struct Limiter(LimiterKind);
 
 #[derive(Clone)]
-enum Counts {
+enum LimiterKind {
     Memory(Arc<Local>, Clock),
     Redis(Arc<Distributed<Redis>>),
 }
@@ -65,19 +65,19 @@ impl Limiter {
     }
 
     pub fn in_memory_on(clock: Clock) -> Self {
-        Self(Counts::Memory(Arc::default(), clock))
+        Self(LimiterKind::Memory(Arc::default(), clock))
     }
 
     /// Shares its counts with every limiter on the same Redis. Spawn [`Limiter::run`] beside it.
     pub fn on_redis(redis: Redis, fleet_size: u32) -> Self {
-        Self(Counts::Redis(Distributed::new(redis, fleet_size)))
+        Self(LimiterKind::Redis(Distributed::new(redis, fleet_size)))
     }
 
     /// Charges a request to all of its limits, or to none.
     pub async fn allow(&self, charges: &[Charge]) -> Verdict {
         match &self.0 {
-            Counts::Memory(local, clock) => local.allow(charges, clock.now()),
-            Counts::Redis(shared) => shared.allow(charges).await,
+            LimiterKind::Memory(local, clock) => local.allow(charges, clock.now()),
+            LimiterKind::Redis(limiter) => limiter.allow(charges).await,
         }
     }
 
@@ -85,8 +85,8 @@ impl Limiter {
     /// concurrency slot. Call it at most once for a charge.
     pub fn settle(&self, charge: &Charge, at: Time, final_cost: u64) {
         match &self.0 {
-            Counts::Memory(local, clock) => local.settle(charge, at, final_cost, clock.now()),
-            Counts::Redis(shared) => shared.settle(charge, at, final_cost),
+            LimiterKind::Memory(local, clock) => local.settle(charge, at, final_cost, clock.now()),
+            LimiterKind::Redis(limiter) => limiter.settle(charge, at, final_cost),
         }
     }
 
@@ -117,44 +117,46 @@ impl Limiter {
         action: fn(&Charge) -> Action,
     ) -> Result<Vec<LimitStatus>, Unreachable> {
         match &self.0 {
-            Counts::Memory(local, clock) => {
+            LimiterKind::Memory(local, clock) => {
                 Ok(local.run(charges, action, clock.now()).into_iter().flatten().collect())
             }
-            Counts::Redis(shared) => shared.ask(charges, action).await.map_err(|_| Unreachable),
+            LimiterKind::Redis(limiter) => {
+                limiter.ask(charges, action).await.map_err(|_| Unreachable)
+            }
         }
     }
 
     pub fn set_fleet_size(&self, size: u32) {
-        if let Counts::Redis(shared) = &self.0 {
-            shared.set_fleet_size(size);
+        if let LimiterKind::Redis(limiter) = &self.0 {
+            limiter.set_fleet_size(size);
         }
     }
 
     pub fn replicate_with(&self, replication: Arc<dyn Replication>) {
-        if let Counts::Redis(shared) = &self.0 {
-            shared.replicate_with(replication);
+        if let LimiterKind::Redis(limiter) = &self.0 {
+            limiter.replicate_with(replication);
         }
     }
 
     /// Syncs tallies, renews slots and reports debts. Never returns.
     pub async fn run(&self) {
-        let Counts::Redis(shared) = &self.0 else { return std::future::pending().await };
-        let mut ticks = time::interval(UPKEEP_INTERVAL);
+        let LimiterKind::Redis(limiter) = &self.0 else { return std::future::pending().await };
+        let mut ticks = time::interval(TICK_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         loop {
             ticks.tick().await;
-            shared.upkeep();
+            limiter.tick();
         }
     }
 
     /// Returns tallied tokens and reports debts, before the gateway stops.
     pub async fn hand_back(&self) {
-        let Counts::Redis(shared) = &self.0 else { return };
+        let LimiterKind::Redis(limiter) = &self.0 else { return };
         let deadline = Instant::now() + HAND_BACK_WITHIN;
         // A sync that was in flight may bring more tokens, so go round until none is.
         loop {
-            shared.hand_back();
-            if shared.is_idle() || Instant::now() >= deadline {
+            limiter.hand_back();
+            if limiter.is_idle() || Instant::now() >= deadline {
                 return;
             }
             time::sleep(Duration::from_millis(2)).await;
@@ -169,10 +171,10 @@ impl Limiter {
 
     pub fn stats(&self) -> Stats {
         match &self.0 {
-            Counts::Memory(local, _) => {
+            LimiterKind::Memory(local, _) => {
                 Stats { counters: local.counters(), fleet_size: 1, ..Stats::default() }
             }
-            Counts::Redis(shared) => shared.stats(),
+            LimiterKind::Redis(limiter) => limiter.stats(),
         }
     }
 }

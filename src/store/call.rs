@@ -94,8 +94,9 @@ impl Action {
         }
     }
 
-    /// Asks whether there is room, and changes nothing: its quota may not be the client's own.
-    pub fn is_look(self) -> bool {
+    /// Whether it only asks if there is room. A peek changes nothing, since its quota may not be the
+    /// client's own.
+    pub fn is_peek(self) -> bool {
         matches!(self, Self::Take { need: 1.., want: 0, mode: Mode::Shadow })
     }
 }
@@ -105,11 +106,11 @@ impl Action {
 pub enum Mode {
     /// If it does not fit, the call is refused.
     Enforced,
-    /// The same, and a refused call is still charged its `need`.
+    /// Like `Enforced`, and its `need` is charged even if the call is refused.
     CountRefused,
-    /// Enforced, and for a tally: if the reply comes too late to be heard, the store gives it back.
+    /// Like `Enforced`, for a tally. If the reply comes after its deadline, the tokens are returned.
     Reserve,
-    /// If it does not fit, the others go on.
+    /// If it does not fit, it takes nothing, and the call's other takes are not affected.
     Shadow,
 }
 
@@ -125,7 +126,7 @@ pub enum Urgency {
     Request,
     /// A request under a `deny` limit: 100 ms, or `[redis] timeout` if that is longer.
     Patient,
-    /// No one: a second. Only these pass while a shard is recovering, so that debts arrive first.
+    /// No request waits: one second. Only these pass while a shard is recovering, so that debts arrive first.
     Background,
 }
 
@@ -139,7 +140,7 @@ pub struct Reply {
     pub unreplicated: Vec<UsageEntry>,
 }
 
-/// A counter as an op left it.
+/// A counter's figures just after an op.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Reading {
     /// A take's `need` did not fit.

@@ -29,31 +29,32 @@ impl Memory {
     }
 
     pub fn run(&self, call: &Call, now: Time) -> Reply {
-        let mut part = self.meters.lock(call.subject);
+        let mut partition = self.meters.lock(call.subject);
         let counter = |op: &Op| Counter { subject: call.subject, limit: op.limit };
         let (mut readings, mut refused) = (SmallVec::new(), false);
         for (index, op) in call.ops.iter().enumerate() {
             if op.action == Action::Reset {
-                part.remove(counter(op));
+                partition.remove(counter(op));
             }
             let is_last = index + 1 == call.ops.len();
             let begin = |meter: &mut Meter| {
-                if op.action.is_look() {
+                if op.action.is_peek() {
                     return conclude(&mut meter.clone(), op, false, now);
                 }
                 refused |= prepare(meter, op, now);
                 let waits = op.action.as_take().is_some() && !is_last;
                 if waits { Reading::default() } else { conclude(meter, op, refused, now) }
             };
-            readings.push(part.visit(counter(op), || Meter::new(op.quota.algorithm()), begin));
+            readings.push(partition.visit(counter(op), || Meter::new(op.quota.algorithm()), begin));
         }
         // A take waits to hear whether those after it fit.
         let earlier = call.ops.iter().zip(&mut readings).rev().skip(1);
         for (op, reading) in
-            earlier.filter(|(op, _)| op.action.as_take().is_some() && !op.action.is_look())
+            earlier.filter(|(op, _)| op.action.as_take().is_some() && !op.action.is_peek())
         {
             let new = || Meter::new(op.quota.algorithm());
-            *reading = part.revisit(counter(op), new, |meter| conclude(meter, op, refused, now));
+            *reading =
+                partition.revisit(counter(op), new, |meter| conclude(meter, op, refused, now));
         }
         Reply { at: now, readings, unreplicated: Vec::new() }
     }

@@ -8,15 +8,15 @@ use quick_cache::{Lifecycle, OptionsBuilder, Weighter};
 use super::Counter;
 use crate::classify::Subject;
 
-/// Enough that threads rarely meet, and that growing one part pauses no request for long.
-const PARTS: usize = 64;
+/// Enough that threads rarely meet, and that growing one partition pauses no request for long.
+const PARTITIONS: usize = 64;
 /// The cache's own links, index and ghost entries, with the slack of tables that grow by doubling.
 const OVERHEAD_BYTES: usize = 64;
 
 pub trait Resident {
     fn heap_bytes(&self) -> usize;
 
-    /// Whether eviction must pass it by. The caller bounds how many are.
+    /// Whether it must never be evicted. The caller bounds how many are.
     fn is_pinned(&self) -> bool {
         false
     }
@@ -25,16 +25,16 @@ pub trait Resident {
 /// When full, it evicts the clients seen once before those seen again, so a flood of new clients
 /// does not push out the heavy ones.
 pub struct Table<V> {
-    parts: Box<[Mutex<Part<V>>]>,
+    partitions: Box<[Mutex<Partition<V>>]>,
 }
 
 /// Some of a table's subjects, with all of their counters.
-pub struct Part<V>(Cache<Counter, V, Policy, RandomState, Policy>);
+pub struct Partition<V>(Cache<Counter, V, Policy, RandomState, Policy>);
 
 impl<V: Resident> Table<V> {
     pub fn new(budget_bytes: usize) -> Self {
-        let bytes = budget_bytes / PARTS;
-        let part = |_| {
+        let bytes = budget_bytes / PARTITIONS;
+        let partition = |_| {
             let options = OptionsBuilder::new()
                 .weight_capacity(bytes as u64)
                 .estimated_items_capacity(bytes / entry_bytes::<V>())
@@ -42,22 +42,27 @@ impl<V: Resident> Table<V> {
                 .ghost_allocation(0.25)
                 .build()
                 .expect("both capacities are set");
-            Mutex::new(Part(Cache::with_options(options, Policy, RandomState::default(), Policy)))
+            Mutex::new(Partition(Cache::with_options(
+                options,
+                Policy,
+                RandomState::default(),
+                Policy,
+            )))
         };
-        Self { parts: (0..PARTS).map(part).collect() }
+        Self { partitions: (0..PARTITIONS).map(partition).collect() }
     }
 
-    pub fn lock(&self, subject: Subject) -> MutexGuard<'_, Part<V>> {
-        self.parts[usize::from(subject.0[0]) % PARTS].lock()
+    pub fn lock(&self, subject: Subject) -> MutexGuard<'_, Partition<V>> {
+        self.partitions[usize::from(subject.0[0]) % PARTITIONS].lock()
     }
 
     pub fn len(&self) -> usize {
-        self.parts.iter().map(|part| part.lock().0.len()).sum()
+        self.partitions.iter().map(|partition| partition.lock().0.len()).sum()
     }
 }
 
-impl<V: Resident> Part<V> {
-    /// Changes a counter's state, and counts as a sign that its client is still there.
+impl<V: Resident> Partition<V> {
+    /// Changes a counter's state, and marks it as recently used, which protects it from eviction.
     pub fn visit<T>(
         &mut self,
         counter: Counter,
@@ -73,7 +78,7 @@ impl<V: Resident> Part<V> {
         result
     }
 
-    /// Like [`Part::visit`], for the later steps of one request, which are no such sign.
+    /// Like [`Partition::visit`], but not marked as used again: for the later steps of one request.
     pub fn revisit<T>(
         &mut self,
         counter: Counter,
@@ -108,7 +113,7 @@ struct Policy;
 
 impl<V: Resident> Weighter<Counter, V> for Policy {
     fn weight(&self, _: &Counter, state: &V) -> u64 {
-        // A state too heavy for its part would be dropped, and its client unlimited.
+        // A state too heavy for its partition would be dropped, and its client unlimited.
         const HEAVIEST: usize = 16 * 1024;
         (entry_bytes::<V>() + state.heap_bytes()).min(HEAVIEST) as u64
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use weir::algorithm::{Algorithm, Period, Quota};
 use weir::classify::{Charge, Subject};
-use weir::limiter::{Distributed, Local, Outcome, UPKEEP_INTERVAL};
+use weir::limiter::{Distributed, Local, Outcome, TICK_INTERVAL};
 use weir::region::Replicator;
 use weir::rules::Limit;
 use weir::store::Memory;
@@ -79,7 +79,7 @@ impl World {
             let home = index * regions / size.gateways;
             // Gateways' clocks differ by up to two seconds.
             let skew = Duration::from_millis(random.u64(..2000));
-            let first_upkeep = START + UPKEEP_INTERVAL.mul_f64(random.f64());
+            let first_tick = START + TICK_INTERVAL.mul_f64(random.f64());
             let mut connect = |region: usize, path: &Path| {
                 Connections::new(&executor, &clusters[region], path.clone(), skew, &mut random)
             };
@@ -90,10 +90,10 @@ impl World {
                 gateway.replicate_with(replicator.clone());
                 replicators.push(replicator);
             }
-            let tended = Arc::clone(&gateway);
-            executor.repeat(first_upkeep, move || {
-                tended.upkeep();
-                Some(UPKEEP_INTERVAL)
+            let ticked = Arc::clone(&gateway);
+            executor.repeat(first_tick, move || {
+                ticked.tick();
+                Some(TICK_INTERVAL)
             });
             gateway
         };

@@ -61,7 +61,7 @@ impl Claim {
         })
     }
 
-    pub fn land(&mut self, quota: &Quota, reading: &Reading, now: Time) {
+    pub fn handle_reading(&mut self, quota: &Quota, reading: &Reading, now: Time) {
         self.granted.insert(reading.granted, now + quota.period().duration());
         self.asks_after = now + reading.wait;
     }

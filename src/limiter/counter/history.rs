@@ -6,13 +6,13 @@ use crate::algorithm::{Algorithm, Log, Quota};
 use crate::clock::Time;
 
 #[derive(Debug, Default)]
-pub struct History {
+pub struct RecentUsage {
     admitted: Log,
     /// For a bucket: when Redis last said that it would be full.
     pub full_at: Time,
 }
 
-impl History {
+impl RecentUsage {
     /// What was admitted within the last period.
     pub fn total(&mut self, now: Time) -> u64 {
         self.admitted.advance(now);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::pulse::INTERVAL;
+use super::rate::INTERVAL;
 use crate::algorithm::{Algorithm, Log, Quota};
 use crate::clock::Time;
 use crate::limiter::LimitStatus;
@@ -15,10 +15,10 @@ const MOST_COSTS: usize = 8;
 
 /// One refusal for each cost, since a dearer request has longer to wait.
 #[derive(Debug, Default)]
-pub struct Refusals(Vec<Refusal>);
+pub struct RefusalCache(Vec<CachedRefusal>);
 
 #[derive(Clone, Copy, Debug)]
-struct Refusal {
+struct CachedRefusal {
     cost: u64,
     remaining: u64,
     /// When the store expects the cost to fit.
@@ -27,7 +27,7 @@ struct Refusal {
     lapses: Time,
 }
 
-impl Refusals {
+impl RefusalCache {
     /// Remembers a reading that has no room for `cost`, for at least `hold`.
     pub fn remember(&mut self, cost: u64, reading: &Reading, hold: Duration, now: Time) {
         self.0.retain(|refusal| refusal.cost != cost);
@@ -37,7 +37,7 @@ impl Refusals {
         let wait = reading.wait.max(hold);
         let (fits_at, lapses) = (now + wait, now + wait.min(LONGEST));
         self.0.reserve_exact(1);
-        self.0.push(Refusal { cost, remaining: reading.remaining, fits_at, lapses });
+        self.0.push(CachedRefusal { cost, remaining: reading.remaining, fits_at, lapses });
     }
 
     /// Forgets what a newer reading, with this much room, has proved wrong.
@@ -48,7 +48,7 @@ impl Refusals {
     /// Puts each wait off by as much as one more charge of `cost` could.
     pub fn lengthen(&mut self, quota: &Quota, cost: u64, now: Time) {
         let period = quota.period();
-        for Refusal { fits_at, .. } in &mut self.0 {
+        for CachedRefusal { fits_at, .. } in &mut self.0 {
             *fits_at = (*fits_at).max(match quota.algorithm() {
                 Algorithm::FixedWindow => *fits_at,
                 Algorithm::SlidingWindow => period.window(period.window(now).end).end,
@@ -66,7 +66,7 @@ impl Refusals {
     }
 
     /// Where Redis cannot be asked, its last word holds for as long as it said.
-    pub fn last_word(&self, cost: u64, now: Time) -> Option<LimitStatus> {
+    pub fn unexpired(&self, cost: u64, now: Time) -> Option<LimitStatus> {
         self.find(cost, now, |refusal| refusal.fits_at)
     }
 
@@ -74,12 +74,12 @@ impl Refusals {
         self.0.iter().any(|refusal| now < refusal.lapses)
     }
 
-    /// Whether the budget was dry a moment ago, and so probably still is.
+    /// Whether the budget was exhausted a moment ago, and so probably still is.
     pub fn any_lately(&self, now: Time) -> bool {
         self.any_in_force(now - INTERVAL)
     }
 
-    fn find(&self, cost: u64, now: Time, until: fn(&Refusal) -> Time) -> Option<LimitStatus> {
+    fn find(&self, cost: u64, now: Time, until: fn(&CachedRefusal) -> Time) -> Option<LimitStatus> {
         let refusal = self.0.iter().find(|refusal| refusal.cost == cost && now < until(refusal))?;
         Some(LimitStatus::over(refusal.remaining, refusal.fits_at.since(now)))
     }

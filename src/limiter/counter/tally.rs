@@ -5,24 +5,24 @@ use std::sync::Arc;
 
 use tokio::sync::SetOnce;
 
-use super::pulse::{INTERVAL, Pulse};
+use super::rate::{INTERVAL, RateWindow};
 use crate::algorithm::{Algorithm, Quota};
 use crate::clock::Time;
 use crate::limiter::LimitStatus;
 use crate::store::{Failure, Reading};
 
 /// A sync on its way to Redis, for requests to wait on.
-pub type Flight = Arc<SetOnce<Result<(), Failure>>>;
+pub type PendingSync = Arc<SetOnce<Result<(), Failure>>>;
 
 /// Tokens that the store counted at one time, and can take back as of that time.
-pub type Lot = (u64, Time);
+pub type Grant = (u64, Time);
 
 #[derive(Debug)]
 pub struct Tally {
     /// Oldest first. They are spent from the front and handed back from the back.
-    lots: VecDeque<Lot>,
+    grants: VecDeque<Grant>,
     held: u64,
-    demand: Pulse,
+    demand: RateWindow,
     /// Demand as it stood at the last sync, halved at each one after, so that one quiet interval
     /// does not leave the next one short.
     usual_demand: u64,
@@ -31,7 +31,7 @@ pub struct Tally {
     waiting: u64,
     /// The cost of the requests that the last sync woke, until the next poll.
     woken: u64,
-    flight: Flight,
+    pending_sync: PendingSync,
     is_in_flight: bool,
     started: Time,
     synced: Time,
@@ -45,8 +45,8 @@ pub struct Tally {
 
 /// What one sync hands back and asks for.
 #[derive(Debug)]
-pub struct Sync {
-    pub returns: Vec<Lot>,
+pub struct SyncRequest {
+    pub returns: Vec<Grant>,
     pub need: u64,
     pub want: u64,
 }
@@ -63,14 +63,14 @@ pub fn cap(quota: &Quota, fleet: u32) -> u64 {
 impl Tally {
     pub fn new(cost: u64, now: Time) -> Self {
         Self {
-            lots: VecDeque::new(),
+            grants: VecDeque::new(),
             held: 0,
-            demand: Pulse::default(),
+            demand: RateWindow::default(),
             usual_demand: 0,
             cost,
             waiting: 0,
             woken: 0,
-            flight: Flight::default(),
+            pending_sync: PendingSync::default(),
             is_in_flight: false,
             started: now,
             synced: now,
@@ -113,11 +113,11 @@ impl Tally {
     pub fn spend(&mut self, cost: u64, now: Time) -> Option<LimitStatus> {
         self.held = self.held.checked_sub(cost)?;
         let (mut owed, mut counted_at) = (cost, self.store_time);
-        while let Some((tokens, at)) = self.lots.front_mut().filter(|_| owed > 0) {
+        while let Some((tokens, at)) = self.grants.front_mut().filter(|_| owed > 0) {
             let spent = owed.min(*tokens);
             (owed, *tokens, counted_at) = (owed - spent, *tokens - spent, *at);
             if *tokens == 0 {
-                self.lots.pop_front();
+                self.grants.pop_front();
             }
         }
         let remaining = self.store_remaining + self.held;
@@ -129,24 +129,24 @@ impl Tally {
         let is_fresh = at + 3 * INTERVAL >= self.store_time;
         if is_fresh {
             self.held += tokens;
-            match self.lots.iter_mut().find(|lot| lot.1 == at) {
-                Some(lot) => lot.0 += tokens,
-                None => self.lots.push_front((tokens, at)),
+            match self.grants.iter_mut().find(|grant| grant.1 == at) {
+                Some(grant) => grant.0 += tokens,
+                None => self.grants.push_front((tokens, at)),
             }
         }
         is_fresh
     }
 
     /// Queues a request behind the sync that is in flight, or the one about to leave.
-    pub fn wait(&mut self, cost: u64) -> Flight {
+    pub fn wait(&mut self, cost: u64) -> PendingSync {
         self.cost = cost;
         self.waiting += cost;
-        Arc::clone(&self.flight)
+        Arc::clone(&self.pending_sync)
     }
 
     /// Asks for what the waiting requests need, and up to `cap` more to hold. Where the cap is below
     /// their cost it only asks whether there is room, and each then makes an exact call of its own.
-    pub fn take_off(&mut self, cap: u64, now: Time) -> Sync {
+    pub fn begin_sync(&mut self, cap: u64, now: Time) -> SyncRequest {
         let demand = self.demand.peak(now);
         self.usual_demand = demand.max((self.usual_demand + demand) / 2);
         let wanted = self.waiting + self.woken + cap.min(2 * self.usual_demand);
@@ -154,15 +154,15 @@ impl Tally {
         self.is_in_flight = true;
         self.synced = now;
         let want = target.saturating_sub(self.held);
-        Sync { returns: self.hand_back_above(target), need: self.cost, want }
+        SyncRequest { returns: self.hand_back_above(target), need: self.cost, want }
     }
 
     /// Takes in the reply, and wakes the requests that waited. Those whom it cannot serve come
     /// straight back, so the demand that they stand for is kept if the store may have more.
-    pub fn land(&mut self, reading: &Reading, at: Time, now: Time) {
+    pub fn finish_sync(&mut self, reading: &Reading, at: Time, now: Time) {
         if reading.granted > 0 {
             self.held += reading.granted;
-            self.lots.push_back((reading.granted, at));
+            self.grants.push_back((reading.granted, at));
         }
         self.store_time = at;
         self.store_remaining = reading.remaining;
@@ -181,15 +181,15 @@ impl Tally {
         self.wake(Err(failure));
     }
 
-    pub fn hand_back_above(&mut self, keep: u64) -> Vec<Lot> {
+    pub fn hand_back_above(&mut self, keep: u64) -> Vec<Grant> {
         let mut returns = Vec::new();
-        while let Some((tokens, at)) = self.lots.back_mut().filter(|_| self.held > keep) {
+        while let Some((tokens, at)) = self.grants.back_mut().filter(|_| self.held > keep) {
             let surplus = (self.held - keep).min(*tokens);
             returns.push((surplus, *at));
             self.held -= surplus;
             *tokens -= surplus;
             if *tokens == 0 {
-                self.lots.pop_back();
+                self.grants.pop_back();
             }
         }
         returns
@@ -197,7 +197,7 @@ impl Tally {
 
     fn wake(&mut self, result: Result<(), Failure>) {
         (self.is_in_flight, self.waiting) = (false, 0);
-        // Each flight is set here, once, as it is replaced.
-        let _ = std::mem::take(&mut self.flight).set(result);
+        // Each pending_sync is set here, once, as it is replaced.
+        let _ = std::mem::take(&mut self.pending_sync).set(result);
     }
 }

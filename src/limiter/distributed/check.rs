@@ -8,7 +8,7 @@ use super::{Distributed, Remote};
 use crate::classify::Charge;
 use crate::clock::Time;
 use crate::limiter::all_or_nothing::{self, Corrections};
-use crate::limiter::counter::{Account, Context, Draw, Flight};
+use crate::limiter::counter::{CounterState, FleetView, NextStep, PendingSync};
 use crate::limiter::verdict::LimitStatuses;
 use crate::limiter::{LimitStatus, Source, Verdict, calls};
 use crate::store::{Action, Failure};
@@ -19,7 +19,7 @@ const MOST_WAITS: u8 = 2;
 
 /// If it is dropped before it concludes, it gives back what it has taken.
 pub(super) struct Check<'a, R: Remote> {
-    shared: &'a Arc<Distributed<R>>,
+    limiter: &'a Arc<Distributed<R>>,
     charges: &'a [Charge],
     statuses: LimitStatuses,
     /// Shadow limits name the source only if there is no other.
@@ -27,7 +27,7 @@ pub(super) struct Check<'a, R: Remote> {
     is_refused: bool,
     denied: Option<usize>,
     rounds: u8,
-    context: Context,
+    view: FleetView,
 }
 
 /// The index of each charge, and what is asked for it.
@@ -36,31 +36,31 @@ type Asks = SmallVec<[(usize, Action); 2]>;
 /// What a request is waiting for. Everything in it is already under way.
 pub(super) struct Round<R: Remote> {
     calls: SmallVec<[(R::Pending, Asks); 1]>,
-    flights: SmallVec<[(usize, Flight); 1]>,
+    syncs: SmallVec<[(usize, PendingSync); 1]>,
 }
 
 impl<'a, R: Remote> Check<'a, R> {
     /// Looks for a known refusal before anything is spent.
-    pub fn begin(shared: &'a Arc<Distributed<R>>, charges: &'a [Charge]) -> Self {
+    pub fn begin(limiter: &'a Arc<Distributed<R>>, charges: &'a [Charge]) -> Self {
         let mut check = Self {
-            shared,
+            limiter,
             charges,
             statuses: smallvec![None; charges.len()],
             source: (false, Source::Memory),
             is_refused: false,
             denied: None,
             rounds: 0,
-            context: shared.context(),
+            view: limiter.view(),
         };
-        let (now, mut must_ask) = (check.context.now, false);
+        let (now, mut must_ask) = (check.view.now, false);
         for (index, charge) in charges.iter().enumerate() {
-            let recall = |account: &mut Account| {
+            let recall = |state: &mut CounterState| {
                 // Only Redis can say just how much longer a counted refusal makes the wait.
-                must_ask |= charge.limit.count_refused && !account.is_hot(now);
-                account.recall(charge, now)
+                must_ask |= charge.limit.count_refused && !state.is_hot(now);
+                state.recall(charge, now)
             };
-            let mut part = shared.accounts.lock(charge.subject);
-            check.statuses[index] = part.visit(charge.into(), Account::default, recall);
+            let mut part = limiter.counters.lock(charge.subject);
+            check.statuses[index] = part.visit(charge.into(), CounterState::default, recall);
         }
         for index in 0..charges.len() {
             if let Some(known) = check.statuses[index].take().filter(|_| !must_ask) {
@@ -75,32 +75,32 @@ impl<'a, R: Remote> Check<'a, R> {
         let may_wait = self.rounds < MOST_WAITS;
         self.rounds += 1;
         let mut asks = Asks::new();
-        let mut flights = SmallVec::new();
+        let mut syncs = SmallVec::new();
         for (index, charge) in self.charges.iter().enumerate() {
             if self.statuses[index].is_some() || self.is_stopped() {
                 continue;
             }
-            match self.change(charge, |account, context| account.draw(charge, may_wait, context)) {
-                Draw::Spent(status) => self.decide(index, Some(status), Source::Tally),
-                Draw::Over(status) => self.decide(index, Some(status), Source::Cache),
-                Draw::Wait(flight) => flights.push((index, flight)),
-                Draw::Ask => asks.push((index, calls::take(charge))),
+            match self.change(charge, |state, view| state.next_step(charge, may_wait, view)) {
+                NextStep::Spent(status) => self.decide(index, Some(status), Source::Tally),
+                NextStep::Over(status) => self.decide(index, Some(status), Source::Cache),
+                NextStep::Wait(pending_sync) => syncs.push((index, pending_sync)),
+                NextStep::Ask => asks.push((index, calls::take(charge))),
             }
         }
-        if self.is_stopped() || asks.is_empty() && flights.is_empty() {
+        if self.is_stopped() || asks.is_empty() && syncs.is_empty() {
             return None;
         }
         let calls = calls::by_subject(self.charges, asks).into_iter().map(|(call, indices)| {
             let asked = indices.into_iter().zip(call.ops.iter().map(|op| op.action)).collect();
-            (self.shared.submit(call), asked)
+            (self.limiter.submit(call), asked)
         });
-        Some(Round { calls: calls.collect(), flights })
+        Some(Round { calls: calls.collect(), syncs })
     }
 
     pub async fn await_round(&mut self, round: Round<R>) {
         for (pending, asked) in round.calls {
             let result = pending.await;
-            self.context.now = self.shared.remote.now();
+            self.view.now = self.limiter.remote.now();
             for (position, (index, action)) in asked.into_iter().enumerate() {
                 let (reply, charge) = match &result {
                     Ok(reply) => (reply, &self.charges[index]),
@@ -110,9 +110,9 @@ impl<'a, R: Remote> Check<'a, R> {
                     }
                 };
                 let reading = &reply.readings[position];
-                self.shared.regions.observe(charge.into(), charge.limit.quota, reading);
-                self.change(charge, |account, context| {
-                    account.handle_reading(charge, action, reading, context)
+                self.limiter.regions.observe(charge.into(), charge.limit.quota, reading);
+                self.change(charge, |state, view| {
+                    state.handle_reading(charge, action, reading, view)
                 });
                 self.decide(
                     index,
@@ -121,13 +121,13 @@ impl<'a, R: Remote> Check<'a, R> {
                 );
             }
         }
-        for (index, flight) in round.flights {
+        for (index, pending_sync) in round.syncs {
             if self.is_stopped() {
                 break;
             }
-            let landing = *flight.wait().await;
-            self.context.now = self.shared.remote.now();
-            if let Err(failure) = landing {
+            let result = *pending_sync.wait().await;
+            self.view.now = self.limiter.remote.now();
+            if let Err(failure) = result {
                 // What a late sync was granted goes back, so this request is still owed.
                 let failure = Failure { may_have_run: false, ..failure };
                 self.fall_back(index, calls::take(&self.charges[index]), failure);
@@ -145,14 +145,18 @@ impl<'a, R: Remote> Check<'a, R> {
         self.is_refused || self.denied.is_some()
     }
 
-    fn change<T>(&self, charge: &Charge, change: impl FnOnce(&mut Account, Context) -> T) -> T {
-        self.shared.change(charge.into(), self.context, |account| change(account, self.context))
+    fn change<T>(
+        &self,
+        charge: &Charge,
+        change: impl FnOnce(&mut CounterState, FleetView) -> T,
+    ) -> T {
+        self.limiter.change(charge.into(), self.view, |state| change(state, self.view))
     }
 
     fn fall_back(&mut self, index: usize, action: Action, failure: Failure) {
         let charge = &self.charges[index];
-        let status = self
-            .change(charge, |account, context| account.fall_back(charge, action, failure, context));
+        let status =
+            self.change(charge, |state, view| state.fall_back(charge, action, failure, view));
         self.decide(index, status, Source::Fallback);
     }
 
@@ -170,15 +174,15 @@ impl<'a, R: Remote> Check<'a, R> {
 
 impl<R: Remote> Corrections for Check<'_, R> {
     fn refund(&self, charge: &Charge, counted_at: Time) {
-        self.shared.settle(charge, counted_at, 0);
+        self.limiter.settle(charge, counted_at, 0);
     }
 
     fn count_refusal(&self, charge: &Charge) -> Option<LimitStatus> {
-        self.change(charge, |account, context| account.count_refusal(charge, context.now))
+        self.change(charge, |state, view| state.count_refusal(charge, view.now))
     }
 
     fn known_refusal(&self, charge: &Charge) -> Option<LimitStatus> {
-        self.change(charge, |account, context| account.last_refusal(charge.cost, context.now))
+        self.change(charge, |state, view| state.last_refusal(charge.cost, view.now))
     }
 }
 

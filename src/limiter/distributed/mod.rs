@@ -1,21 +1,21 @@
-//! The driver for counts that a fleet shares: it runs [`Account`]s against a [`Remote`] store.
+//! The driver for counts that a fleet shares: it runs [`CounterState`]s against a [`Remote`] store.
 
 mod check;
+mod maintenance;
 pub(super) mod regions;
 mod remote;
-mod upkeep;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use self::check::Check;
+pub use self::maintenance::HotKey;
+use self::maintenance::Lists;
 use self::regions::Regions;
 pub use self::regions::Replication;
 pub use self::remote::Remote;
-pub use self::upkeep::HotKey;
-use self::upkeep::Lists;
-use super::counter::{Account, Context, Errand, Occasion};
+use super::counter::{BackgroundCall, CounterState, FleetView, PollReason};
 use super::{LimitStatus, Verdict, calls};
 use crate::classify::Charge;
 use crate::clock::Time;
@@ -26,11 +26,11 @@ const BUDGET_BYTES: usize = 56 << 20;
 
 pub struct Distributed<R> {
     remote: R,
-    accounts: Table<Account>,
+    counters: Table<CounterState>,
     lists: Lists,
     regions: Regions,
     fleet: AtomicU32,
-    errands_out: AtomicUsize,
+    calls_in_flight: AtomicUsize,
     syncs: AtomicU64,
 }
 
@@ -42,11 +42,11 @@ impl<R: Remote> Distributed<R> {
     pub fn with_budget(remote: R, fleet_size: u32, bytes: usize) -> Arc<Self> {
         Arc::new(Self {
             remote,
-            accounts: Table::new(bytes),
+            counters: Table::new(bytes),
             lists: Lists::default(),
             regions: Regions::default(),
             fleet: AtomicU32::new(fleet_size.max(1)),
-            errands_out: AtomicUsize::new(0),
+            calls_in_flight: AtomicUsize::new(0),
             syncs: AtomicU64::new(0),
         })
     }
@@ -70,10 +70,8 @@ impl<R: Remote> Distributed<R> {
     /// See [`Limiter::settle`](super::Limiter::settle).
     pub fn settle(self: &Arc<Self>, charge: &Charge, at: Time, final_cost: u64) {
         let Some((amount, at)) = calls::settlement(charge, at, final_cost) else { return };
-        let context = self.context();
-        self.change(charge.into(), context, |account| {
-            account.settle(&charge.limit, amount, at, context.now)
-        });
+        let view = self.view();
+        self.change(charge.into(), view, |state| state.settle(&charge.limit, amount, at, view.now));
     }
 
     /// Runs a read or a reset on each charge's counter.
@@ -90,7 +88,7 @@ impl<R: Remote> Distributed<R> {
                 self.regions.observe(charge.into(), charge.limit.quota, reading);
                 statuses[index] = LimitStatus::of(reading, &charge.limit.quota, reply.at);
                 if action(charge) == Action::Reset {
-                    self.change(charge.into(), self.context(), Account::reset);
+                    self.change(charge.into(), self.view(), CounterState::reset);
                 }
             }
         }
@@ -102,42 +100,47 @@ impl<R: Remote> Distributed<R> {
         self.remote.submit(call)
     }
 
-    fn context(&self) -> Context {
+    fn view(&self) -> FleetView {
         let regions = self.regions.count();
-        Context { now: self.remote.now(), fleet: self.fleet.load(Relaxed), regions }
+        FleetView { now: self.remote.now(), fleet: self.fleet.load(Relaxed), regions }
     }
 
-    /// Changes an account, and sends whatever it then has to say.
+    /// Changes a counter, and sends whatever it then has to say.
     fn change<T>(
         self: &Arc<Self>,
         counter: Counter,
-        context: Context,
-        change: impl FnOnce(&mut Account) -> T,
+        view: FleetView,
+        change: impl FnOnce(&mut CounterState) -> T,
     ) -> T {
-        self.accounts.lock(counter.subject).revisit(counter, Account::default, |account| {
-            let result = change(account);
-            self.dispatch(counter, account, Occasion::Change, context);
+        self.counters.lock(counter.subject).revisit(counter, CounterState::default, |state| {
+            let result = change(state);
+            self.dispatch(counter, state, PollReason::Change, view);
             result
         })
     }
 
-    /// Calls are submitted under the account's lock, so they reach Redis in the order it made them.
+    /// Calls are submitted under the state's lock, so they reach Redis in the order it made them.
     fn dispatch(
         self: &Arc<Self>,
         counter: Counter,
-        account: &mut Account,
-        occasion: Occasion,
-        context: Context,
+        state: &mut CounterState,
+        reason: PollReason,
+        view: FleetView,
     ) {
         let is_available = || self.remote.is_available(counter.subject);
-        let send = |call, errand| self.run_errand(counter, call, errand);
-        account.poll(counter.subject, occasion, context, is_available, send);
-        self.lists.enlist(counter, account);
+        let send = |call, background| self.send_in_background(counter, call, background);
+        state.poll(counter.subject, reason, view, is_available, send);
+        self.lists.enlist(counter, state);
     }
 
-    fn run_errand(self: &Arc<Self>, counter: Counter, call: Call, errand: Errand) {
-        self.errands_out.fetch_add(1, Relaxed);
-        self.syncs.fetch_add(errand.is_sync().into(), Relaxed);
+    fn send_in_background(
+        self: &Arc<Self>,
+        counter: Counter,
+        call: Call,
+        background: BackgroundCall,
+    ) {
+        self.calls_in_flight.fetch_add(1, Relaxed);
+        self.syncs.fetch_add(background.is_sync().into(), Relaxed);
         let last_quota = call.ops.last().map(|op| op.quota);
         let (this, pending) = (Arc::clone(self), self.submit(call));
         self.remote.spawn(async move {
@@ -145,11 +148,11 @@ impl<R: Remote> Distributed<R> {
             if let (Ok(reply), Some(quota)) = (&result, last_quota) {
                 reply.readings.iter().for_each(|it| this.regions.observe(counter, quota, it));
             }
-            let context = this.context();
-            this.change(counter, context, |account| {
-                account.handle_errand(errand, result, context.now)
+            let view = this.view();
+            this.change(counter, view, |state| {
+                state.handle_background_reply(background, result, view.now)
             });
-            this.errands_out.fetch_sub(1, Relaxed);
+            this.calls_in_flight.fetch_sub(1, Relaxed);
         });
     }
 }

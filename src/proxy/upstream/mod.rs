@@ -67,7 +67,7 @@ impl Upstreams {
 
     /// These upstreams as `settings` would have them. One that has not changed is carried over
     /// with its connections and what is known of its health. Each of the others has its names
-    /// looked up, and is then tended on this runtime for as long as it is in use.
+    /// looked up, and is then ticked on this runtime for as long as it is in use.
     pub async fn revised(
         &self,
         settings: &BTreeMap<String, UpstreamSettings>,

@@ -18,14 +18,14 @@ use parking_lot::Mutex;
 use weir::algorithm::{Algorithm, Period, Quota};
 use weir::classify::{Charge, Subject};
 use weir::clock::Time;
-use weir::limiter::{Distributed, Outcome, Remote, Source, UPKEEP_INTERVAL, Verdict};
+use weir::limiter::{Distributed, Outcome, Remote, Source, TICK_INTERVAL, Verdict};
 use weir::rules::Limit;
 use weir::store::redis::script::{self, Load};
 use weir::store::{Call, Failure, Op, Ops, Reach, Reply, Urgency};
 
 use crate::support::{PATIENCE, READ, RedisServer};
 
-type Gateway = Arc<Distributed<Link>>;
+type Gateway = Arc<Distributed<TestRemote>>;
 
 struct World {
     now: Mutex<Time>,
@@ -35,27 +35,27 @@ struct World {
 /// One region's Redis, and its gateways.
 struct Fleet {
     world: Arc<World>,
-    link: Link,
+    link: TestRemote,
     gateways: Vec<Gateway>,
     server: RedisServer,
 }
 
 #[derive(Clone)]
-struct Link {
+struct TestRemote {
     world: Arc<World>,
     connection: Arc<Mutex<redis::Connection>>,
-    state: Arc<LinkState>,
+    state: Arc<RemoteState>,
 }
 
 #[derive(Default)]
-struct LinkState {
+struct RemoteState {
     calls: AtomicUsize,
     is_down: AtomicBool,
     /// Calls run, and their replies are lost.
     is_mute: AtomicBool,
 }
 
-impl Link {
+impl TestRemote {
     fn to(server: &RedisServer, world: &Arc<World>) -> Self {
         let connection = server.connection();
         // A script that never ends must fail its test, not hang it.
@@ -75,7 +75,7 @@ impl Link {
     }
 }
 
-impl Remote for Link {
+impl Remote for TestRemote {
     type Pending = BoxFuture<'static, Result<Reply, Failure>>;
 
     fn now(&self) -> Time {
@@ -136,11 +136,11 @@ impl World {
     fn pass(&self, seconds: f64, gateways: &[Gateway]) {
         let end = self.now() + Duration::from_secs_f64(seconds);
         while self.now() < end {
-            let step = UPKEEP_INTERVAL.as_micros() as i64;
-            let next_upkeep = Time::from_micros((self.now().micros() / step + 1) * step);
-            *self.now.lock() = end.min(next_upkeep);
-            if next_upkeep <= end {
-                self.run(async { gateways.iter().for_each(Distributed::upkeep) });
+            let step = TICK_INTERVAL.as_micros() as i64;
+            let next_tick = Time::from_micros((self.now().micros() / step + 1) * step);
+            *self.now.lock() = end.min(next_tick);
+            if next_tick <= end {
+                self.run(async { gateways.iter().for_each(Distributed::tick) });
             }
         }
     }
@@ -157,7 +157,7 @@ impl Fleet {
 
     fn within(world: &Arc<World>, size: u32) -> Self {
         let server = RedisServer::start();
-        let link = Link::to(&server, world);
+        let link = TestRemote::to(&server, world);
         let gateways = (0..size).map(|_| Distributed::new(link.clone(), size)).collect();
         Self { world: Arc::clone(world), link, gateways, server }
     }

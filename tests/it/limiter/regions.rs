@@ -8,23 +8,23 @@ struct Regions {
     home: Fleet,
     abroad: Fleet,
     /// From home's gateways to the other region's Redis.
-    outward: Link,
+    outward: TestRemote,
     /// Those of home's gateways.
-    replicators: [Arc<Replicator<Link>>; 2],
+    replicators: [Arc<Replicator<TestRemote>>; 2],
 }
 
 impl Regions {
     fn new() -> Self {
         let world = World::new();
         let (home, abroad) = (Fleet::within(&world, 2), Fleet::within(&world, 1));
-        let outward = Link::to(&abroad.server, &world);
-        let join = |fleet: &Fleet, gateway: usize, peer: Link| {
+        let outward = TestRemote::to(&abroad.server, &world);
+        let join = |fleet: &Fleet, gateway: usize, peer: TestRemote| {
             let replicator = Replicator::new(fleet.link.clone(), peer);
             fleet.gateways[gateway].replicate_with(replicator.clone());
             replicator
         };
         let replicators = [0, 1].map(|gateway| join(&home, gateway, outward.clone()));
-        join(&abroad, 0, Link::to(&home.server, &world));
+        join(&abroad, 0, TestRemote::to(&home.server, &world));
         Self { home, abroad, outward, replicators }
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::claim;
-use super::history::History;
+use super::history::RecentUsage;
 use crate::algorithm::{Meter, Period, Quota};
 use crate::clock::Time;
 use crate::limiter::LimitStatus;
@@ -13,20 +13,20 @@ use crate::limiter::LimitStatus;
 const OPENING_PART: f64 = 0.6;
 /// A limit longer than an hour lends this part of its share, as outages are far shorter than it.
 const LONG_LIMIT_PART: f64 = 0.1;
-/// A long limit's loan does not refill. Redis's return ends it, and no one knows when that is.
+/// A long limit's share does not refill. Redis's return ends it, and no one knows when that is.
 const LONG_LIMIT_WAIT: Duration = Duration::from_secs(60);
 /// A request dearer than the share is repaid over at most this many periods.
 const LONGEST_REPAYMENT: f64 = 1000.0;
 
 #[derive(Debug)]
-pub struct Loan {
+pub struct LocalShare {
     /// The most to admit in any one period.
     allowance: f64,
     /// A lower allowance, and the time at which it ends.
     opening: (f64, Time),
     /// What a long limit has left to lend.
     reserve: Option<f64>,
-    has_lent: bool,
+    has_admitted: bool,
     /// A bucket is paced as a smaller bucket, so that a steady client owes nothing afterwards.
     pace: Option<(Quota, Meter)>,
     last_used: Time,
@@ -40,8 +40,8 @@ pub struct Terms {
     pub fault_began: Option<Time>,
 }
 
-impl Loan {
-    pub fn open(quota: &Quota, terms: Terms, history: &mut History, now: Time) -> Self {
+impl LocalShare {
+    pub fn open(quota: &Quota, terms: Terms, history: &mut RecentUsage, now: Time) -> Self {
         let whole = quota.limit().max(quota.capacity()) as f64;
         let served = history.total(now);
         let share = quota.limit() / u64::from(terms.fleet);
@@ -56,7 +56,7 @@ impl Loan {
             allowance,
             opening: (opening.min(allowance), opening_ends),
             reserve: is_long.then_some(allowance * LONG_LIMIT_PART),
-            has_lent: false,
+            has_admitted: false,
             pace: pace(quota, allowance / whole, history.full_at, now),
             last_used: now,
         }
@@ -68,24 +68,29 @@ impl Loan {
     }
 
     /// The refusal, if `cost` does not fit. A cost above the share fits when nothing else is owed.
-    pub fn refuse(&mut self, cost: u64, history: &mut History, now: Time) -> Option<LimitStatus> {
+    pub fn refuse(
+        &mut self,
+        cost: u64,
+        history: &mut RecentUsage,
+        now: Time,
+    ) -> Option<LimitStatus> {
         self.last_used = now;
         let remaining = self.remaining(history, now);
         let in_window = history.until_at_most(self.allowance(now).saturating_sub(cost), now);
         let in_bucket = self.pace.as_ref().map_or(Duration::ZERO, |(quota, meter)| {
             if cost > quota.capacity() { meter.reset(now) } else { meter.wait(quota, cost, now) }
         });
-        let is_drained = self.has_lent && self.reserve.is_some_and(|left| left < cost as f64);
+        let is_drained = self.has_admitted && self.reserve.is_some_and(|left| left < cost as f64);
         let wait = if is_drained { LONG_LIMIT_WAIT } else { in_window.max(in_bucket) };
         (!wait.is_zero()).then(|| LimitStatus::over(remaining.min(cost - 1), wait))
     }
 
     /// Lends `cost`, whether or not it fits, as usage of the time `at`.
-    pub fn lend(
+    pub fn admit(
         &mut self,
         quota: &Quota,
         cost: u64,
-        history: &mut History,
+        history: &mut RecentUsage,
         at: Time,
         now: Time,
     ) -> LimitStatus {
@@ -95,7 +100,7 @@ impl Loan {
             }
             _ => history.add(quota, cost, now),
         }
-        self.has_lent = true;
+        self.has_admitted = true;
         self.adjust(cost as i64, now);
         let remaining = self.remaining(history, now);
         match &self.pace {
@@ -125,7 +130,7 @@ impl Loan {
         (if now < self.opening.1 { self.opening.0 } else { self.allowance }) as u64
     }
 
-    fn remaining(&self, history: &mut History, now: Time) -> u64 {
+    fn remaining(&self, history: &mut RecentUsage, now: Time) -> u64 {
         let in_window = self.allowance(now).saturating_sub(history.total(now));
         let in_bucket = self.pace.as_ref().map(|(quota, meter)| meter.remaining(quota, now));
         let in_reserve = self.reserve.map(|left| left as u64);

@@ -7,29 +7,29 @@ use crate::store::Ops;
 /// An amount, and when on the store's clock it took place.
 pub type Adjustment = (i64, Time);
 
-/// The date for usage of this moment: the start of its slice, so that a ledger's entries stay few,
+/// The date for usage of this moment: the start of its slice, so that a outbox's entries stay few,
 /// but never in the window before.
 pub fn date(quota: &Quota, now: Time) -> Time {
     quota.period().slice(now).start.max(quota.period().window(now).start)
 }
 
 #[derive(Debug, Default)]
-pub struct Ledger {
+pub struct Outbox {
     entries: Vec<Adjustment>,
     is_urgent: bool,
 }
 
-impl Ledger {
+impl Outbox {
     /// Notes an adjustment to send at once.
     pub fn post(&mut self, amount: i64, at: Time) {
         self.is_urgent = true;
         self.defer(amount, at);
     }
 
-    /// Notes an adjustment to send with the next upkeep.
+    /// Notes an adjustment to send with the next tick.
     pub fn defer(&mut self, amount: i64, at: Time) {
         let same_time = self.entries.iter().rposition(|entry| entry.1 == at);
-        // A ledger goes out as one call. Once that is full, times are given up, not amounts.
+        // A outbox goes out as one call. Once that is full, times are given up, not amounts.
         let is_full = self.entries.len() == Ops::MAX;
         match same_time.or(is_full.then_some(Ops::MAX - 1)) {
             Some(index) => self.entries[index].0 = self.entries[index].0.saturating_add(amount),

@@ -8,13 +8,13 @@ use crate::clock::Time;
 pub const INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Pulse {
+pub struct RateWindow {
     interval_ends: Time,
     current: u32,
     previous: u32,
 }
 
-impl Pulse {
+impl RateWindow {
     pub fn note(&mut self, amount: u64, now: Time) {
         if now >= self.interval_ends {
             let follows_on = now < self.interval_ends + INTERVAL;

@@ -10,13 +10,13 @@ use super::{Distributed, Remote};
 use crate::classify::Subject;
 use crate::clock::Time;
 use crate::limiter::Stats;
-use crate::limiter::counter::{Account, INTERVAL, Listed, Occasion};
+use crate::limiter::counter::{CounterState, INTERVAL, Listed, PollReason};
 use crate::store::Counter;
 
 /// Debts go out at this many an interval, so that a fleet's do not bury a Redis that has just come
 /// back. A client who is still sending does not wait in line: its next request reports its debt.
 const DEBTORS_PER_INTERVAL: usize = 500;
-/// More than there are accounts, since one that is evicted stays listed until its turn.
+/// More than there are counters, since one that is evicted stays listed until its turn.
 const MOST_DEBTORS: usize = 400_000;
 
 #[derive(Default)]
@@ -35,8 +35,8 @@ pub struct HotKey {
 }
 
 impl Lists {
-    pub fn enlist(&self, counter: Counter, account: &mut Account) {
-        let Some((listed, wanted)) = account.listing() else { return };
+    pub fn enlist(&self, counter: Counter, state: &mut CounterState) {
+        let Some((listed, wanted)) = state.listing() else { return };
         if wanted.busy && !listed.busy {
             listed.busy = true;
             self.busy.lock().push(counter);
@@ -51,32 +51,28 @@ impl Lists {
 
 impl<R: Remote> Distributed<R> {
     /// Call once an interval.
-    pub fn upkeep(self: &Arc<Self>) {
-        self.tend(Occasion::Upkeep, DEBTORS_PER_INTERVAL);
+    pub fn tick(self: &Arc<Self>) {
+        self.maintain(PollReason::Tick, DEBTORS_PER_INTERVAL);
     }
 
     /// Sends back every token and debt. They have arrived when [`Distributed::is_idle`].
     pub fn hand_back(self: &Arc<Self>) {
-        self.tend(Occasion::Farewell, 20 * DEBTORS_PER_INTERVAL);
+        self.maintain(PollReason::Shutdown, 20 * DEBTORS_PER_INTERVAL);
     }
 
     pub fn is_idle(&self) -> bool {
-        self.errands_out.load(Relaxed) == 0 && self.regions.is_idle()
+        self.calls_in_flight.load(Relaxed) == 0 && self.regions.is_idle()
     }
 
-    fn tend(self: &Arc<Self>, occasion: Occasion, most_debtors: usize) {
-        let context = self.context();
-        self.regions.send_due(if occasion == Occasion::Farewell {
-            Time::LATEST
-        } else {
-            context.now
-        });
-        let tend = |counter: Counter, unlist: fn(&mut Listed)| {
-            self.accounts.lock(counter.subject).if_present(counter, |account| {
-                if let Some((listed, _)) = account.listing() {
+    fn maintain(self: &Arc<Self>, reason: PollReason, most_debtors: usize) {
+        let view = self.view();
+        self.regions.send_due(if reason == PollReason::Shutdown { Time::LATEST } else { view.now });
+        let maintain = |counter: Counter, unlist: fn(&mut Listed)| {
+            self.counters.lock(counter.subject).if_present(counter, |state| {
+                if let Some((listed, _)) = state.listing() {
                     unlist(listed);
                 }
-                self.dispatch(counter, account, occasion, context);
+                self.dispatch(counter, state, reason, view);
             });
         };
         let busy = std::mem::take(&mut *self.lists.busy.lock());
@@ -85,15 +81,15 @@ impl<R: Remote> Distributed<R> {
             let count = debtors.len().min(most_debtors);
             debtors.drain(..count).collect()
         };
-        busy.into_iter().for_each(|counter| tend(counter, |listed| listed.busy = false));
-        debtors.into_iter().for_each(|counter| tend(counter, |listed| listed.debtor = false));
+        busy.into_iter().for_each(|counter| maintain(counter, |listed| listed.busy = false));
+        debtors.into_iter().for_each(|counter| maintain(counter, |listed| listed.debtor = false));
     }
 
     pub fn stats(&self) -> Stats {
         let now = self.remote.now();
         let hot_key = |counter: Counter| {
-            self.accounts.lock(counter.subject).if_present(counter, |account| {
-                let (limit, requests, tokens_held) = account.heat(now)?;
+            self.counters.lock(counter.subject).if_present(counter, |state| {
+                let (limit, requests, tokens_held) = state.hot_key(now)?;
                 Some(HotKey {
                     subject: counter.subject,
                     limit: Arc::clone(&limit.name),
@@ -105,7 +101,7 @@ impl<R: Remote> Distributed<R> {
         let busy = self.lists.busy.lock().clone();
         let debtors = self.lists.debtors.lock().len();
         Stats {
-            counters: self.accounts.len(),
+            counters: self.counters.len(),
             hot_keys: busy.into_iter().filter_map(hot_key).collect(),
             debtors,
             syncs: self.syncs.load(Relaxed),
