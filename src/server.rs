@@ -4,9 +4,9 @@
 //! have the clients' connections, and the first of them also has the listeners and Redis's links.
 
 mod admin;
-mod counts;
-mod live;
+mod limiting;
 mod operations;
+mod reloadable;
 mod signals;
 mod signing_keys;
 mod sockets;
@@ -24,15 +24,15 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use self::counts::Counts;
-use self::live::Live;
-use self::signals::{Order, Signals};
+use self::limiting::Limiting;
+use self::reloadable::Reloadable;
+use self::signals::{SignalAction, Signals};
 use self::sockets::Sockets;
 use crate::admin::Admin;
 use crate::admission::{Admission, Reporter};
 use crate::config::{Settings, Watcher};
-use crate::fleet::Courier;
-use crate::fleet::rules::first_rules;
+use crate::fleet::EventPublisher;
+use crate::fleet::rules::initial_rules;
 use crate::proxy::{Census, Drain, Listener, Proxy, ProxyMetrics, Upstreams, Warnings};
 use crate::rules::Rules;
 use crate::telemetry::{self, Destination, Events, LineWriter, Metrics};
@@ -70,7 +70,7 @@ pub fn run(launch: Launch, on_ready: impl FnOnce(&Addresses)) -> anyhow::Result<
 /// Finds the faults that would stop a gateway with these settings, short of opening a socket.
 pub fn check(settings: &Settings) -> anyhow::Result<()> {
     listeners(settings)?;
-    Counts::new(settings, &Metrics::default())?;
+    Limiting::new(settings, &Metrics::default())?;
     Upstreams::check(&settings.upstreams)
 }
 
@@ -81,9 +81,9 @@ fn listeners(settings: &Settings) -> anyhow::Result<Vec<Arc<Listener>>> {
 struct Gateway {
     settings: Settings,
     proxy: Arc<Proxy>,
-    counts: Counts,
+    limiting: Limiting,
     events: Events,
-    courier: Option<Arc<Courier>>,
+    event_publisher: Option<Arc<EventPublisher>>,
     sockets: Sockets,
     watchers: Vec<Watcher>,
     is_ready: Arc<AtomicBool>,
@@ -99,7 +99,7 @@ impl Gateway {
             Launch::Given(given) => (given.0, given.1, None),
             Launch::File(file) => {
                 let settings = Settings::load_to_serve(&file)?;
-                let rules = first_rules(&settings).await?;
+                let rules = initial_rules(&settings).await?;
                 (settings, rules, Some(file))
             }
         };
@@ -112,27 +112,27 @@ impl Gateway {
         metrics.watch_log("log", log);
         let proxy_metrics = ProxyMetrics::new(&metrics);
         let certificates = listeners.iter().map(|listener| listener.certificates.clone()).collect();
-        let live =
-            Live::new(&settings, rules, certificates, threads, proxy_metrics.clone()).await?;
-        live.report_to(&metrics);
-        operations::follow_published_rules(&settings, &live)?;
-        let watchers = file.map(|file| live.follow(file)).transpose()?.unwrap_or_default();
-        let context = Arc::default();
-        signing_keys::follow(&live.rules, &context).await;
-        let counts = Counts::new(&settings, &metrics)?;
-        counts.limiter.report_to(&metrics);
-        let events = Events::start(settings.events.options(), &counts.gateway_id(), &metrics)?;
-        let (history, courier) = operations::keep_history(&settings, &counts, &events);
+        let reloadable =
+            Reloadable::new(&settings, rules, certificates, threads, proxy_metrics.clone()).await?;
+        reloadable.report_to(&metrics);
+        operations::follow_published_rules(&settings, &reloadable)?;
+        let watchers = file.map(|file| reloadable.follow(file)).transpose()?.unwrap_or_default();
+        let identities = Arc::default();
+        signing_keys::follow(&reloadable.rules, &identities).await;
+        let limiting = Limiting::new(&settings, &metrics)?;
+        limiting.limiter.report_to(&metrics);
+        let events = Events::start(settings.events.options(), &limiting.gateway_id(), &metrics)?;
+        let (history, event_publisher) = operations::keep_history(&settings, &limiting, &events);
         let access_log = settings.access_log.as_ref().map(|log| log.file.clone());
         let access_log = access_log
             .map(|file| LineWriter::spawn(file.map_or(Destination::Stdout, Destination::File)));
         let access_log = access_log.transpose()?.inspect(|log| metrics.watch_log("access", log));
-        settings.http.max_connections = sockets::make_room_for(settings.http.max_connections);
+        settings.http.max_connections = sockets::fit_to_file_limit(settings.http.max_connections);
 
         let reporter = Reporter::new(&metrics, events.clone());
         let proxy = Arc::new(Proxy {
-            routing: live.routing.clone(),
-            admission: Admission::reporting(counts.limiter.clone(), context, reporter.clone()),
+            routing: reloadable.routing.clone(),
+            admission: Admission::reporting(limiting.limiter.clone(), identities, reporter.clone()),
             http: settings.http.clone(),
             access_log,
             metrics: proxy_metrics,
@@ -142,19 +142,20 @@ impl Gateway {
         });
         proxy.report_to(&metrics);
         let first_worker = &proxy.census.workers()[0].runtime;
-        counts.start(first_worker, &live).await;
+        limiting.start(first_worker, &reloadable).await;
 
         let is_ready = Arc::new(AtomicBool::new(true));
-        let api = operations::api(&settings, &live, &counts, &proxy.admission, reporter, history);
+        let api =
+            operations::api(&settings, &reloadable, &limiting, &proxy.admission, reporter, history);
         let admin = Admin::new(settings.admin.token.clone(), metrics, is_ready.clone(), api);
         let admin_socket = sockets.admin.for_runtime(&tokio::runtime::Handle::current())?;
-        let doors = sockets.listeners.iter().map(|socket| socket.for_runtime(first_worker));
-        let doors = doors.collect::<Result<Vec<_>, _>>()?;
+        let tcp_listeners = sockets.listeners.iter().map(|socket| socket.for_runtime(first_worker));
+        let tcp_listeners = tcp_listeners.collect::<Result<Vec<_>, _>>()?;
         supervisor::write_pid_file(settings.pid_file.as_deref())?;
 
         let (accepting, stop) = watch::channel(());
         let mut acceptors = Vec::new();
-        for (listener, socket) in listeners.into_iter().zip(doors) {
+        for (listener, socket) in listeners.into_iter().zip(tcp_listeners) {
             tracing::info!("listening on {}://{}", listener.scheme(), socket.local_addr()?);
             let mut stop = stop.clone();
             let stop = async move { stop.changed().await };
@@ -168,9 +169,9 @@ impl Gateway {
         Ok(Self {
             settings,
             proxy,
-            counts,
+            limiting,
             events,
-            courier,
+            event_publisher,
             sockets,
             watchers,
             is_ready,
@@ -183,9 +184,9 @@ impl Gateway {
     async fn serve(self, signals: &mut Signals) {
         let is_replaced = loop {
             match signals.next().await {
-                Order::Reload => self.watchers.iter().for_each(Watcher::reread),
-                Order::Stop => break false,
-                Order::Upgrade => match supervisor::start_successor(&self.sockets).await {
+                SignalAction::Reload => self.watchers.iter().for_each(Watcher::reread),
+                SignalAction::Stop => break false,
+                SignalAction::Upgrade => match supervisor::start_successor(&self.sockets).await {
                     Ok(pid) => {
                         tracing::info!("process {pid} has taken over the sockets");
                         break true;
@@ -201,7 +202,7 @@ impl Gateway {
 
     /// A second order to stop skips the waiting, but not the handing back.
     async fn stop(self, is_replaced: bool, signals: &mut Signals) {
-        let Self { settings, proxy, counts, events, sockets, accepting, acceptors, .. } = self;
+        let Self { settings, proxy, limiting, events, sockets, accepting, acceptors, .. } = self;
         drop(self.watchers);
         if is_replaced {
             // Probes belong to the successor now.
@@ -232,10 +233,10 @@ impl Gateway {
             proxy.drain.cut_short();
             all_closed(&proxy).await;
         }
-        counts.stop().await;
+        limiting.stop().await;
         events.flush();
-        if let Some(courier) = self.courier {
-            courier.flush().await;
+        if let Some(event_publisher) = self.event_publisher {
+            event_publisher.flush().await;
         }
         proxy.access_log.iter().for_each(LineWriter::flush);
         if !is_replaced {

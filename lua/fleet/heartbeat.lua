@@ -7,7 +7,7 @@
 --          says of itself, or nothing if it is leaving
 -- Reply    the number of gateways, and the number that have left
 
-local heard, said, departures = KEYS[1], KEYS[2], KEYS[3]
+local last_seen, reports, departures = KEYS[1], KEYS[2], KEYS[3]
 local id, lease, report = ARGV[1], ARGV[2], ARGV[3]
 if #KEYS ~= 3 or #ARGV < 2 or #ARGV > 3 or not lease:match('^[1-9]%d*$') then
   return redis.error_reply('ERR malformed call to heartbeat')
@@ -17,18 +17,18 @@ local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
 if report then
-  redis.call('ZADD', heard, string.format('%d', now), id)
-  redis.call('HSET', said, id, report)
-elseif redis.call('ZREM', heard, id) == 1 then
-  redis.call('HDEL', said, id)
+  redis.call('ZADD', last_seen, string.format('%d', now), id)
+  redis.call('HSET', reports, id, report)
+elseif redis.call('ZREM', last_seen, id) == 1 then
+  redis.call('HDEL', reports, id)
   redis.call('INCRBY', departures, 1)
 end
 
-for _, silent in ipairs(redis.call('ZRANGEBYSCORE', heard, '-inf', string.format('%d', now - lease))) do
-  redis.call('ZREM', heard, silent)
-  redis.call('HDEL', said, silent)
+for _, silent in ipairs(redis.call('ZRANGEBYSCORE', last_seen, '-inf', string.format('%d', now - lease))) do
+  redis.call('ZREM', last_seen, silent)
+  redis.call('HDEL', reports, silent)
 end
 for _, key in ipairs(KEYS) do
   redis.call('PEXPIRE', key, lease)
 end
-return { redis.call('ZCARD', heard), tonumber(redis.call('GET', departures) or 0) }
+return { redis.call('ZCARD', last_seen), tonumber(redis.call('GET', departures) or 0) }

@@ -1,7 +1,7 @@
 -- Makes a version of the rules current, unless another has become so since the caller looked.
 --
 -- KEYS[1]    a hash: each kept version under its stamp, and the current stamp under `head`
--- KEYS[2..]  pieces of text that only the forgotten versions used
+-- KEYS[2..]  chunks of text that only the forgotten versions used
 -- ARGV       the stamp that must be current, or 0 for none; the new stamp; the new version; the
 --            hash's lifetime in milliseconds; then the stamps of the versions to forget
 -- Reply      1 if it was published, and 0 if not

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::fleet::FleetReport;
-use super::reply::Problem;
+use super::reply::ApiError;
 use super::traffic::Traffic;
 use crate::config::Diagnostic;
 use crate::fleet::Member;
@@ -33,7 +33,7 @@ pub(super) fn author(peer: IpAddr) -> String {
 }
 
 impl Api {
-    pub(super) async fn fleet(&self) -> Result<FleetReport, Problem> {
+    pub(super) async fn fleet(&self) -> Result<FleetReport, ApiError> {
         match &self.ops.redis {
             Some(redis) => Ok(FleetReport::read(redis).await?),
             None => Ok(FleetReport::alone((self.member)())),

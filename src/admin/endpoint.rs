@@ -11,11 +11,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::api::Api;
-use super::reply::{self, Problem, Reply};
+use super::reply::{self, ApiError, ApiResponse};
 
-type Describe = fn(&mut SchemaGenerator) -> Schema;
-type Outcome = BoxFuture<'static, Result<Reply, Problem>>;
-type Handler = Box<dyn Fn(Arc<Api>, &[u8], IpAddr) -> Result<Outcome, Problem> + Send + Sync>;
+type SchemaFn = fn(&mut SchemaGenerator) -> Schema;
+type ResponseFuture = BoxFuture<'static, Result<ApiResponse, ApiError>>;
+type Handler =
+    Box<dyn Fn(Arc<Api>, &[u8], IpAddr) -> Result<ResponseFuture, ApiError> + Send + Sync>;
 
 pub struct Endpoint {
     pub method: Method,
@@ -23,9 +24,9 @@ pub struct Endpoint {
     pub summary: &'static str,
     /// The statuses that the handler itself can fail with, and what each means.
     pub failures: Vec<(u16, &'static str)>,
-    pub largest_body: usize,
-    pub question: Option<Describe>,
-    pub answer: Describe,
+    pub max_body: usize,
+    pub request_schema: Option<SchemaFn>,
+    pub response_schema: SchemaFn,
     /// Takes the request's body, and the address that it came from.
     pub handler: Handler,
 }
@@ -34,7 +35,7 @@ impl Endpoint {
     pub fn get<A, F>(path: &'static str, handler: fn(Arc<Api>) -> F) -> Self
     where
         A: Serialize + JsonSchema + 'static,
-        F: Future<Output = Result<A, Problem>> + Send + 'static,
+        F: Future<Output = Result<A, ApiError>> + Send + 'static,
     {
         Self::new::<A>(Method::GET, path, Box::new(move |api, _, _| Ok(as_json(handler(api)))))
     }
@@ -43,14 +44,14 @@ impl Endpoint {
     where
         Q: DeserializeOwned + JsonSchema + 'static,
         A: Serialize + JsonSchema + 'static,
-        F: Future<Output = Result<A, Problem>> + Send + 'static,
+        F: Future<Output = Result<A, ApiError>> + Send + 'static,
     {
         let handler: Handler = Box::new(move |api, body, peer| {
-            let question = serde_json::from_slice(body).map_err(malformed)?;
-            Ok(as_json(handler(api, question, peer)))
+            let request = serde_json::from_slice(body).map_err(malformed)?;
+            Ok(as_json(handler(api, request, peer)))
         });
-        let question: Describe = SchemaGenerator::subschema_for::<Q>;
-        Self { question: Some(question), ..Self::new::<A>(Method::POST, path, handler) }
+        let request: SchemaFn = SchemaGenerator::subschema_for::<Q>;
+        Self { request_schema: Some(request), ..Self::new::<A>(Method::POST, path, handler) }
     }
 
     fn new<A: JsonSchema>(method: Method, path: &'static str, handler: Handler) -> Self {
@@ -59,38 +60,38 @@ impl Endpoint {
             path,
             summary: "",
             failures: Vec::new(),
-            largest_body: 64 << 10,
-            question: None,
-            answer: SchemaGenerator::subschema_for::<A>,
+            max_body: 64 << 10,
+            request_schema: None,
+            response_schema: SchemaGenerator::subschema_for::<A>,
             handler,
         }
     }
 
-    pub fn does(self, summary: &'static str) -> Self {
+    pub fn summary(self, summary: &'static str) -> Self {
         Self { summary, ..self }
     }
 
-    pub fn fails(self, failures: &[(u16, &'static str)]) -> Self {
+    pub fn failures(self, failures: &[(u16, &'static str)]) -> Self {
         Self { failures: failures.into(), ..self }
     }
 
-    pub fn takes_up_to(self, largest_body: usize) -> Self {
-        Self { largest_body, ..self }
+    pub fn max_body(self, max_body: usize) -> Self {
+        Self { max_body, ..self }
     }
 }
 
 fn as_json<A: Serialize>(
-    answer: impl Future<Output = Result<A, Problem>> + Send + 'static,
-) -> Outcome {
-    Box::pin(async { reply::json(&answer.await?) })
+    response: impl Future<Output = Result<A, ApiError>> + Send + 'static,
+) -> ResponseFuture {
+    Box::pin(async { reply::json(&response.await?) })
 }
 
 /// serde quotes a string that it finds out of place, and that string may be a key.
-fn malformed(error: serde_json::Error) -> Problem {
+fn malformed(error: serde_json::Error) -> ApiError {
     let text = error.to_string();
     let detail = match (text.find('"'), text.rfind('"')) {
         (Some(open), Some(close)) => format!("{}{}", text[..open].trim_end(), &text[close + 1..]),
         _ => text,
     };
-    Problem::new(StatusCode::BAD_REQUEST, format!("the body is not the JSON expected: {detail}"))
+    ApiError::new(StatusCode::BAD_REQUEST, format!("the body is not the JSON expected: {detail}"))
 }

@@ -1,9 +1,9 @@
 //! The operator's API and status page.
 
 mod api;
+mod auth;
 mod endpoint;
 mod fleet;
-mod guard;
 mod openapi;
 mod operations;
 mod region;
@@ -23,8 +23,8 @@ use tokio::time::timeout;
 pub use self::api::{Api, RulesCheck};
 use self::endpoint::Endpoint;
 pub use self::fleet::FleetReport;
-pub use self::region::DeclareOrder;
-use self::reply::{Problem, Reply};
+pub use self::region::DeclareRequest;
+use self::reply::{ApiError, ApiResponse};
 pub use self::traffic::Traffic;
 use crate::config::settings::Token;
 use crate::http::{HttpService, ServiceRequest};
@@ -65,9 +65,9 @@ impl Admin {
         Self { token, metrics, is_ready, api: Arc::new(api), endpoints: operations::endpoints() }
     }
 
-    async fn answer(&self, request: &mut ServiceRequest<'_>) -> Result<Reply, Problem> {
+    async fn answer(&self, request: &mut ServiceRequest<'_>) -> Result<ApiResponse, ApiError> {
         let head = request.head();
-        guard::admit(head, self.token.as_ref())?;
+        auth::authorize(head, self.token.as_ref())?;
         let method = if head.method == Method::HEAD { &Method::GET } else { &head.method };
         let path = head.uri.path();
         if method == Method::GET
@@ -79,24 +79,24 @@ impl Admin {
         let Some(endpoint) = here().find(|endpoint| endpoint.method == method) else {
             let mut methods: Vec<&str> = here().map(|endpoint| endpoint.method.as_str()).collect();
             methods.extend(self.document(path).map(|_| "GET"));
-            return Err(Problem::no_such_operation(&methods));
+            return Err(ApiError::no_such_operation(&methods));
         };
         let peer = request.peer().unwrap_or(Ipv4Addr::UNSPECIFIED.into());
-        let body = match endpoint.question {
-            Some(_) => json_body(request, endpoint.largest_body).await?,
+        let body = match endpoint.request_schema {
+            Some(_) => json_body(request, endpoint.max_body).await?,
             None => Vec::new(),
         };
         (endpoint.handler)(self.api.clone(), &body, peer)?.await
     }
 
     /// What there is to GET beside the API's operations.
-    fn document(&self, path: &str) -> Option<Result<Reply, Problem>> {
+    fn document(&self, path: &str) -> Option<Result<ApiResponse, ApiError>> {
         Some(match path {
             "/healthz" => Ok(reply::text("ok\n")),
             // Redis has no say: a gateway serves without it, and all would leave the pool at once.
             "/readyz" if self.is_ready.load(Ordering::Relaxed) => Ok(reply::text("ready\n")),
-            "/readyz" => Err(Problem::unavailable("the gateway is starting or stopping")),
-            "/metrics" => (self.metrics.render().map_err(Problem::internal))
+            "/readyz" => Err(ApiError::unavailable("the gateway is starting or stopping")),
+            "/metrics" => (self.metrics.render().map_err(ApiError::internal))
                 .map(|text| reply::ok(prometheus::TEXT_FORMAT, text)),
             reply::OPENAPI_PATH => reply::json(&openapi::document(&self.endpoints)),
             _ => {
@@ -108,19 +108,19 @@ impl Admin {
 }
 
 impl HttpService for Admin {
-    async fn call(&self, mut request: ServiceRequest<'_>) -> Reply {
-        self.answer(&mut request).await.unwrap_or_else(Problem::into_reply)
+    async fn call(&self, mut request: ServiceRequest<'_>) -> ApiResponse {
+        self.answer(&mut request).await.unwrap_or_else(ApiError::into_reply)
     }
 }
 
-async fn json_body(request: &mut ServiceRequest<'_>, largest: usize) -> Result<Vec<u8>, Problem> {
+async fn json_body(request: &mut ServiceRequest<'_>, largest: usize) -> Result<Vec<u8>, ApiError> {
     // No form can send this type, and no script of another site may without our consent.
-    let kind = guard::text(request.head(), header::CONTENT_TYPE).unwrap_or_default();
+    let kind = auth::text(request.head(), header::CONTENT_TYPE).unwrap_or_default();
     if !kind.split(';').next().unwrap_or(kind).trim().eq_ignore_ascii_case("application/json") {
         let detail = "send `Content-Type: application/json`";
-        return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, detail));
+        return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, detail));
     }
-    let broken = |error| Problem::new(StatusCode::BAD_REQUEST, error);
+    let broken = |error| ApiError::new(StatusCode::BAD_REQUEST, error);
     let read = async {
         if request.head().headers.contains_key(header::EXPECT) {
             request.send_continue().await.map_err(broken)?;
@@ -130,11 +130,11 @@ async fn json_body(request: &mut ServiceRequest<'_>, largest: usize) -> Result<V
             body.extend_from_slice(&chunk);
             if body.len() > largest {
                 let detail = format!("the body is over {} KiB", largest >> 10);
-                return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail));
+                return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, detail));
             }
         }
         Ok(body)
     };
-    let slow = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive");
+    let slow = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive");
     timeout(BODY_TIMEOUT, read).await.map_err(slow)?
 }

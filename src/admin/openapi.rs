@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::endpoint::Endpoint;
 use super::reply::ProblemBody;
 
-const GUARD_FAILURES: [(u16, &str); 2] = [
+const AUTH_FAILURES: [(u16, &str); 2] = [
     (401, "The admin token is missing or wrong."),
     (403, "A page of another site made the call, or `Host` is not this machine."),
 ];
@@ -22,8 +22,8 @@ pub fn document(endpoints: &[Endpoint]) -> Value {
     let settings = SchemaSettings::draft2020_12().with(|settings| {
         settings.definitions_path = "/components/schemas".into();
     });
-    let mut questions = settings.clone().for_deserialize().into_generator();
-    let mut answers = settings.for_serialize().into_generator();
+    let mut request_schemas = settings.clone().for_deserialize().into_generator();
+    let mut response_schemas = settings.for_serialize().into_generator();
 
     let mut paths = json!({
         "/healthz": plain("Whether the process is alive", json!({})),
@@ -34,10 +34,11 @@ pub fn document(endpoints: &[Endpoint]) -> Value {
     });
     for endpoint in endpoints {
         let method = endpoint.method.as_str().to_lowercase();
-        paths[endpoint.path][method] = operation(endpoint, &mut questions, &mut answers);
+        paths[endpoint.path][method] =
+            operation(endpoint, &mut request_schemas, &mut response_schemas);
     }
-    let mut schemas = questions.take_definitions(true);
-    schemas.extend(answers.take_definitions(true));
+    let mut schemas = request_schemas.take_definitions(true);
+    schemas.extend(response_schemas.take_definitions(true));
     json!({
         "openapi": "3.1.0",
         "info": { "title": "Weir admin API", "version": env!("CARGO_PKG_VERSION") },
@@ -58,24 +59,25 @@ fn plain(summary: &str, mut responses: Value) -> Value {
 
 fn operation(
     endpoint: &Endpoint,
-    questions: &mut SchemaGenerator,
-    answers: &mut SchemaGenerator,
+    request_schemas: &mut SchemaGenerator,
+    response_schemas: &mut SchemaGenerator,
 ) -> Value {
     let content = |kind: &str, schema: Schema| json!({ kind: { "schema": schema } });
-    let answer = content("application/json", (endpoint.answer)(answers));
+    let response = content("application/json", (endpoint.response_schema)(response_schemas));
     let id = format!("{}{}", endpoint.method, endpoint.path.trim_start_matches("/v1"));
     let mut operation = json!({
         "operationId": id.to_lowercase().replace('/', "_"),
         "summary": endpoint.summary,
-        "responses": { "200": { "description": "OK", "content": answer } },
+        "responses": { "200": { "description": "OK", "content": response } },
     });
-    let mut failures = [&GUARD_FAILURES[..], &endpoint.failures].concat();
-    if let Some(question) = endpoint.question {
-        let body = content("application/json", question(questions));
+    let mut failures = [&AUTH_FAILURES[..], &endpoint.failures].concat();
+    if let Some(request) = endpoint.request_schema {
+        let body = content("application/json", request(request_schemas));
         operation["requestBody"] = json!({ "required": true, "content": body });
         failures.extend(BODY_FAILURES);
     }
-    let problem = content("application/problem+json", answers.subschema_for::<ProblemBody>());
+    let problem =
+        content("application/problem+json", response_schemas.subschema_for::<ProblemBody>());
     for (status, meaning) in failures {
         operation["responses"][status.to_string()] =
             json!({ "description": meaning, "content": problem });

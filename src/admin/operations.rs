@@ -10,17 +10,17 @@ use serde::Deserialize;
 use super::api::{Api, NO_ANSWER, author};
 use super::endpoint::Endpoint;
 use super::region::{self, PEER_FAILED};
-use super::reply::Problem;
+use super::reply::ApiError;
 use super::{status, versions};
 use crate::gate::{Decision, GateError};
-use crate::ops::{OpsError, ResetOrder};
+use crate::ops::{OpsError, ResetRequest};
 use crate::region::PeerReport;
 
 const UNKNOWN_CLIENT: (u16, &str) = (404, "That is no customer, listed key or address.");
 
 pub(super) fn endpoints() -> Vec<Endpoint> {
     let mut endpoints = vec![
-        Endpoint::post("/v1/allow", allow).does("Charge a call to a key's limits").fails(&[
+        Endpoint::post("/v1/allow", allow).summary("Charge a call to a key's limits").failures(&[
             (422, "The rules reject the key, or the cost is more than a limit ever holds."),
             (503, "Redis did not answer, and a limit says to deny."),
         ]),
@@ -28,28 +28,28 @@ pub(super) fn endpoints() -> Vec<Endpoint> {
             "/v1/usage",
             |api, query, _| async move { Ok(api.ops.usage(&query).await?) },
         )
-        .does("What a client has left")
-        .fails(&[UNKNOWN_CLIENT, NO_ANSWER]),
+        .summary("What a client has left")
+        .failures(&[UNKNOWN_CLIENT, NO_ANSWER]),
         Endpoint::post("/v1/why", |api, query, _| async move { Ok(api.ops.why(&query).await?) })
-            .does("Which limits refused a client lately, across the fleet")
-            .fails(&[UNKNOWN_CLIENT, NO_ANSWER]),
-        Endpoint::post("/v1/reset", |api, order: ResetOrder, peer| async move {
-            let done = api.ops.reset(&order, &author(peer)).await?;
+            .summary("Which limits refused a client lately, across the fleet")
+            .failures(&[UNKNOWN_CLIENT, NO_ANSWER]),
+        Endpoint::post("/v1/reset", |api, request: ResetRequest, peer| async move {
+            let done = api.ops.reset(&request, &author(peer)).await?;
             PeerReport::check(done.peer.as_ref())?;
             Ok(done)
         })
-        .does("Give a client a fresh budget; the answer is its usage before")
-        .fails(&[
+        .summary("Give a client a fresh budget; the answer is its usage before")
+        .failures(&[
             UNKNOWN_CLIENT,
             (422, "The client has no such limit."),
             PEER_FAILED,
             NO_ANSWER,
         ]),
         Endpoint::get("/v1/fleet", |api| async move { api.fleet().await })
-            .does("The gateways, their rules and their breakers")
-            .fails(&[NO_ANSWER]),
+            .summary("The gateways, their rules and their breakers")
+            .failures(&[NO_ANSWER]),
         Endpoint::get("/v1/status", |api| async move { Ok(status::read(&api).await) })
-            .does("What the status page shows"),
+            .summary("What the status page shows"),
         region::endpoint(),
     ];
     endpoints.extend(versions::endpoints());
@@ -58,7 +58,8 @@ pub(super) fn endpoints() -> Vec<Endpoint> {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Call {
+#[schemars(rename = "Call")]
+struct AllowRequest {
     /// The caller's API key. Empty for a caller with none.
     key: String,
     /// 0 is free.
@@ -73,15 +74,16 @@ fn one() -> u64 {
     1
 }
 
-async fn allow(api: Arc<Api>, call: Call, peer: IpAddr) -> Result<Decision, Problem> {
-    let decision = api.gate.allow_from(&call.key, call.address.unwrap_or(peer), call.cost).await;
+async fn allow(api: Arc<Api>, request: AllowRequest, peer: IpAddr) -> Result<Decision, ApiError> {
+    let decision =
+        api.gate.allow_from(&request.key, request.address.unwrap_or(peer), request.cost).await;
     decision.map_err(|error| match error {
-        GateError::Unavailable { .. } => Problem::unavailable(error),
-        GateError::UnknownKey | GateError::NeverFits { .. } => Problem::unprocessable(error),
+        GateError::Unavailable { .. } => ApiError::unavailable(error),
+        GateError::UnknownKey | GateError::NeverFits { .. } => ApiError::unprocessable(error),
     })
 }
 
-impl From<OpsError> for Problem {
+impl From<OpsError> for ApiError {
     fn from(error: OpsError) -> Self {
         match error {
             OpsError::UnknownClient => Self::new(StatusCode::NOT_FOUND, error),

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::api::{self, Api, NO_ANSWER};
 use super::endpoint::Endpoint;
-use super::reply::Problem;
+use super::reply::ApiError;
 use crate::region::{Declaration, PeerFailed, RegionError};
 
 pub(super) const PEER_FAILED: (u16, &str) =
@@ -17,7 +17,8 @@ pub(super) const PEER_FAILED: (u16, &str) =
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct DeclareOrder {
+#[schemars(rename = "DeclareOrder")]
+pub struct DeclareRequest {
     /// The other region's name.
     pub peer: String,
     /// False declares it back.
@@ -26,16 +27,20 @@ pub struct DeclareOrder {
 
 pub(super) fn endpoint() -> Endpoint {
     Endpoint::post("/v1/region", declare)
-        .does("Declare the other region down, or back")
-        .fails(&[(404, "The gateway has no such peer."), NO_ANSWER])
+        .summary("Declare the other region down, or back")
+        .failures(&[(404, "The gateway has no such peer."), NO_ANSWER])
 }
 
-async fn declare(api: Arc<Api>, order: DeclareOrder, from: IpAddr) -> Result<Declaration, Problem> {
+async fn declare(
+    api: Arc<Api>,
+    request: DeclareRequest,
+    from: IpAddr,
+) -> Result<Declaration, ApiError> {
     let region = api.ops.region.as_ref().ok_or(RegionError::NoPeer)?;
-    Ok(region.declare(&order.peer, order.down, &api::author(from)).await?)
+    Ok(region.declare(&request.peer, request.down, &api::author(from)).await?)
 }
 
-impl From<RegionError> for Problem {
+impl From<RegionError> for ApiError {
     fn from(error: RegionError) -> Self {
         match error {
             RegionError::NoPeer | RegionError::NotThePeer { .. } => {
@@ -46,7 +51,7 @@ impl From<RegionError> for Problem {
     }
 }
 
-impl From<PeerFailed> for Problem {
+impl From<PeerFailed> for ApiError {
     fn from(error: PeerFailed) -> Self {
         Self::new(StatusCode::BAD_GATEWAY, error)
     }

@@ -7,7 +7,7 @@ use http::{Response, StatusCode};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-pub type Reply = Response<Vec<u8>>;
+pub type ApiResponse = Response<Vec<u8>>;
 
 pub const OPENAPI_PATH: &str = "/v1/openapi.json";
 
@@ -15,7 +15,7 @@ pub const OPENAPI_PATH: &str = "/v1/openapi.json";
 const CONTENT_POLICY: &str =
     "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
-pub fn ok(content_type: &'static str, body: impl Into<Vec<u8>>) -> Reply {
+pub fn ok(content_type: &'static str, body: impl Into<Vec<u8>>) -> ApiResponse {
     let mut reply = Response::new(body.into());
     let length = reply.body().len();
     let headers = reply.headers_mut();
@@ -31,18 +31,18 @@ pub fn ok(content_type: &'static str, body: impl Into<Vec<u8>>) -> Reply {
     reply
 }
 
-pub fn text(body: &str) -> Reply {
+pub fn text(body: &str) -> ApiResponse {
     ok("text/plain; charset=utf-8", body)
 }
 
-pub fn json(value: &impl Serialize) -> Result<Reply, Problem> {
-    let text = serde_json::to_string(value).map_err(Problem::internal)?;
+pub fn json(value: &impl Serialize) -> Result<ApiResponse, ApiError> {
+    let text = serde_json::to_string(value).map_err(ApiError::internal)?;
     Ok(ok("application/json", text + "\n"))
 }
 
 /// An error, and the methods to name in `Allow`.
 #[derive(Debug)]
-pub struct Problem {
+pub struct ApiError {
     pub status: StatusCode,
     detail: String,
     allow: Option<HeaderValue>,
@@ -58,7 +58,7 @@ pub struct ProblemBody {
     detail: String,
 }
 
-impl Problem {
+impl ApiError {
     pub fn new(status: StatusCode, detail: impl Display) -> Self {
         Self { status, detail: detail.to_string(), allow: None }
     }
@@ -86,7 +86,7 @@ impl Problem {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, detail)
     }
 
-    pub fn into_reply(self) -> Reply {
+    pub fn into_reply(self) -> ApiResponse {
         let body = serde_json::json!(ProblemBody {
             title: self.status.canonical_reason().unwrap_or_default(),
             status: self.status.as_u16(),

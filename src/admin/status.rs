@@ -20,10 +20,11 @@ use crate::rules::Rules;
 const RANKING_SPAN: Duration = Duration::from_secs(300);
 const HOT_KEYS_SHOWN: usize = 8;
 /// The page matters most when Redis is in trouble, so it does not wait long.
-const PATIENCE: Duration = Duration::from_secs(1);
+const REDIS_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, JsonSchema)]
-pub struct Status {
+#[schemars(rename = "Status")]
+pub struct StatusReport {
     /// The gateway that answered.
     gateway: Member,
     /// Whether counts are in Redis, rather than in this gateway's memory.
@@ -31,7 +32,7 @@ pub struct Status {
     /// This gateway's decisions in each of the last 121 seconds, oldest first.
     traffic: Vec<Totals>,
     /// This gateway's busiest tallies.
-    hot_keys: Vec<HotKey>,
+    hot_keys: Vec<HotKeyReport>,
     /// Across the fleet, in the last five minutes or 2,000 events. Null if Redis did not answer.
     most_refused: Option<Vec<Refused>>,
     /// Null if Redis did not answer.
@@ -39,7 +40,8 @@ pub struct Status {
 }
 
 #[derive(Serialize, JsonSchema)]
-struct HotKey {
+#[schemars(rename = "HotKey")]
+struct HotKeyReport {
     /// Null unless the rules list it: a gateway keeps only the digest of any other.
     client: Option<String>,
     digest: String,
@@ -48,26 +50,26 @@ struct HotKey {
     tokens_held: u64,
 }
 
-pub(super) async fn read(api: &Api) -> Status {
+pub(super) async fn read(api: &Api) -> StatusReport {
     let (most_refused, fleet) = tokio::join!(
-        timeout(PATIENCE, most_refused(&api.ops.history, clock::now() - RANKING_SPAN)),
-        timeout(PATIENCE, api.fleet()),
+        timeout(REDIS_TIMEOUT, most_refused(&api.ops.history, clock::now() - RANKING_SPAN)),
+        timeout(REDIS_TIMEOUT, api.fleet()),
     );
     let mut hot_keys = api.ops.limiter.stats().hot_keys;
     hot_keys.sort_by_key(|key| Reverse(key.requests_per_second));
     hot_keys.truncate(HOT_KEYS_SHOWN);
     let rules = api.ops.rules.load();
-    Status {
+    StatusReport {
         gateway: (api.member)(),
         shared: api.ops.redis.is_some(),
         traffic: api.traffic.per_second(),
-        hot_keys: hot_keys.into_iter().map(|key| HotKey::named(key, &rules)).collect(),
+        hot_keys: hot_keys.into_iter().map(|key| HotKeyReport::named(key, &rules)).collect(),
         most_refused: most_refused.ok().and_then(Result::ok),
         fleet: fleet.ok().and_then(Result::ok),
     }
 }
 
-impl HotKey {
+impl HotKeyReport {
     fn named(key: limiter::HotKey, rules: &Rules) -> Self {
         let limiter::HotKey { subject, limit, requests_per_second, tokens_held } = key;
         let digest = hex::encode(subject.0);

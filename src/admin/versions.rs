@@ -11,7 +11,7 @@ use tokio::runtime::Handle;
 use super::api::{self, Api, NO_ANSWER, RulesCheck};
 use super::endpoint::Endpoint;
 use super::region::PEER_FAILED;
-use super::reply::Problem;
+use super::reply::ApiError;
 use crate::fleet::rules::{self, Draft, Note, Proposal, Summary, Version, VersionError};
 use crate::ops::{self, PublishReport};
 use crate::region::PeerReport;
@@ -28,15 +28,15 @@ const INVALID: (u16, &str) = (422, "The rules have a fault.");
 pub(super) fn endpoints() -> [Endpoint; 3] {
     [
         Endpoint::get("/v1/rules", history)
-            .does("The kept versions of the rules, the current one first")
-            .fails(&[(409, "The gateway does not follow published rules."), NO_ANSWER]),
+            .summary("The kept versions of the rules, the current one first")
+            .failures(&[(409, "The gateway does not follow published rules."), NO_ANSWER]),
         Endpoint::post("/v1/rules", |api, push, peer| off_thread(self::push(api, push, peer)))
-            .does("Publish a version of the rules")
-            .fails(&[CONFLICT, INVALID, PEER_FAILED, NO_ANSWER])
-            .takes_up_to(LARGEST_PUSH),
+            .summary("Publish a version of the rules")
+            .failures(&[CONFLICT, INVALID, PEER_FAILED, NO_ANSWER])
+            .max_body(LARGEST_PUSH),
         Endpoint::post("/v1/rules/rollback", |api, to, peer| off_thread(roll_back(api, to, peer)))
-            .does("Publish an earlier version's rules again")
-            .fails(&[
+            .summary("Publish an earlier version's rules again")
+            .failures(&[
                 (404, "There is no such version."),
                 CONFLICT,
                 INVALID,
@@ -77,18 +77,22 @@ struct Rollback {
     dry_run: bool,
 }
 
-fn followed(api: &Api) -> Result<(&Redis, &RulesCheck), Problem> {
+fn published_rules_backend(api: &Api) -> Result<(&Redis, &RulesCheck), ApiError> {
     let detail = "this gateway's rules come from a file; set `source = \"redis\"` under [rules]";
     let both = api.ops.redis.as_ref().zip(api.check_rules.as_ref());
-    both.ok_or_else(|| Problem::new(StatusCode::CONFLICT, detail))
+    both.ok_or_else(|| ApiError::new(StatusCode::CONFLICT, detail))
 }
 
-async fn history(api: Arc<Api>) -> Result<Vec<Summary>, Problem> {
-    Ok(rules::history(followed(&api)?.0).await?.iter().map(Version::summary).collect())
+async fn history(api: Arc<Api>) -> Result<Vec<Summary>, ApiError> {
+    Ok(rules::history(published_rules_backend(&api)?.0)
+        .await?
+        .iter()
+        .map(Version::summary)
+        .collect())
 }
 
-async fn push(api: Arc<Api>, push: Push, peer: IpAddr) -> Result<PublishReport, Problem> {
-    let (redis, check) = followed(&api)?;
+async fn push(api: Arc<Api>, push: Push, peer: IpAddr) -> Result<PublishReport, ApiError> {
+    let (redis, check) = published_rules_backend(&api)?;
     let sources = Sources { keys: push.keys, jwks: push.jwks, ..Sources::from_text(push.rules) };
     let draft = Draft::new(sources, check)?;
     let proposal = draft.propose(redis, push.if_version).await?;
@@ -102,8 +106,8 @@ async fn roll_back(
     api: Arc<Api>,
     rollback: Rollback,
     peer: IpAddr,
-) -> Result<PublishReport, Problem> {
-    let (redis, check) = followed(&api)?;
+) -> Result<PublishReport, ApiError> {
+    let (redis, check) = published_rules_backend(&api)?;
     let earlier = ops::prepare_rollback(redis, rollback.to, check).await?;
     let proposal = earlier.draft.propose(redis, rollback.if_version.or(Some(earlier.from))).await?;
     if rollback.dry_run {
@@ -112,7 +116,7 @@ async fn roll_back(
     publish(&api, proposal, Note::new(&api::author(peer), &earlier.message)).await
 }
 
-async fn publish(api: &Api, proposal: Proposal<'_>, note: Note) -> Result<PublishReport, Problem> {
+async fn publish(api: &Api, proposal: Proposal<'_>, note: Note) -> Result<PublishReport, ApiError> {
     let report = ops::publish(proposal, note, api.ops.region.as_ref()).await?;
     PeerReport::check(report.there.peer.as_ref())?;
     Ok(report)
@@ -120,13 +124,13 @@ async fn publish(api: &Api, proposal: Proposal<'_>, note: Note) -> Result<Publis
 
 /// Compiling rules can take seconds, which health checks must not wait for.
 async fn off_thread<T: Send + 'static>(
-    work: impl Future<Output = Result<T, Problem>> + Send + 'static,
-) -> Result<T, Problem> {
+    work: impl Future<Output = Result<T, ApiError>> + Send + 'static,
+) -> Result<T, ApiError> {
     let runtime = Handle::current();
-    tokio::task::spawn_blocking(move || runtime.block_on(work)).await.map_err(Problem::internal)?
+    tokio::task::spawn_blocking(move || runtime.block_on(work)).await.map_err(ApiError::internal)?
 }
 
-impl From<VersionError> for Problem {
+impl From<VersionError> for ApiError {
     fn from(error: VersionError) -> Self {
         let status = match error {
             VersionError::Invalid(_) => StatusCode::UNPROCESSABLE_ENTITY,

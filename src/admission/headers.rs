@@ -50,7 +50,7 @@ impl<'a> QuotaHeaders<'a> {
             classified.charges.iter().zip(&settlement.verdict.statuses).enumerate()
         {
             let Some(status) = status else { continue };
-            let is_internal = classified.is_preflight || classified.is_hidden(index);
+            let is_internal = classified.is_preflight || classified.is_deposit(index);
             if charge.limit.shadow || is_internal && !status.over {
                 continue;
             }

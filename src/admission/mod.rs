@@ -13,7 +13,7 @@ use std::sync::Arc;
 pub use self::headers::QuotaHeaders;
 pub use self::report::{Reporter, Totals};
 pub use self::settlement::Settlement;
-use crate::classify::{self, Caller, Classified, Context, Rejection, Request};
+use crate::classify::{self, Caller, Classified, IdentityCache, Rejection, Request};
 use crate::clock::Time;
 use crate::limiter::Limiter;
 use crate::rules::Rules;
@@ -22,7 +22,7 @@ use crate::rules::Rules;
 #[derive(Clone)]
 pub struct Admission {
     pub limiter: Limiter,
-    pub context: Arc<Context>,
+    pub identities: Arc<IdentityCache>,
     /// `None` where there are no metrics or events: in the library and in commands.
     reporter: Option<Reporter>,
 }
@@ -30,16 +30,16 @@ pub struct Admission {
 impl Admission {
     /// Reports nothing.
     pub fn new(limiter: Limiter) -> Self {
-        Self { limiter, context: Arc::default(), reporter: None }
+        Self { limiter, identities: Arc::default(), reporter: None }
     }
 
-    pub fn reporting(limiter: Limiter, context: Arc<Context>, reporter: Reporter) -> Self {
-        Self { limiter, context, reporter: Some(reporter) }
+    pub fn reporting(limiter: Limiter, identities: Arc<IdentityCache>, reporter: Reporter) -> Self {
+        Self { limiter, identities, reporter: Some(reporter) }
     }
 
     /// Finds a request's client, route and charges. It charges nothing.
     pub fn classify(&self, rules: &Rules, request: &Request) -> Result<Classified, Rejection> {
-        classify::classify(rules, request, &self.context)
+        classify::classify(rules, request, &self.identities)
     }
 
     /// The same for a request read from a log, which names its `caller` and holds no key.
@@ -49,7 +49,7 @@ impl Admission {
         request: &Request,
         caller: Option<Caller>,
     ) -> Result<Classified, Rejection> {
-        classify::classify_logged(rules, request, &self.context, caller)
+        classify::classify_logged(rules, request, &self.identities, caller)
     }
 
     /// The same for a bare key and a cost, with no HTTP request and so no route.

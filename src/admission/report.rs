@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::classify::{Charge, Classified};
 use crate::clock::{self, Time};
 use crate::limiter::{LimitStatus, Outcome, Source, Verdict};
-use crate::telemetry::events::Refusal;
+use crate::telemetry::events::RefusalRecord;
 use crate::telemetry::{Events, Metrics};
 
 /// In the order of `Source`.
@@ -149,7 +149,7 @@ impl Reporter {
         let limit = &charge.limit;
         let by_limit = if limit.shadow { &self.shadow_refusals } else { &self.refusals };
         by_limit.with_label_values(&[&*limit.name]).inc();
-        self.events.record(&Refusal {
+        self.events.record(&RefusalRecord {
             at,
             client: &request.client,
             address: request.address,

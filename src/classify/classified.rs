@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName, StatusCode};
 
-use super::trust::{Trial, is_turned_away};
-use super::{Charges, Client, Context};
+use super::trust::{UnlistedKey, is_auth_failure};
+use super::{Charges, Client, IdentityCache};
 use crate::algorithm::Quota;
 use crate::rules::{Counts, HeaderStyles, Priority, Statuses};
 
@@ -33,8 +33,8 @@ pub struct Classified {
     /// No two have the same limit and subject.
     pub charges: Charges,
     /// The charges from this index on guard against made-up keys.
-    pub(super) guards_from: usize,
-    pub(super) trial: Option<Trial>,
+    pub(super) deposits_from: usize,
+    pub(super) unlisted_key: Option<UnlistedKey>,
     pub(super) cost_header: Option<HeaderName>,
     pub(super) refund: Option<Statuses>,
 }
@@ -42,15 +42,15 @@ pub struct Classified {
 impl Classified {
     /// Whether a charge is the address's deposit for a key not yet seen to work. It is no part of
     /// the key's budget, so headers leave it out unless it refused.
-    pub fn is_hidden(&self, index: usize) -> bool {
-        index >= self.guards_from
+    pub fn is_deposit(&self, index: usize) -> bool {
+        index >= self.deposits_from
     }
 
     /// What the charge at `index` comes to, given the response.
     pub fn final_cost(&self, index: usize, status: StatusCode, headers: &HeaderMap) -> u64 {
         let charge = &self.charges[index];
-        if self.is_hidden(index) {
-            return if is_turned_away(status) { charge.cost } else { 0 };
+        if self.is_deposit(index) {
+            return if is_auth_failure(status) { charge.cost } else { 0 };
         }
         let refund = charge.limit.refund.as_ref().or(self.refund.as_ref());
         if refund.is_some_and(|refund| refund.contains(status)) {
@@ -61,9 +61,9 @@ impl Classified {
     }
 
     /// Notes what the upstream's `status` says of a key taken on trust. Call it for each response.
-    pub fn learn(&self, context: &Context, status: StatusCode) {
-        if let Some(trial) = self.trial {
-            context.trust.conclude(trial, status);
+    pub fn learn(&self, identities: &IdentityCache, status: StatusCode) {
+        if let Some(unlisted_key) = self.unlisted_key {
+            identities.trust.record_response(unlisted_key, status);
         }
     }
 }

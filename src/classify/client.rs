@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderName};
 use super::address::counted_address;
 use super::lookup::lookup_key;
 use super::token::Claims;
-use super::{Context, Rejection, Request};
+use super::{IdentityCache, Rejection, Request};
 use crate::rules::{Account, MAX_KEY, Plan, Rules, Subject, Unknown};
 
 /// Tokens run far longer than API keys.
@@ -104,7 +104,7 @@ impl<'a> Caller<'a> {
     pub(super) fn identify(
         rules: &'a Rules,
         request: &Request,
-        context: &Context,
+        identities: &IdentityCache,
         is_public: impl Fn() -> bool,
     ) -> Result<Self, Rejection> {
         let token = match &rules.jwt {
@@ -117,7 +117,7 @@ impl<'a> Caller<'a> {
         let key = credential(request.headers, &rules.keys.header, longest)?;
         // A token that fails its check must not pass as a key on trust.
         let key = key.filter(|&key| Some(key) != token).and_then(Subject::key);
-        let claims = token.and_then(|token| context.tokens.verify(rules, token, request.now));
+        let claims = token.and_then(|token| identities.tokens.verify(rules, token, request.now));
         if let Some(account) = key.and_then(|key| rules.accounts.by_key(key)) {
             return Ok(Self { claims, ..Self::listed(rules, account) });
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hex::FromHex;
 
-use super::ledger::Ledger;
+use super::builder::ChargeBuilder;
 use super::{Caller, Charges, ClientKind};
 use crate::rules::{Limit, Plans, Rules, Subject, Unknown, is_customer_name};
 
@@ -96,7 +96,7 @@ impl Caller<'_> {
         address: Option<IpAddr>,
     ) -> Charges {
         let mut charges = Charges::new();
-        Ledger { caller: self, cost, address, headers: None, routing: None }
+        ChargeBuilder { caller: self, cost, address, headers: None, routing: None }
             .charge(&mut charges, limits);
         charges
     }

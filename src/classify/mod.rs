@@ -1,11 +1,11 @@
 //! A request's head and the rules in; its client, route and charges out.
 
 mod address;
+mod builder;
 mod charge;
 mod classified;
 mod client;
-mod context;
-mod ledger;
+mod identity_cache;
 mod lookup;
 mod path;
 mod routing;
@@ -21,14 +21,14 @@ use http::header::{ACCESS_CONTROL_REQUEST_METHOD, ORIGIN};
 use http::{HeaderMap, Method};
 
 pub use address::client_address;
+use builder::ChargeBuilder;
 pub use charge::{Charge, Charges};
 pub use classified::{Classified, Rejection};
 pub use client::{Caller, Client, ClientKind};
-pub use context::Context;
-use ledger::Ledger;
+pub use identity_cache::IdentityCache;
 pub use lookup::{lookup, lookup_logged};
 use path::Path;
-use routing::Routing;
+use routing::MatchedRoutes;
 
 use crate::clock::Time;
 pub use crate::rules::Subject;
@@ -61,10 +61,10 @@ impl<'a> Request<'a> {
 pub fn classify(
     rules: &Rules,
     request: &Request,
-    context: &Context,
+    identities: &IdentityCache,
 ) -> Result<Classified, Rejection> {
-    classify_with(rules, request, context, |routing| {
-        Caller::identify(rules, request, context, || routing.is_public())
+    classify_with(rules, request, identities, |routing| {
+        Caller::identify(rules, request, identities, || routing.is_public())
     })
 }
 
@@ -72,10 +72,10 @@ pub fn classify(
 pub fn classify_logged(
     rules: &Rules,
     request: &Request,
-    context: &Context,
+    identities: &IdentityCache,
     caller: Option<Caller>,
 ) -> Result<Classified, Rejection> {
-    classify_with(rules, request, context, |_| {
+    classify_with(rules, request, identities, |_| {
         Ok(caller.unwrap_or_else(|| Caller::anonymous(rules, request.address)))
     })
 }
@@ -101,9 +101,9 @@ pub fn classify_key(
         cost,
         is_preflight: false,
         header_styles: rules.header_styles,
-        guards_from: charges.len(),
+        deposits_from: charges.len(),
         charges,
-        trial: None,
+        unlisted_key: None,
         cost_header: None,
         refund: None,
         client: caller.client,
@@ -113,21 +113,21 @@ pub fn classify_key(
 fn classify_with<'a>(
     rules: &'a Rules,
     request: &Request,
-    context: &Context,
-    identify: impl FnOnce(&Routing) -> Result<Caller<'a>, Rejection>,
+    identities: &IdentityCache,
+    identify: impl FnOnce(&MatchedRoutes) -> Result<Caller<'a>, Rejection>,
 ) -> Result<Classified, Rejection> {
     let path = Path::parse(request.path)?;
     // A preflight goes where the request that it asks about would.
     let preflight = request.preflight_for();
     let method = preflight.unwrap_or(request.method.as_str());
-    let routing = Routing::find(&rules.router, method, request.host, &path);
+    let routing = MatchedRoutes::find(&rules.router, method, request.host, &path);
     let route = routing.nearest()?;
     let (caller, cost) = match preflight {
         Some(_) => (Caller::anonymous(rules, request.address), 1),
         None => (identify(&routing)?, routing.cost()),
     };
 
-    let ledger = Ledger {
+    let builder = ChargeBuilder {
         caller: &caller,
         cost,
         address: Some(request.address),
@@ -137,21 +137,22 @@ fn classify_with<'a>(
     let mut charges = Charges::new();
     if preflight.is_some() {
         let shared = rules.global.iter().filter(|limit| limit.per == Per::All);
-        ledger.charge(&mut charges, [&rules.preflights].into_iter().chain(shared));
+        builder.charge(&mut charges, [&rules.preflights].into_iter().chain(shared));
     } else {
         if cost > 0 {
-            ledger.charge(&mut charges, caller.plan.limits.iter().chain(&rules.global));
+            builder.charge(&mut charges, caller.plan.limits.iter().chain(&rules.global));
         }
-        ledger.charge(&mut charges, routing.routes().flat_map(|route| &route.limits));
+        builder.charge(&mut charges, routing.routes().flat_map(|route| &route.limits));
     }
-    let guards_from = charges.len();
+    let deposits_from = charges.len();
     // A free route is likely one that checks no key, so its answer proves nothing.
-    let is_on_trial = caller.is_on_trust && cost > 0;
-    let trial = is_on_trial.then(|| context.trust.trial(caller.client.subject, request.address));
-    if trial.is_some_and(|trial| trial.needs_deposit) {
+    let can_prove_key = caller.is_on_trust && cost > 0;
+    let unlisted_key =
+        can_prove_key.then(|| identities.trust.assess(caller.client.subject, request.address));
+    if unlisted_key.is_some_and(|unlisted_key| unlisted_key.needs_deposit) {
         let address = Caller::anonymous(rules, request.address);
-        let guards = address.plan.limits.iter().filter(|limit| limit.can_guard());
-        Ledger { caller: &address, ..ledger }.charge(&mut charges, guards);
+        let deposit_limits = address.plan.limits.iter().filter(|limit| limit.can_take_deposit());
+        ChargeBuilder { caller: &address, ..builder }.charge(&mut charges, deposit_limits);
     }
 
     Ok(Classified {
@@ -172,8 +173,8 @@ fn classify_with<'a>(
         is_preflight: preflight.is_some(),
         header_styles: rules.header_styles,
         charges,
-        guards_from,
-        trial,
+        deposits_from,
+        unlisted_key,
         cost_header: routing.inherited(|route| route.cost_header.as_ref()).cloned(),
         refund: routing.inherited(|route| route.refund.as_ref()).cloned(),
         client: caller.client,

@@ -71,11 +71,11 @@ impl<'a> Path<'a> {
         let (mut merged, mut literal) = (Segments::new(), Vec::new());
         let folded = |text: &[u8]| Cow::Owned(fold_case(text).into_owned());
         for (_, decoded) in kept.iter().filter(|(sent, _)| !sent.is_empty()) {
-            for piece in decoded.split(|byte| b"/\\".contains(byte)).map(without_parameters) {
-                if is_dots(piece) {
+            for part in decoded.split(|byte| b"/\\".contains(byte)).map(without_parameters) {
+                if is_dots(part) {
                     return Err(Rejection::HiddenDotSegment);
                 }
-                merged.extend((!piece.is_empty()).then(|| folded(piece)));
+                merged.extend((!part.is_empty()).then(|| folded(part)));
             }
             let bare = without_parameters(decoded);
             literal.push(folded(if bare.is_empty() { decoded } else { bare }));

@@ -6,22 +6,23 @@ use super::Rejection;
 use super::path::Path;
 use crate::rules::{Limit, Ranks, Route, Router};
 
-pub(super) struct Routing<'a> {
+pub(super) struct MatchedRoutes<'a> {
     router: &'a Router,
     forwarded: &'a str,
-    merged: Reading<'a>,
-    literal: Option<Reading<'a>>,
+    merged: PathReading<'a>,
+    literal: Option<PathReading<'a>>,
 }
 
 /// One way to read the path, and the routes that then cover it.
-struct Reading<'a> {
+struct PathReading<'a> {
     segments: &'a [Cow<'a, [u8]>],
     ranks: Ranks,
 }
 
-impl<'a> Routing<'a> {
+impl<'a> MatchedRoutes<'a> {
     pub fn find(router: &'a Router, method: &str, host: &str, path: &'a Path) -> Self {
-        let read = |segments| Reading { segments, ranks: router.covering(method, host, segments) };
+        let read =
+            |segments| PathReading { segments, ranks: router.covering(method, host, segments) };
         let (merged, literal) = (read(&path.merged), path.literal.as_deref().map(read));
         Self { router, forwarded: &path.forwarded, merged, literal }
     }
@@ -37,7 +38,7 @@ impl<'a> Routing<'a> {
 
     /// What the most specific route that has a `setting` says.
     pub fn inherited<T>(&self, setting: impl Fn(&'a Route) -> Option<T>) -> Option<T> {
-        let first = |reading: &Reading| {
+        let first = |reading: &PathReading| {
             let route = |rank: u32| &self.router.routes()[rank as usize];
             reading.ranks.iter().find_map(|&rank| Some((rank, setting(route(rank))?)))
         };
@@ -85,11 +86,11 @@ impl<'a> Routing<'a> {
         self.readings().filter_map(of_reading).max().unwrap_or(default)
     }
 
-    fn readings(&self) -> impl Iterator<Item = &Reading<'a>> {
+    fn readings(&self) -> impl Iterator<Item = &PathReading<'a>> {
         [&self.merged].into_iter().chain(&self.literal)
     }
 
-    fn routes_of(&self, reading: &Reading) -> impl Iterator<Item = &'a Route> {
+    fn routes_of(&self, reading: &PathReading) -> impl Iterator<Item = &'a Route> {
         reading.ranks.iter().map(|&rank| &self.router.routes()[rank as usize])
     }
 }

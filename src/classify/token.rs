@@ -36,7 +36,7 @@ impl Claims {
 
 /// The key set that was last fetched.
 #[derive(Default)]
-pub(super) struct Fetched {
+pub(super) struct FetchedKeys {
     pub url: String,
     /// The digest of its text.
     pub version: [u8; 12],
@@ -45,7 +45,7 @@ pub(super) struct Fetched {
 
 #[derive(Default)]
 pub(super) struct Tokens {
-    pub fetched: ArcSwap<Fetched>,
+    pub fetched: ArcSwap<FetchedKeys>,
     /// A token named a key that the fetched set lacks, as happens when keys are rotated.
     pub is_key_missing: AtomicBool,
     /// By a digest of the token, the rules and the keys, so that a change to either forgets it.

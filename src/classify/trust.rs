@@ -16,12 +16,12 @@ use super::address::counted_address;
 use crate::rules::Subject;
 
 /// How many new keys in a row must work before their address is excused.
-const GOOD_RUN: u8 = 32;
+const GOOD_KEYS_TO_EXEMPT: u8 = 32;
 const ADDRESSES: usize = 20_000;
 
 /// One request with an unlisted key.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Trial {
+pub(super) struct UnlistedKey {
     key: Subject,
     address: IpAddr,
     is_new: bool,
@@ -31,39 +31,39 @@ pub(super) struct Trial {
 /// Takes no memory until it is first used.
 #[derive(Default)]
 pub(super) struct Trust {
-    proven: Proven,
-    runs: OnceLock<Cache<IpAddr, u8>>,
+    proven: ProvenKeys,
+    streaks: OnceLock<Cache<IpAddr, u8>>,
 }
 
 impl Trust {
-    pub fn trial(&self, key: Subject, address: IpAddr) -> Trial {
+    pub fn assess(&self, key: Subject, address: IpAddr) -> UnlistedKey {
         let address = counted_address(address);
         let is_new = !self.proven.contains(key);
-        let needs_deposit = is_new && self.runs().get(&address) < Some(GOOD_RUN);
-        Trial { key, address, is_new, needs_deposit }
+        let needs_deposit = is_new && self.streaks().get(&address) < Some(GOOD_KEYS_TO_EXEMPT);
+        UnlistedKey { key, address, is_new, needs_deposit }
     }
 
-    pub fn conclude(&self, trial: Trial, status: StatusCode) {
-        if is_turned_away(status) {
+    pub fn record_response(&self, unlisted_key: UnlistedKey, status: StatusCode) {
+        if is_auth_failure(status) {
             // A key that once passed on a path that checks none is found out here.
-            self.proven.remove(trial.key);
-            self.runs().remove(&trial.address);
-        } else if trial.is_new
+            self.proven.remove(unlisted_key.key);
+            self.streaks().remove(&unlisted_key.address);
+        } else if unlisted_key.is_new
             && status.as_u16() < 400
-            && self.proven.insert(trial.key)
-            && trial.needs_deposit
+            && self.proven.insert(unlisted_key.key)
+            && unlisted_key.needs_deposit
         {
-            let run = self.runs().get(&trial.address).unwrap_or(0);
-            self.runs().insert(trial.address, run.saturating_add(1));
+            let streak = self.streaks().get(&unlisted_key.address).unwrap_or(0);
+            self.streaks().insert(unlisted_key.address, streak.saturating_add(1));
         }
     }
 
-    fn runs(&self) -> &Cache<IpAddr, u8> {
-        self.runs.get_or_init(|| Cache::new(ADDRESSES))
+    fn streaks(&self) -> &Cache<IpAddr, u8> {
+        self.streaks.get_or_init(|| Cache::new(ADDRESSES))
     }
 }
 
-pub(super) fn is_turned_away(status: StatusCode) -> bool {
+pub(super) fn is_auth_failure(status: StatusCode) -> bool {
     matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
 }
 
@@ -74,38 +74,40 @@ const BUCKETS: usize = 1 << 17;
 /// Fingerprints, with 0 for none, in one cache line.
 #[derive(Default)]
 #[repr(align(64))]
-struct Bucket([AtomicU32; 16]);
+struct FingerprintBucket([AtomicU32; 16]);
 
 /// The keys seen to work, in a fixed 8 MB with no lock.
 #[derive(Default)]
-struct Proven(OnceLock<Box<[Bucket]>>);
+struct ProvenKeys(OnceLock<Box<[FingerprintBucket]>>);
 
-impl Proven {
+impl ProvenKeys {
     fn contains(&self, key: Subject) -> bool {
-        let (slots, print) = self.place(key);
-        slots.iter().any(|slot| slot.load(Relaxed) == print)
+        let (slots, fingerprint) = self.locate(key);
+        slots.iter().any(|slot| slot.load(Relaxed) == fingerprint)
     }
 
     /// Returns whether the key is new.
     fn insert(&self, key: Subject) -> bool {
         let is_new = !self.contains(key);
         if is_new {
-            let (slots, print) = self.place(key);
+            let (slots, fingerprint) = self.locate(key);
             let free = slots.iter().find(|slot| slot.load(Relaxed) == 0);
-            free.unwrap_or_else(|| &slots[fastrand::usize(..slots.len())]).store(print, Relaxed);
+            free.unwrap_or_else(|| &slots[fastrand::usize(..slots.len())])
+                .store(fingerprint, Relaxed);
         }
         is_new
     }
 
     fn remove(&self, key: Subject) {
-        let (slots, print) = self.place(key);
+        let (slots, fingerprint) = self.locate(key);
         for slot in slots {
-            slot.compare_exchange(print, 0, Relaxed, Relaxed).ok();
+            slot.compare_exchange(fingerprint, 0, Relaxed, Relaxed).ok();
         }
     }
 
-    fn place(&self, Subject([a, b, c, d, e, f, g, h, ..]): Subject) -> (&[AtomicU32], u32) {
-        let buckets = self.0.get_or_init(|| (0..BUCKETS).map(|_| Bucket::default()).collect());
+    fn locate(&self, Subject([a, b, c, d, e, f, g, h, ..]): Subject) -> (&[AtomicU32], u32) {
+        let buckets =
+            self.0.get_or_init(|| (0..BUCKETS).map(|_| FingerprintBucket::default()).collect());
         let bucket = &buckets[u32::from_le_bytes([a, b, c, d]) as usize % BUCKETS];
         (&bucket.0, u32::from_le_bytes([e, f, g, h]).max(1))
     }

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use super::ConfigFile;
 use crate::config::Settings;
 use crate::config::settings::{AdminSettings, RedisSettings, RulesSource};
-use crate::fleet::History;
+use crate::fleet::EventHistory;
 use crate::fleet::rules::Draft;
 use crate::limiter::Limiter;
 use crate::ops::Ops;
@@ -95,7 +95,7 @@ pub async fn ops(redis: Redis, settings: &Settings) -> anyhow::Result<Ops> {
     Ok(Ops {
         rules: Arc::new(ArcSwap::from_pointee(rules)),
         limiter: Limiter::on_redis(redis.clone(), 1),
-        history: History::Redis(redis.clone()),
+        history: EventHistory::Redis(redis.clone()),
         region: Region::from_settings(settings, &redis)?,
         redis: Some(redis),
     })
@@ -140,14 +140,14 @@ impl AdminClient {
     }
 
     pub fn get<A: DeserializeOwned>(&self, path: &str) -> anyhow::Result<A> {
-        self.read(self.signed(self.agent.get(format!("{}{path}", self.url))).call())
+        self.read(self.with_token(self.agent.get(format!("{}{path}", self.url))).call())
     }
 
     pub fn post<A: DeserializeOwned>(&self, path: &str, body: impl Serialize) -> anyhow::Result<A> {
-        self.read(self.signed(self.agent.post(format!("{}{path}", self.url))).send_json(body))
+        self.read(self.with_token(self.agent.post(format!("{}{path}", self.url))).send_json(body))
     }
 
-    fn signed<B>(&self, request: ureq::RequestBuilder<B>) -> ureq::RequestBuilder<B> {
+    fn with_token<B>(&self, request: ureq::RequestBuilder<B>) -> ureq::RequestBuilder<B> {
         match &self.token {
             Some(token) => request.header("authorization", format!("Bearer {}", token.trim())),
             None => request,
@@ -158,20 +158,20 @@ impl AdminClient {
         &self,
         response: Result<http::Response<ureq::Body>, ureq::Error>,
     ) -> anyhow::Result<A> {
-        let place = self.url.rsplit(['@', '/']).next().unwrap_or_default();
+        let address = self.url.rsplit(['@', '/']).next().unwrap_or_default();
         let mut response = response.with_context(|| {
-            format!("cannot reach a gateway's admin API at {place}; see --config and --admin")
+            format!("cannot reach a gateway's admin API at {address}; see --config and --admin")
         })?;
-        let foreign = || format!("{place} does not answer as Weir's admin API does");
+        let not_weir = || format!("{address} does not answer as Weir's admin API does");
         if response.status().is_success() {
-            return response.body_mut().read_json().with_context(foreign);
+            return response.body_mut().read_json().with_context(not_weir);
         }
         if response.status() == http::StatusCode::UNAUTHORIZED {
             bail!(
-                "the gateway at {place} wants its admin token, from --config or WEIR_ADMIN_TOKEN"
+                "the gateway at {address} wants its admin token, from --config or WEIR_ADMIN_TOKEN"
             );
         }
-        let problem: serde_json::Value = response.body_mut().read_json().with_context(foreign)?;
-        bail!("{}", problem["detail"].as_str().with_context(foreign)?)
+        let problem: serde_json::Value = response.body_mut().read_json().with_context(not_weir)?;
+        bail!("{}", problem["detail"].as_str().with_context(not_weir)?)
     }
 }

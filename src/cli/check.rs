@@ -7,21 +7,21 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use super::region;
-use super::rules_file::RulesFile;
+use super::rules_args::RulesArgs;
 use crate::config::{Diagnostic, Settings};
 use crate::rules::words::counted;
-use crate::rules::{Advice, Deployment, Limit, Rules, Weight};
+use crate::rules::{Advice, Deployment, Limit, Rules, Severity};
 
 #[derive(Args)]
-pub struct Check {
+pub struct CheckCommand {
     #[command(flatten)]
-    file: RulesFile,
+    file: RulesArgs,
     /// Report as JSON
     #[arg(long)]
     json: bool,
 }
 
-impl Check {
+impl CheckCommand {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let mut out = io::stdout().lock();
         let (rules, settings) = match self.file.checked() {
@@ -86,14 +86,14 @@ fn write_words(out: &mut impl Write, rules: &Rules, advice: &[Advice]) -> io::Re
     let words = rules.in_words();
     let sections = ["keys", "jwt", "plans", "customers", "routes", "limits", "headers", "cors"];
     for section in sections {
-        let mut said = words.iter().filter(|(key, _)| key.starts_with(section)).peekable();
-        if said.peek().is_some() {
-            said.try_for_each(|(key, words)| writeln!(out, "{key}\n    {words}"))?;
+        let mut entries = words.iter().filter(|(key, _)| key.starts_with(section)).peekable();
+        if entries.peek().is_some() {
+            entries.try_for_each(|(key, words)| writeln!(out, "{key}\n    {words}"))?;
             writeln!(out)?;
         }
     }
     for Advice { weight, about, message } in advice {
-        let label = if *weight == Weight::Warning { "warning" } else { "note" };
+        let label = if *weight == Severity::Warning { "warning" } else { "note" };
         writeln!(out, "{label}: {about}: {message}\n")?;
     }
     writeln!(

@@ -18,12 +18,12 @@ use crate::server::{self, Addresses, Launch};
 const RULES: &str = include_str!("../../config/rules.toml");
 
 #[derive(Args)]
-pub struct Demo {
+pub struct DemoCommand {
     #[command(flatten)]
     ports: Ports,
 }
 
-impl Demo {
+impl DemoCommand {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let upstream = start_upstream()?.to_string().parse().map_err(anyhow::Error::msg)?;
         let settings = self.ports.settings(vec![upstream])?;

@@ -11,7 +11,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use serde_json::{Value, json};
 
 use super::check::limit_json;
-use super::rules_file::RulesFile;
+use super::rules_args::RulesArgs;
 use crate::admission::Admission;
 use crate::classify::{self, Classified, Request};
 use crate::clock;
@@ -21,7 +21,7 @@ use crate::rules::words::grouped;
 use crate::rules::{Rules, Signer, fetch_jwks};
 
 #[derive(Args)]
-pub struct Explain {
+pub struct ExplainCommand {
     /// Such as GET
     method: String,
     /// A URL, or a path alone
@@ -36,13 +36,13 @@ pub struct Explain {
     #[arg(long, visible_alias = "ip", default_value = "203.0.113.1")]
     address: IpAddr,
     #[command(flatten)]
-    file: RulesFile,
+    file: RulesArgs,
     /// Report as JSON
     #[arg(long)]
     json: bool,
 }
 
-impl Explain {
+impl ExplainCommand {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let (rules, settings) = self.file.in_force()?;
         let method: Method =
@@ -119,7 +119,7 @@ fn admission(rules: &Rules, headers: &HeaderMap) -> anyhow::Result<Admission> {
     if let Some(jwt) = rules.jwt.as_ref().filter(|jwt| headers.contains_key(&jwt.header))
         && let Signer::Remote { url, .. } = &jwt.signer
     {
-        (fetch_jwks(url).and_then(|jwks| admission.context.set_signing_keys(url, &jwks)))
+        (fetch_jwks(url).and_then(|jwks| admission.identities.set_signing_keys(url, &jwks)))
             .map_err(|error| anyhow!("cannot get the signing keys from `jwks_url`: {error}"))?;
     }
     Ok(admission)
@@ -133,7 +133,7 @@ fn report(found: &Classified, upstream: Option<&str>) -> Value {
     let limits = found.charges.iter().enumerate().map(|(index, charge)| {
         let mut limit = limit_json(&charge.limit);
         limit["cost"] = charge.cost.into();
-        limit["deposit"] = found.is_hidden(index).into();
+        limit["deposit"] = found.is_deposit(index).into();
         limit
     });
     json!({
@@ -166,7 +166,7 @@ fn write_words(out: &mut impl Write, found: &Classified, upstream: Option<&str>)
         writeln!(out, "\nNo limit applies.")?;
     }
     for (index, charge) in found.charges.iter().enumerate() {
-        let deposit = match found.is_hidden(index) {
+        let deposit = match found.is_deposit(index) {
             true => " from the address, kept only if the upstream turns the key away",
             false => "",
         };

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use clap::Args;
 
 use super::backend::{Backend, BackendArgs};
-use super::print::{self, Table};
+use super::print::{self, TextTable};
 use super::region::links_in_words;
 use crate::admin::FleetReport;
 use crate::clock;
@@ -14,12 +14,12 @@ use crate::rules::words::counted;
 use crate::store::redis::BreakerState;
 
 #[derive(Args)]
-pub struct Fleet {
+pub struct FleetCommand {
     #[command(flatten)]
     args: BackendArgs,
 }
 
-impl Fleet {
+impl FleetCommand {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let args = self.args;
         let fleet = match args.open().await? {
@@ -39,7 +39,7 @@ fn in_words(FleetReport { rules_version, gateways }: &FleetReport) -> String {
     if gateways.is_empty() {
         return summary;
     }
-    let mut table = Table::new(["GATEWAY", "WEIR", "UP", "RULES", "DIGEST", "BREAKERS"]);
+    let mut table = TextTable::new(["GATEWAY", "WEIR", "UP", "RULES", "DIGEST", "BREAKERS"]);
     for gateway @ Member { id, version, started, rules, .. } in gateways {
         let up = print::wait(clock::millis_up(clock::now().since((*started).into())));
         let running = running(rules, *rules_version);
@@ -64,12 +64,12 @@ fn running(rules: &RulesInUse, current: Option<u64>) -> String {
 }
 
 fn breakers(gateway: &Member) -> String {
-    let unwell = gateway.shards.iter().filter_map(|shard| match shard.breaker {
+    let not_closed = gateway.shards.iter().filter_map(|shard| match shard.breaker {
         BreakerState::Closed => None,
         BreakerState::Open => Some(format!("{} open", shard.address)),
         BreakerState::Recovering => Some(format!("{} recovering", shard.address)),
     });
-    match unwell.collect::<Vec<_>>().join(", ") {
+    match not_closed.collect::<Vec<_>>().join(", ") {
         _ if gateway.shards.is_empty() => "none".into(),
         none if none.is_empty() => format!("{} closed", gateway.shards.len()),
         some => some,

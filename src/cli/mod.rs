@@ -11,7 +11,7 @@ mod region;
 mod replay;
 mod reset;
 mod rules;
-mod rules_file;
+mod rules_args;
 mod run;
 mod schema;
 mod usage;
@@ -36,33 +36,33 @@ pub struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Serve, from a settings file or from --upstream and --limit
-    Run(run::Run),
+    Run(run::RunCommand),
     /// Serve the example rules before a built-in upstream, and print what to try
-    Demo(demo::Demo),
+    Demo(demo::DemoCommand),
     /// Validate the settings and rules, and say each limit in plain words
-    Check(check::Check),
+    Check(check::CheckCommand),
     /// Show the route, client, cost and limits that a request would get
-    Explain(explain::Explain),
+    Explain(explain::ExplainCommand),
     /// Show who would have been refused in an access log
-    Replay(replay::Replay),
+    Replay(replay::ReplayCommand),
     /// Print the JSON Schema of the rules or the settings, for editors
-    Schema(schema::Schema),
+    Schema(schema::SchemaCommand),
     /// Show what a client has left
-    Usage(usage::Usage),
+    Usage(usage::UsageCommand),
     /// Show which limits refused a client lately, across the fleet
-    Why(why::Why),
+    Why(why::WhyCommand),
     /// Give a client a fresh budget
-    Reset(reset::Reset),
+    Reset(reset::ResetCommand),
     /// Publish rules to the fleet, list their versions, or go back to one
     #[command(subcommand)]
     Rules(rules::RulesCommand),
     /// List the gateways, with their rules and breakers
-    Fleet(fleet::Fleet),
+    Fleet(fleet::FleetCommand),
     /// Declare the other region down, or back
     #[command(subcommand)]
     Region(region::RegionCommand),
     /// Print a shell's completion script
-    Completions(completions::Completions),
+    Completions(completions::CompletionsCommand),
 }
 
 impl Command {

@@ -43,9 +43,9 @@ pub fn wait(milliseconds: u64) -> String {
     humantime::format_duration(Duration::from_millis(rounded)).to_string()
 }
 
-pub struct Table<const COLUMNS: usize>(Vec<[String; COLUMNS]>);
+pub struct TextTable<const COLUMNS: usize>(Vec<[String; COLUMNS]>);
 
-impl<const COLUMNS: usize> Table<COLUMNS> {
+impl<const COLUMNS: usize> TextTable<COLUMNS> {
     pub fn new(headings: [&str; COLUMNS]) -> Self {
         Self(vec![headings.map(String::from)])
     }
@@ -55,7 +55,7 @@ impl<const COLUMNS: usize> Table<COLUMNS> {
     }
 }
 
-impl<const COLUMNS: usize> fmt::Display for Table<COLUMNS> {
+impl<const COLUMNS: usize> fmt::Display for TextTable<COLUMNS> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let widths: [usize; COLUMNS] = std::array::from_fn(|column| {
             self.0.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use clap::{Args, Subcommand};
 
 use super::backend::{self, Backend, BackendArgs};
-use super::print::{self, Table};
-use crate::admin::DeclareOrder;
+use super::print::{self, TextTable};
+use crate::admin::DeclareRequest;
 use crate::config::Settings;
 use crate::config::settings::RegionSettings;
 use crate::fleet::{LinkState, LinkStatus, Member};
@@ -15,14 +15,14 @@ use crate::region::{Declaration, PeerOutcome, PeerPublication, PeerReport, Regio
 #[derive(Subcommand)]
 pub enum RegionCommand {
     /// Say that the other region serves no one, so that this one gives whole budgets
-    Down(Peer),
+    Down(DeclareArgs),
     /// Say that it serves again, so that budgets are shared
     #[command(alias = "up")]
-    Back(Peer),
+    Back(DeclareArgs),
 }
 
 #[derive(Args)]
-pub struct Peer {
+pub struct DeclareArgs {
     /// The other region's name
     peer: String,
     #[command(flatten)]
@@ -32,14 +32,17 @@ pub struct Peer {
 impl RegionCommand {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let down = matches!(self, Self::Down(_));
-        let (Self::Down(Peer { peer, args }) | Self::Back(Peer { peer, args })) = self;
+        let (Self::Down(DeclareArgs { peer, args }) | Self::Back(DeclareArgs { peer, args })) =
+            self;
         let declared = match args.open().await? {
             Backend::Redis(redis, settings) => {
                 let region =
                     Region::from_settings(&settings, &redis)?.ok_or(RegionError::NoPeer)?;
                 region.declare(&peer, down, &backend::operator()).await?
             }
-            Backend::Gateway(gateway) => gateway.post("/v1/region", DeclareOrder { peer, down })?,
+            Backend::Gateway(gateway) => {
+                gateway.post("/v1/region", DeclareRequest { peer, down })?
+            }
         };
         print::report(&declared, args.json, in_words)
     }
@@ -91,7 +94,7 @@ pub fn links_in_words(gateways: &[Member]) -> String {
     if gateways.iter().all(|gateway| gateway.link.is_none()) {
         return String::new();
     }
-    let mut table = Table::new(["GATEWAY", "REGION", "PEER", "ROUND TRIP", "LAG", "LINK"]);
+    let mut table = TextTable::new(["GATEWAY", "REGION", "PEER", "ROUND TRIP", "LAG", "LINK"]);
     for Member { id, link, .. } in gateways {
         let [region, peer, round_trip, lag, state] = match link.clone() {
             None => ["-", "-", "-", "-", "none: it has no [region]"].map(String::from),

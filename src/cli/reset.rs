@@ -7,12 +7,12 @@ use clap::Args;
 use super::backend::{self, Backend, BackendArgs};
 use super::print;
 use super::region::peer_report_in_words;
-use crate::ops::{ResetDone, ResetOrder, Usage};
+use crate::ops::{ResetReport, ResetRequest, Usage};
 use crate::region::PeerReport;
 use crate::rules::words::grouped;
 
 #[derive(Args)]
-pub struct Reset {
+pub struct ResetCommand {
     /// An API key, a customer or an address
     client: String,
     /// Reset only this limit
@@ -22,15 +22,15 @@ pub struct Reset {
     args: BackendArgs,
 }
 
-impl Reset {
+impl ResetCommand {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let Self { client, limit, args } = self;
-        let order = ResetOrder { client, limit };
+        let request = ResetRequest { client, limit };
         let done = match args.open().await? {
             Backend::Redis(redis, settings) => {
-                backend::ops(redis, &settings).await?.reset(&order, &backend::operator()).await?
+                backend::ops(redis, &settings).await?.reset(&request, &backend::operator()).await?
             }
-            Backend::Gateway(gateway) => gateway.post("/v1/reset", order)?,
+            Backend::Gateway(gateway) => gateway.post("/v1/reset", request)?,
         };
         print::report(&done, args.json, in_words)?;
         PeerReport::check(done.peer.as_ref())?;
@@ -38,7 +38,7 @@ impl Reset {
     }
 }
 
-fn in_words(ResetDone { before: Usage { client, limits, .. }, peer }: &ResetDone) -> String {
+fn in_words(ResetReport { before: Usage { client, limits, .. }, peer }: &ResetReport) -> String {
     if limits.is_empty() {
         return format!("{client} has no limit to itself, so there was nothing to reset.\n");
     }

@@ -9,7 +9,7 @@ use anyhow::{Context, bail};
 use clap::{Args, Subcommand};
 use tokio::time::{Instant, sleep};
 
-use super::print::{self, Table};
+use super::print::{self, TextTable};
 use super::region::publication_in_words;
 use super::{ConfigFile, backend};
 use crate::config::settings::RulesSource;
@@ -23,7 +23,7 @@ use crate::rules::{Rules, Sources};
 use crate::store::redis::Redis;
 
 /// Long enough for a gateway to load a million keys, and for its next heartbeat.
-const ROLLOUT: Duration = Duration::from_secs(10);
+const ROLLOUT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Subcommand)]
 pub enum RulesCommand {
@@ -35,7 +35,7 @@ pub enum RulesCommand {
         #[arg(short, long, default_value = "", hide_default_value = true)]
         message: String,
         #[command(flatten)]
-        options: Options,
+        options: PublishArgs,
     },
     /// List the kept versions
     History {
@@ -51,12 +51,12 @@ pub enum RulesCommand {
         #[arg(id = "to", value_name = "VERSION")]
         version: Option<u64>,
         #[command(flatten)]
-        options: Options,
+        options: PublishArgs,
     },
 }
 
 #[derive(Args)]
-pub struct Options {
+pub struct PublishArgs {
     /// Only say what would change
     #[arg(long)]
     dry_run: bool,
@@ -91,19 +91,21 @@ async fn dispatch(command: RulesCommand) -> anyhow::Result<ExitCode> {
     match command {
         RulesCommand::Push { file, message, options } => {
             let settings = options.config.load()?;
-            let draft = Draft::new(Sources::read(&file)?, |rules| fits(rules, &settings))?;
+            let draft =
+                Draft::new(Sources::read(&file)?, |rules| check_upstreams(rules, &settings))?;
             let redis = connect(&settings).await?;
             let proposal = draft.propose(&redis, options.if_version).await?;
-            options.carry_out(proposal, &message, &redis, &settings).await
+            options.publish(proposal, &message, &redis, &settings).await
         }
         RulesCommand::Rollback { version, options } => {
             let settings = options.config.load()?;
             let redis = connect(&settings).await?;
             let earlier =
-                ops::prepare_rollback(&redis, version, |rules| fits(rules, &settings)).await?;
+                ops::prepare_rollback(&redis, version, |rules| check_upstreams(rules, &settings))
+                    .await?;
             let expected = options.if_version.or(Some(earlier.from));
             let proposal = earlier.draft.propose(&redis, expected).await?;
-            options.carry_out(proposal, &earlier.message, &redis, &settings).await
+            options.publish(proposal, &earlier.message, &redis, &settings).await
         }
         RulesCommand::History { config, json } => {
             let history = rules::history(&connect(&config.load()?).await?).await?;
@@ -120,15 +122,15 @@ async fn connect(settings: &Settings) -> anyhow::Result<Redis> {
 }
 
 /// Settings that are only for commands may list no upstreams.
-fn fits(rules: &Rules, settings: &Settings) -> Result<(), Diagnostic> {
+fn check_upstreams(rules: &Rules, settings: &Settings) -> Result<(), Diagnostic> {
     if settings.upstreams.is_empty() {
         return Ok(());
     }
     rules.check_upstreams(settings.upstreams.keys().map(String::as_str))
 }
 
-impl Options {
-    async fn carry_out(
+impl PublishArgs {
+    async fn publish(
         &self,
         proposal: Proposal<'_>,
         message: &str,
@@ -177,8 +179,8 @@ fn confirm() -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn wait_for_rollout(redis: &Redis, version: u64, place: &str) -> anyhow::Result<()> {
-    let deadline = Instant::now() + ROLLOUT;
+async fn wait_for_rollout(redis: &Redis, version: u64, location: &str) -> anyhow::Result<()> {
+    let deadline = Instant::now() + ROLLOUT_TIMEOUT;
     loop {
         let gateways = Membership::members(redis).await?;
         let mut wanted = rules::history(redis).await?;
@@ -186,12 +188,12 @@ async fn wait_for_rollout(redis: &Redis, version: u64, place: &str) -> anyhow::R
         let is_behind = |gateway: &&Member| !wanted.iter().any(|kept| kept.is(&gateway.rules));
         let behind: Vec<&str> = gateways.iter().filter(is_behind).map(|late| &*late.id).collect();
         if behind.is_empty() {
-            eprintln!("It is in force on {}{place}.", counted(gateways.len() as u64, "gateway"));
+            eprintln!("It is in force on {}{location}.", counted(gateways.len() as u64, "gateway"));
             return Ok(());
         }
         if Instant::now() >= deadline {
             bail!(
-                "version {version} is not in force on {}{place}; their logs say why",
+                "version {version} is not in force on {}{location}; their logs say why",
                 behind.join(", ")
             );
         }
@@ -225,7 +227,7 @@ fn history_in_words(history: &[Summary]) -> String {
     if history.is_empty() {
         return "No rules have been published.\n".into();
     }
-    let mut table = Table::new(["VERSION", "PUBLISHED", "BY", "DIGEST", "MESSAGE"]);
+    let mut table = TextTable::new(["VERSION", "PUBLISHED", "BY", "DIGEST", "MESSAGE"]);
     for (index, Summary { version, published, author, message, digest }) in
         history.iter().enumerate()
     {

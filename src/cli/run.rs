@@ -13,7 +13,7 @@ use crate::rules::Rules;
 use crate::server::{self, Launch};
 
 #[derive(Args)]
-pub struct Run {
+pub struct RunCommand {
     /// The settings file [default: $WEIR_CONFIG, or weir.toml]
     #[arg(short, long, value_name = "FILE", conflicts_with_all = ["upstream", "listen", "admin"])]
     config: Option<PathBuf>,
@@ -38,7 +38,7 @@ pub struct Ports {
     admin: Option<BindAddress>,
 }
 
-impl Run {
+impl RunCommand {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let launch = match self.limit {
             Some(limit) => {

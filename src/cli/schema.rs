@@ -9,13 +9,13 @@ use crate::config::{self, Settings};
 use crate::rules::Rules;
 
 #[derive(Args)]
-pub struct Schema {
+pub struct SchemaCommand {
     /// Which file to describe
-    file: File,
+    file: SchemaKind,
 }
 
 #[derive(Clone, ValueEnum)]
-enum File {
+enum SchemaKind {
     /// rules.toml
     Rules,
     /// weir.toml
@@ -23,11 +23,11 @@ enum File {
     Settings,
 }
 
-impl Schema {
+impl SchemaCommand {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let schema = match self.file {
-            File::Rules => Rules::schema(),
-            File::Settings => config::schema::<Settings>(),
+            SchemaKind::Rules => Rules::schema(),
+            SchemaKind::Settings => config::schema::<Settings>(),
         };
         writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&schema)?)?;
         Ok(ExitCode::SUCCESS)

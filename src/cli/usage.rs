@@ -5,19 +5,19 @@ use std::process::ExitCode;
 use clap::Args;
 
 use super::backend::{self, Backend, BackendArgs};
-use super::print::{self, Table};
+use super::print::{self, TextTable};
 use crate::ops::{self, Budget, ClientQuery};
 use crate::rules::words::grouped;
 
 #[derive(Args)]
-pub struct Usage {
+pub struct UsageCommand {
     /// An API key, a customer or an address
     client: String,
     #[command(flatten)]
     args: BackendArgs,
 }
 
-impl Usage {
+impl UsageCommand {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let Self { client, args } = self;
         let query = ClientQuery { client };
@@ -37,7 +37,7 @@ pub fn in_words(ops::Usage { client, plan, limits }: &ops::Usage) -> String {
     if limits.is_empty() {
         return format!("{client} is on {plan}, and has no limit to itself.\n");
     }
-    let mut table = Table::new(["LIMIT", "RATE", "LEFT", ""]);
+    let mut table = TextTable::new(["LIMIT", "RATE", "LEFT", ""]);
     for budget in limits {
         let left = format!("{} of {}", grouped(budget.remaining), grouped(budget.capacity));
         let shadow = if budget.shadow { ", shadow" } else { "" };

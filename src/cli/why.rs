@@ -11,7 +11,7 @@ use crate::ops::{self, Cause, WhyQuery};
 use crate::rules::words::{counted, grouped};
 
 #[derive(Args)]
-pub struct Why {
+pub struct WhyCommand {
     /// An API key, a customer or an address
     client: String,
     /// How far back to look
@@ -21,7 +21,7 @@ pub struct Why {
     args: BackendArgs,
 }
 
-impl Why {
+impl WhyCommand {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let Self { client, within, args } = self;
         let query =

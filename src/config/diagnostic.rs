@@ -44,13 +44,13 @@ impl Diagnostic {
 
     /// Suggests the one of `known` that `given` most resembles, or else lists them.
     pub fn suggest<'a>(self, given: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
-        const MOST_LISTED: usize = 20;
+        const MAX_LISTED: usize = 20;
         let known: Vec<&str> = known.into_iter().collect();
         let given = given.to_lowercase();
         let likeness = |name: &&str| strsim::jaro(&given, &name.to_lowercase());
         match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
             Some(name) if likeness(name) >= 0.8 => self.help(format!("did you mean `{name}`?")),
-            Some(_) if known.len() <= MOST_LISTED => {
+            Some(_) if known.len() <= MAX_LISTED => {
                 self.help(format!("use one of `{}`", known.join("`, `")))
             }
             _ => self,

@@ -77,7 +77,7 @@ impl Document {
         DeTable::parse(&self.text).map_err(|error| {
             let fault = self.at(error.span(), reword(error.message()));
             let line = fault.line().and_then(|line| self.text.lines().nth(line - 1));
-            line.and_then(unseen_slip).into_iter().fold(fault, Diagnostic::help)
+            line.and_then(invisible_mistake).into_iter().fold(fault, Diagnostic::help)
         })
     }
 
@@ -113,18 +113,18 @@ impl Document {
 }
 
 /// What pasting, or another system's editor, has left on a line. The excerpt would not show it.
-fn unseen_slip(line: &str) -> Option<&'static str> {
+fn invisible_mistake(line: &str) -> Option<&'static str> {
     let code = line.split('#').next()?;
     let is_odd_space =
         |c: char| c.is_whitespace() && !c.is_ascii() || "\u{200b}\u{feff}".contains(c);
-    let slips = [
+    let mistakes = [
         (line.contains('\r'), "save the file with LF or CRLF line endings"),
         (code.starts_with("```"), "remove the Markdown fence"),
         (code.contains(['“', '”', '‘', '’']), "this line has curly quotes; type straight ones"),
         (code.contains(is_odd_space), "this line has a no-break or invisible space; type it again"),
         (code.contains('\\'), "put text that holds a backslash in 'single quotes'"),
     ];
-    slips.into_iter().find_map(|(is_found, help)| is_found.then_some(help))
+    mistakes.into_iter().find_map(|(is_found, help)| is_found.then_some(help))
 }
 
 /// Puts serde's messages in an operator's words, less any value that might be a secret.

@@ -8,12 +8,15 @@ use serde::de::{self, Unexpected, Visitor};
 /// a bare number is read as its digits.
 macro_rules! written_as_text {
     ($type:ty, $example:literal) => {
-        written_as_text!($type, $example, false, "string");
+        written_as_text!($type, stringify!($type), $example, false, "string");
+    };
+    ($type:ty as $name:literal, $example:literal) => {
+        written_as_text!($type, $name, $example, false, "string");
     };
     ($type:ty, $example:literal or a number) => {
-        written_as_text!($type, $example, true, ["string", "integer"]);
+        written_as_text!($type, stringify!($type), $example, true, ["string", "integer"]);
     };
-    ($type:ty, $example:literal, $takes_numbers:literal, $json_type:tt) => {
+    ($type:ty, $name:expr, $example:literal, $takes_numbers:literal, $json_type:tt) => {
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
                 input.deserialize_any($crate::config::TextVisitor {
@@ -26,7 +29,7 @@ macro_rules! written_as_text {
 
         impl schemars::JsonSchema for $type {
             fn schema_name() -> std::borrow::Cow<'static, str> {
-                stringify!($type).into()
+                $name.into()
             }
 
             fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {

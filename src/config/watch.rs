@@ -21,13 +21,13 @@ const SETTLE: Duration = Duration::from_millis(100);
 const OPEN_WRITER: Duration = Duration::from_secs(30);
 
 /// Keeps a watch going. Dropping it ends the watch.
-pub struct Watcher(Sender<Message>);
+pub struct Watcher(Sender<WatchMessage>);
 
 /// Files as they stood at one moment. Take it before reading them.
 #[derive(Clone, Default)]
 pub struct Snapshot {
     files: Vec<PathBuf>,
-    stamps: Vec<Option<Stamp>>,
+    stamps: Vec<Option<FileStamp>>,
 }
 
 impl Snapshot {
@@ -45,7 +45,7 @@ impl Snapshot {
     }
 }
 
-enum Message {
+enum WatchMessage {
     Event(Event),
     Reread,
     Stop,
@@ -76,29 +76,29 @@ pub fn watch_since(
 impl Watcher {
     /// Has the callback run whether or not anything has changed.
     pub fn reread(&self) {
-        self.0.send(Message::Reread).ok();
+        self.0.send(WatchMessage::Reread).ok();
     }
 }
 
 impl Drop for Watcher {
     fn drop(&mut self) {
-        self.0.send(Message::Stop).ok();
+        self.0.send(WatchMessage::Stop).ok();
     }
 }
 
 fn run(
     mut watched: Watched,
-    messages: &Receiver<Message>,
-    events: &Sender<Message>,
+    messages: &Receiver<WatchMessage>,
+    events: &Sender<WatchMessage>,
     mut on_change: impl FnMut(&mut Vec<PathBuf>),
 ) {
     let mut is_due = false;
     let mut changed_at = Instant::now();
     loop {
         match messages.recv_timeout(if is_due { SETTLE / 4 } else { POLL }) {
-            Ok(Message::Event(event)) => watched.note_writers(&event),
-            Ok(Message::Reread) => is_due = true,
-            Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => return,
+            Ok(WatchMessage::Event(event)) => watched.note_writers(&event),
+            Ok(WatchMessage::Reread) => is_due = true,
+            Ok(WatchMessage::Stop) | Err(RecvTimeoutError::Disconnected) => return,
             Err(RecvTimeoutError::Timeout) => {}
         }
         let stamps = stamps(&watched.files);
@@ -119,7 +119,7 @@ fn run(
 
 struct Watched {
     files: Vec<PathBuf>,
-    stamps: Vec<Option<Stamp>>,
+    stamps: Vec<Option<FileStamp>>,
     /// When each file that its writer has not yet closed was last written to. A file cut off at
     /// the end of a line can be valid, so only this tells it from a finished one.
     writers: HashMap<PathBuf, Instant>,
@@ -127,7 +127,7 @@ struct Watched {
 }
 
 impl Watched {
-    fn new(Snapshot { files, stamps }: Snapshot, sender: &Sender<Message>) -> Self {
+    fn new(Snapshot { files, stamps }: Snapshot, sender: &Sender<WatchMessage>) -> Self {
         let events = subscribe(&files, sender.clone())
             .inspect_err(|error| tracing::debug!(%error, "no file events; polling instead"));
         Self { files, stamps, writers: HashMap::new(), _events: events.ok() }
@@ -155,7 +155,10 @@ impl Watched {
     }
 }
 
-fn subscribe(files: &[PathBuf], sender: Sender<Message>) -> notify::Result<RecommendedWatcher> {
+fn subscribe(
+    files: &[PathBuf],
+    sender: Sender<WatchMessage>,
+) -> notify::Result<RecommendedWatcher> {
     let absolute = files.iter().filter_map(|file| std::path::absolute(file).ok());
     let targets = files.iter().filter_map(|file| file.canonicalize().ok());
     let paths: Vec<PathBuf> = absolute.chain(targets).collect();
@@ -165,7 +168,7 @@ fn subscribe(files: &[PathBuf], sender: Sender<Message>) -> notify::Result<Recom
         if let Ok(event) = event
             && event.paths.iter().any(|path| ours.contains(path))
         {
-            sender.send(Message::Event(event)).ok();
+            sender.send(WatchMessage::Event(event)).ok();
         }
     };
     let kinds = EventKindMask::CORE | EventKindMask::ACCESS_CLOSE;
@@ -179,17 +182,17 @@ fn subscribe(files: &[PathBuf], sender: Sender<Message>) -> notify::Result<Recom
 
 /// Differs after any write to a file, and when its path comes to name another.
 #[derive(Clone, PartialEq)]
-struct Stamp {
+struct FileStamp {
     inode: (u64, u64),
     length: u64,
     changed: (i64, i64),
 }
 
-fn stamps(files: &[PathBuf]) -> Vec<Option<Stamp>> {
+fn stamps(files: &[PathBuf]) -> Vec<Option<FileStamp>> {
     let stamp = |path: &Path| {
         let file = fs::metadata(path).ok()?;
         let changed = (file.ctime(), file.ctime_nsec());
-        Some(Stamp { inode: (file.dev(), file.ino()), length: file.len(), changed })
+        Some(FileStamp { inode: (file.dev(), file.ino()), length: file.len(), changed })
     };
     files.iter().map(|path| stamp(path)).collect()
 }

@@ -9,14 +9,14 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-use super::stream::{Batch, PAGE, Stream};
+use super::stream::{BatchId, JsonStream, PAGE};
 use crate::store::redis::{Redis, RedisError};
 use crate::telemetry::Events;
 use crate::telemetry::events::Event;
 
-const STREAM: Stream<Event> = Stream::at("weir:1:{events}");
+const STREAM: JsonStream<Event> = JsonStream::at("weir:1:{events}");
 /// About 5 MB.
-const MOST_IN_MEMORY: u32 = 20_000;
+const MAX_IN_MEMORY: u32 = 20_000;
 /// Events held for a Redis that is down.
 const BACKLOG: usize = 4096;
 const SEND_INTERVAL: Duration = Duration::from_millis(250);
@@ -24,12 +24,12 @@ const FLUSH_WITHIN: Duration = Duration::from_secs(1);
 
 /// Cheap to clone.
 #[derive(Clone)]
-pub enum History {
+pub enum EventHistory {
     Memory(Arc<Mutex<VecDeque<Event>>>),
     Redis(Redis),
 }
 
-impl History {
+impl EventHistory {
     /// Keeps the latest `length` of this gateway's events.
     pub fn in_memory(events: &Events, length: u32) -> Self {
         let kept = Arc::<Mutex<VecDeque<Event>>>::default();
@@ -37,7 +37,7 @@ impl History {
         events.subscribe("history", move |event| {
             let mut kept = kept.lock();
             kept.push_front(event.clone());
-            kept.truncate(length.min(MOST_IN_MEMORY) as usize);
+            kept.truncate(length.min(MAX_IN_MEMORY) as usize);
             true
         });
         history
@@ -64,38 +64,38 @@ impl History {
 }
 
 /// Carries one gateway's events to the fleet's stream.
-pub struct Courier {
+pub struct EventPublisher {
     redis: Redis,
     gateway: String,
     length: u32,
-    outbox: tokio::sync::Mutex<Outbox>,
+    pending: tokio::sync::Mutex<PendingEvents>,
 }
 
-struct Outbox {
+struct PendingEvents {
     waiting: mpsc::Receiver<Event>,
     /// Sent again, unchanged, until Redis has confirmed it.
     batch: Vec<Event>,
     number: u64,
 }
 
-impl Courier {
+impl EventPublisher {
     pub fn new(redis: Redis, events: &Events, gateway: &str, length: u32) -> Self {
         let (sender, waiting) = mpsc::channel(BACKLOG);
         if length > 0 {
             events.subscribe("history", move |event| sender.try_send(event.clone()).is_ok());
         }
-        let outbox = Outbox { waiting, batch: Vec::new(), number: 0 };
-        Self { redis, gateway: gateway.into(), length, outbox: outbox.into() }
+        let pending = PendingEvents { waiting, batch: Vec::new(), number: 0 };
+        Self { redis, gateway: gateway.into(), length, pending: pending.into() }
     }
 
     /// Never returns.
     pub async fn run(self: Arc<Self>) {
-        let mut has_complained = false;
+        let mut has_warned = false;
         loop {
             sleep(SEND_INTERVAL).await;
             // The shards log outages. Only a refusal, such as an ACL's, may be news.
             if let Err(error @ RedisError::Refused { .. }) = self.send().await
-                && !std::mem::replace(&mut has_complained, true)
+                && !std::mem::replace(&mut has_warned, true)
             {
                 tracing::warn!("cannot add events to the stream that `weir why` reads: {error}");
             }
@@ -108,7 +108,7 @@ impl Courier {
     }
 
     async fn send(&self) -> Result<(), RedisError> {
-        let Outbox { waiting, batch, number } = &mut *self.outbox.lock().await;
+        let PendingEvents { waiting, batch, number } = &mut *self.pending.lock().await;
         loop {
             if batch.is_empty() {
                 batch.extend(std::iter::from_fn(|| waiting.try_recv().ok()).take(PAGE));
@@ -117,7 +117,7 @@ impl Courier {
             if batch.is_empty() {
                 return Ok(());
             }
-            let id = Batch { writer: &self.gateway, number: *number };
+            let id = BatchId { writer: &self.gateway, number: *number };
             STREAM.append(&self.redis, id, batch, self.length).await?;
             batch.clear();
         }

@@ -7,7 +7,7 @@ mod resets;
 pub mod rules;
 mod stream;
 
-pub use history::{Courier, History};
+pub use history::{EventHistory, EventPublisher};
 pub use membership::{LinkState, LinkStatus, Member, Membership, RulesInUse};
 pub use node::FleetNode;
-pub use resets::{Reset, log_resets};
+pub use resets::{ResetRecord, log_resets};

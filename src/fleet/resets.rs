@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::stream::{Batch, Stream};
+use super::stream::{BatchId, JsonStream};
 use crate::store::redis::{Redis, RedisError};
 
-const STREAM: Stream<Reset> = Stream::at("weir:1:{resets}");
+const STREAM: JsonStream<ResetRecord> = JsonStream::at("weir:1:{resets}");
 const KEPT: u32 = 1000;
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A stored format: fields may be added, but none may change its meaning.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Reset {
+pub struct ResetRecord {
     pub time: jiff::Timestamp,
     /// As events name it.
     pub client: String,
@@ -24,7 +24,7 @@ pub struct Reset {
     pub by: String,
 }
 
-impl Reset {
+impl ResetRecord {
     pub fn log(&self) {
         let Self { client, limits, by, .. } = self;
         tracing::info!(?client, ?limits, ?by, "a budget was reset");
@@ -32,7 +32,7 @@ impl Reset {
 
     /// Has every gateway on `redis` log this.
     pub async fn announce(&self, redis: &Redis) -> Result<(), RedisError> {
-        let batch = Batch { writer: "last", number: fastrand::u64(..) };
+        let batch = BatchId { writer: "last", number: fastrand::u64(..) };
         STREAM.append(redis, batch, std::slice::from_ref(self), KEPT).await
     }
 }
@@ -49,7 +49,7 @@ pub async fn log_resets(redis: Redis) {
             }
             Some(seen) => {
                 if let Ok(page) = STREAM.after(&redis, seen).await {
-                    page.values.iter().for_each(Reset::log);
+                    page.values.iter().for_each(ResetRecord::log);
                     page.end.into_iter().for_each(|end| *seen = end);
                 }
             }

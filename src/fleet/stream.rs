@@ -15,16 +15,16 @@ const LIFETIME: Duration = Duration::from_secs(7 * 86_400);
 pub(super) const PAGE: usize = 200;
 
 /// An id, and the entry's one field.
-type Entry = (String, (String, Vec<u8>));
+type RawEntry = (String, (String, Vec<u8>));
 
-pub(super) struct Stream<T> {
+pub(super) struct JsonStream<T> {
     /// Has a hash tag.
     key: &'static str,
     values: PhantomData<T>,
 }
 
 /// Some of a stream's values. Entries that this version of Weir cannot read are left out.
-pub(super) struct Page<T> {
+pub(super) struct StreamPage<T> {
     pub values: Vec<T>,
     /// The ids of the first and the last entry read.
     pub start: Option<String>,
@@ -32,12 +32,12 @@ pub(super) struct Page<T> {
 }
 
 /// A writer's name and its count of batches. A batch that is sent twice is added once.
-pub(super) struct Batch<'a> {
+pub(super) struct BatchId<'a> {
     pub writer: &'a str,
     pub number: u64,
 }
 
-impl<T: Serialize + DeserializeOwned> Stream<T> {
+impl<T: Serialize + DeserializeOwned> JsonStream<T> {
     pub const fn at(key: &'static str) -> Self {
         Self { key, values: PhantomData }
     }
@@ -45,7 +45,7 @@ impl<T: Serialize + DeserializeOwned> Stream<T> {
     pub async fn append(
         &self,
         redis: &Redis,
-        batch: Batch<'_>,
+        batch: BatchId<'_>,
         values: &[T],
         length: u32,
     ) -> Result<(), RedisError> {
@@ -56,12 +56,16 @@ impl<T: Serialize + DeserializeOwned> Stream<T> {
     }
 
     /// Newest first: what came before the entry `id`, or else the latest.
-    pub async fn before(&self, redis: &Redis, id: Option<&str>) -> Result<Page<T>, RedisError> {
+    pub async fn before(
+        &self,
+        redis: &Redis,
+        id: Option<&str>,
+    ) -> Result<StreamPage<T>, RedisError> {
         self.range(redis, "XREVRANGE", id.map_or("+".into(), |id| format!("({id}")), "-").await
     }
 
     /// Oldest first: what came after the entry `id`.
-    pub async fn after(&self, redis: &Redis, id: &str) -> Result<Page<T>, RedisError> {
+    pub async fn after(&self, redis: &Redis, id: &str) -> Result<StreamPage<T>, RedisError> {
         self.range(redis, "XRANGE", format!("({id}"), "+").await
     }
 
@@ -71,13 +75,13 @@ impl<T: Serialize + DeserializeOwned> Stream<T> {
         name: &str,
         from: String,
         to: &str,
-    ) -> Result<Page<T>, RedisError> {
+    ) -> Result<StreamPage<T>, RedisError> {
         let mut command = redis::cmd(name);
         command.arg(self.key).arg(from).arg(to).arg("COUNT").arg(PAGE);
-        let entries: Vec<Entry> = redis.query(self.key, &command).await?;
+        let entries: Vec<RawEntry> = redis.query(self.key, &command).await?;
         let values = entries.iter().flat_map(|(_, (_, json))| serde_json::from_slice(json));
-        let id = |(id, _): &Entry| id.clone();
-        Ok(Page {
+        let id = |(id, _): &RawEntry| id.clone();
+        Ok(StreamPage {
             values: values.collect(),
             start: entries.first().map(id),
             end: entries.last().map(id),

@@ -11,13 +11,13 @@ use arc_swap::ArcSwap;
 pub use publish::{PublishReport, prepare_rollback, publish};
 pub use refusals::{Refused, most_refused};
 pub use reports::{
-    Budget, Cause, ClientQuery, ResetDone, ResetOrder, RouteCount, Usage, Why, WhyQuery,
+    Budget, Cause, ClientQuery, ResetReport, ResetRequest, RouteCount, Usage, Why, WhyQuery,
 };
 
 use crate::classify::{Caller, Charge, lookup};
 use crate::clock;
 use crate::config::Diagnostic;
-use crate::fleet::{History, Reset};
+use crate::fleet::{EventHistory, ResetRecord};
 use crate::limiter::{Limiter, Unreachable};
 use crate::region::Region;
 use crate::rules::{Counts, Rules};
@@ -26,7 +26,7 @@ use crate::store::redis::{Redis, RedisError};
 pub struct Ops {
     pub rules: Arc<ArcSwap<Rules>>,
     pub limiter: Limiter,
-    pub history: History,
+    pub history: EventHistory,
     pub redis: Option<Redis>,
     pub region: Option<Region>,
 }
@@ -66,13 +66,13 @@ impl Ops {
         for charge in charges.iter_mut().filter(|charge| charge.limit.counts == Counts::Cost) {
             let causes = found.causes.iter().filter(|cause| cause.rule == *charge.limit.full_name);
             let routes = causes.flat_map(|cause| &cause.routes);
-            let dearest = routes.filter_map(|refused| route_cost(&rules, refused)).max();
-            charge.cost = dearest.unwrap_or(1).min(charge.limit.quota.capacity()).max(1);
+            let highest_cost = routes.filter_map(|refused| route_cost(&rules, refused)).max();
+            charge.cost = highest_cost.unwrap_or(1).min(charge.limit.quota.capacity()).max(1);
         }
         let usage = self.read(&rules, &caller, &charges).await?;
         // Where a client has many counts, a lookup finds only one of them.
-        let live = charges.iter().zip(&usage.limits);
-        for (_, budget) in live.filter(|(charge, _)| charge.limit.per.is_one_for_each_caller()) {
+        let budgets = charges.iter().zip(&usage.limits);
+        for (_, budget) in budgets.filter(|(charge, _)| charge.limit.per.is_one_for_each_caller()) {
             for cause in found.causes.iter_mut().filter(|cause| cause.rule == budget.rule) {
                 cause.clears_in_ms = if budget.spent { budget.reset_in_ms } else { 0 };
             }
@@ -90,11 +90,11 @@ impl Ops {
 
     /// Gives a client a fresh budget here, and then in the other region. Limits that clients share
     /// are never reset.
-    pub async fn reset(&self, order: &ResetOrder, by: &str) -> Result<ResetDone, OpsError> {
+    pub async fn reset(&self, request: &ResetRequest, by: &str) -> Result<ResetReport, OpsError> {
         let rules = self.rules.load_full();
-        let caller = lookup(&rules, &order.client).ok_or(OpsError::UnknownClient)?;
+        let caller = lookup(&rules, &request.client).ok_or(OpsError::UnknownClient)?;
         let mut charges = caller.own_counts(&rules);
-        if let Some(name) = &order.limit {
+        if let Some(name) = &request.limit {
             let own = charges.clone();
             charges
                 .retain(|Charge { limit, .. }| *limit.name == *name || *limit.full_name == *name);
@@ -105,7 +105,7 @@ impl Ops {
             }
         }
         let before = self.read(&rules, &caller, &charges).await?;
-        let reset = Reset {
+        let reset = ResetRecord {
             time: clock::now().timestamp(),
             client: before.client.clone(),
             limits: charges.iter().map(|charge| charge.limit.full_name.to_string()).collect(),
@@ -121,7 +121,7 @@ impl Ops {
             Some(region) => Some(region.reset_in_peer(&reset, &charges).await),
             None => None,
         };
-        Ok(ResetDone { before, peer })
+        Ok(ResetReport { before, peer })
     }
 
     async fn read(

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::config::Diagnostic;
-use crate::fleet::rules::{Draft, Earlier, Note, Proposal, Published, VersionError};
+use crate::fleet::rules::{Draft, Note, Proposal, Published, RollbackDraft, VersionError};
 use crate::region::{PeerPublication, Region, unfinished_rollback};
 use crate::rules::Rules;
 use crate::store::redis::Redis;
@@ -45,6 +45,6 @@ pub async fn prepare_rollback(
     redis: &Redis,
     number: Option<u64>,
     check: impl FnOnce(&Rules) -> Result<(), Diagnostic>,
-) -> Result<Earlier, VersionError> {
+) -> Result<RollbackDraft, VersionError> {
     Draft::earlier(redis, number, unfinished_rollback(redis).await?, check).await
 }

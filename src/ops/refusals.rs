@@ -12,19 +12,19 @@ use serde::Serialize;
 
 use super::{Cause, RouteCount};
 use crate::clock::{self, Time};
-use crate::fleet::History;
+use crate::fleet::EventHistory;
 use crate::store::redis::RedisError;
 use crate::telemetry::events::Event;
 
 /// Events are in the order of their reporting, which trails their time by seconds, or by an outage.
 /// So a scan ends only after this many in a row that are too old.
-const STRAGGLERS: usize = 5000;
+const MAX_OLD_EVENTS_IN_A_ROW: usize = 5000;
 /// The status page asks every second, so it reads no more than this.
-const MOST_FOR_RANKING: usize = 2000;
-const RANKED: usize = 8;
+const MAX_EVENTS_RANKED: usize = 2000;
+const RANKING_LENGTH: usize = 8;
 
 #[derive(Default)]
-pub(super) struct Found {
+pub(super) struct ClientHistory {
     /// Their `clears_in_ms` is what the client was last told.
     pub causes: Vec<Cause>,
     pub history_starts: Option<Timestamp>,
@@ -32,15 +32,19 @@ pub(super) struct Found {
 }
 
 /// One client's refusals in the events that end at `since` or later.
-pub(super) async fn of(history: &History, client: &str, since: Time) -> Result<Found, RedisError> {
+pub(super) async fn of(
+    history: &EventHistory,
+    client: &str,
+    since: Time,
+) -> Result<ClientHistory, RedisError> {
     let (now, since) = (clock::now(), since.timestamp());
-    let mut found = Found::default();
+    let mut found = ClientHistory::default();
     let (mut oldest, mut too_old) = (None::<Timestamp>, 0);
     let visit = |event: &Event| {
         oldest = Some(oldest.map_or(event.since, |oldest| oldest.min(event.since)));
         too_old = if event.time < since { too_old + 1 } else { 0 };
         match event.client.as_deref() {
-            _ if too_old > STRAGGLERS => return ControlFlow::Break(()),
+            _ if too_old > MAX_OLD_EVENTS_IN_A_ROW => return ControlFlow::Break(()),
             _ if too_old > 0 => {}
             Some(named) if named == client => found.add(event, now),
             None if !event.shadow => found.unnamed += event.count,
@@ -59,7 +63,7 @@ pub(super) async fn of(history: &History, client: &str, since: Time) -> Result<F
     Ok(found)
 }
 
-impl Found {
+impl ClientHistory {
     fn add(&mut self, event: &Event, now: Time) {
         let [limit, rule] = [&event.limit, &event.rule].map(|it| it.as_deref().unwrap_or_default());
         let is_same = |cause: &Cause| cause.rule == rule && cause.shadow == event.shadow;
@@ -111,7 +115,7 @@ pub struct Refused {
 }
 
 /// The clients with most refusals in the latest events that end at `since` or later.
-pub async fn most_refused(history: &History, since: Time) -> Result<Vec<Refused>, RedisError> {
+pub async fn most_refused(history: &EventHistory, since: Time) -> Result<Vec<Refused>, RedisError> {
     let since = since.timestamp();
     let mut counts = BTreeMap::<_, u64>::new();
     let mut read = 0;
@@ -122,13 +126,13 @@ pub async fn most_refused(history: &History, since: Time) -> Result<Vec<Refused>
             *counts.entry((client.clone(), limit.clone())).or_default() += event.count;
         }
         read += 1;
-        if read < MOST_FOR_RANKING { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        if read < MAX_EVENTS_RANKED { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     };
     history.scan(visit).await?;
     let rows =
         counts.into_iter().map(|((client, limit), refused)| Refused { client, limit, refused });
     let mut rows: Vec<Refused> = rows.collect();
     rows.sort_by_key(|row| Reverse(row.refused));
-    rows.truncate(RANKED);
+    rows.truncate(RANKING_LENGTH);
     Ok(rows)
 }

@@ -33,7 +33,8 @@ fn an_hour() -> u32 {
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct ResetOrder {
+#[schemars(rename = "ResetOrder")]
+pub struct ResetRequest {
     /// An API key, a customer's name, an address, or a client as events name it.
     pub client: String,
     /// The one limit to reset, by its `limit` or its `rule`. Default: all of the client's own.
@@ -42,7 +43,8 @@ pub struct ResetOrder {
 
 /// The usage that a reset forgot in this region.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
-pub struct ResetDone {
+#[schemars(rename = "ResetDone")]
+pub struct ResetReport {
     #[serde(flatten)]
     pub before: Usage,
     /// Left out without a second region.

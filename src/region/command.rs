@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Region;
 use crate::classify::Charge;
-use crate::fleet::Reset;
+use crate::fleet::ResetRecord;
 use crate::limiter::Limiter;
 
 /// How long a command waits for a first answer from the peer.
@@ -42,7 +42,7 @@ pub struct PeerFailed {
 
 impl Region {
     /// Repeats a reset in the peer: first its record, so that no reset goes unrecorded.
-    pub async fn reset_in_peer(&self, record: &Reset, charges: &[Charge]) -> PeerReport {
+    pub async fn reset_in_peer(&self, record: &ResetRecord, charges: &[Charge]) -> PeerReport {
         self.run_in_peer(async {
             record.announce(&self.peer).await?;
             Ok(Limiter::reset_in(&self.peer, charges).await?)

@@ -17,24 +17,24 @@ pub struct Account<'a> {
 
 #[derive(Default)]
 pub struct Accounts {
-    records: Vec<Record>,
+    records: Vec<AccountRecord>,
     /// The customers' names, end to end.
     names: String,
     by_subject: HashTable<u32>,
     /// Sorted by digest.
-    keys: Vec<Key>,
+    keys: Vec<ListedKey>,
     /// Where the keys of each prefix start. Digests are uniform, so each run is a few keys long.
-    runs: Vec<u32>,
+    bucket_starts: Vec<u32>,
 }
 
-struct Record {
+struct AccountRecord {
     subject: Subject,
     /// One more than the id; 0 for none.
     plan: u32,
     name_end: u32,
 }
 
-struct Key {
+struct ListedKey {
     digest: Subject,
     record: u32,
     /// Its line in the key file; 0 for a key in the rules.
@@ -42,11 +42,11 @@ struct Key {
 }
 
 /// One key, listed for two owners, each with its line in the key file or 0.
-pub(super) struct Clash<'a>(pub [(Account<'a>, u32); 2]);
+pub(super) struct DuplicateKey<'a>(pub [(Account<'a>, u32); 2]);
 
 impl Accounts {
     pub fn by_key(&self, digest: Subject) -> Option<Account<'_>> {
-        let key = self.run(digest).iter().find(|key| key.digest == digest)?;
+        let key = self.bucket(digest).iter().find(|key| key.digest == digest)?;
         Some(self.account(key.record))
     }
 
@@ -63,11 +63,15 @@ impl Accounts {
     }
 
     /// The record of a customer, or with no name of a key, made if it is new.
-    pub(super) fn open(&mut self, subject: Subject, name: &str) -> u32 {
+    pub(super) fn find_or_insert(&mut self, subject: Subject, name: &str) -> u32 {
         self.find(subject).unwrap_or_else(|| {
             let record = self.records.len() as u32;
             self.names.push_str(name);
-            self.records.push(Record { subject, plan: 0, name_end: self.names.len() as u32 });
+            self.records.push(AccountRecord {
+                subject,
+                plan: 0,
+                name_end: self.names.len() as u32,
+            });
             let rehash = |&record: &u32| hash(self.records[record as usize].subject);
             self.by_subject.insert_unique(hash(subject), record, rehash);
             record
@@ -80,7 +84,7 @@ impl Accounts {
     }
 
     pub(super) fn add_key(&mut self, digest: Subject, record: u32, line: u32) {
-        self.keys.push(Key { digest, record, line });
+        self.keys.push(ListedKey { digest, record, line });
     }
 
     /// Makes room for up to `rows` more, judging by those so far. Growing step by step would leave
@@ -95,26 +99,28 @@ impl Accounts {
     }
 
     /// Makes the keys findable. Call it once, after the last is added.
-    pub(super) fn index(&mut self) -> Result<(), Clash<'_>> {
+    pub(super) fn index(&mut self) -> Result<(), DuplicateKey<'_>> {
         self.keys.sort_unstable_by_key(|key| (hash(key.digest), key.digest, key.line));
         self.keys.dedup_by_key(|key| (key.digest, key.record));
         let count = self.keys.len().div_ceil(2);
-        self.runs = vec![0; count + 1];
+        self.bucket_starts = vec![0; count + 1];
         for key in &self.keys {
-            self.runs[run_of(key.digest, count) + 1] += 1;
+            self.bucket_starts[bucket_of(key.digest, count) + 1] += 1;
         }
-        for run in 0..count {
-            self.runs[run + 1] += self.runs[run];
+        for bucket in 0..count {
+            self.bucket_starts[bucket + 1] += self.bucket_starts[bucket];
         }
         match self.keys.windows(2).find(|pair| pair[0].digest == pair[1].digest) {
-            Some([a, b]) => Err(Clash([a, b].map(|key| (self.account(key.record), key.line)))),
+            Some([a, b]) => {
+                Err(DuplicateKey([a, b].map(|key| (self.account(key.record), key.line))))
+            }
             _ => Ok(()),
         }
     }
 
-    fn run(&self, subject: Subject) -> &[Key] {
-        let run = run_of(subject, self.runs.len().saturating_sub(1));
-        match self.runs.get(run..run + 2) {
+    fn bucket(&self, subject: Subject) -> &[ListedKey] {
+        let bucket = bucket_of(subject, self.bucket_starts.len().saturating_sub(1));
+        match self.bucket_starts.get(bucket..bucket + 2) {
             Some(&[start, end]) => &self.keys[start as usize..end as usize],
             _ => &[],
         }
@@ -126,7 +132,7 @@ impl Accounts {
     }
 
     pub(super) fn account(&self, record: u32) -> Account<'_> {
-        let Record { subject, plan, name_end } = self.records[record as usize];
+        let AccountRecord { subject, plan, name_end } = self.records[record as usize];
         let start = record.checked_sub(1).map_or(0, |last| self.records[last as usize].name_end);
         let customer = (start < name_end).then(|| &self.names[start as usize..name_end as usize]);
         Account { subject, customer, plan: plan.checked_sub(1) }
@@ -139,8 +145,8 @@ fn hash(subject: Subject) -> u64 {
 }
 
 /// Never decreases as the digest grows, so that sorted keys fall into runs.
-fn run_of(subject: Subject, runs: usize) -> usize {
-    ((u128::from(hash(subject)) * runs as u128) >> 64) as usize
+fn bucket_of(subject: Subject, buckets: usize) -> usize {
+    ((u128::from(hash(subject)) * buckets as u128) >> 64) as usize
 }
 
 /// Whether a name can be told to an upstream in a header, and written to a log, as it is.

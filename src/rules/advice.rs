@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::words::{self, grouped};
-use super::{Limit, OnStoreFailure, Part, Rules, Signer, Unknown};
+use super::{Limit, OnStoreFailure, PerPart, Rules, Signer, Unknown};
 use crate::algorithm::{Algorithm, Period};
 
 /// From this many a period, all at once is more than most upstreams are sized for.
@@ -15,7 +15,7 @@ const SMALL_FOR_REGIONS: u64 = 10;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Advice {
-    pub weight: Weight,
+    pub weight: Severity,
     /// The key in the rules that it is about.
     pub about: String,
     pub message: String,
@@ -23,7 +23,7 @@ pub struct Advice {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Weight {
+pub enum Severity {
     /// A client can get more than the rules seem to say.
     Warning,
     Note,
@@ -53,15 +53,18 @@ impl Rules {
             ];
             advice.extend(found.into_iter().flatten().map(|one| advise(&limit.full_name, one)));
         }
-        let gaps = self.gaps().into_iter().filter(|(_, is_open, _)| *is_open);
-        advice.extend(gaps.map(|(about, _, text)| advise(about, (Weight::Warning, text.into()))));
+        let loopholes = self.loopholes().into_iter().filter(|(_, is_open, _)| *is_open);
+        advice.extend(
+            loopholes.map(|(about, _, text)| advise(about, (Severity::Warning, text.into()))),
+        );
         advice.sort_by_key(|advice| advice.weight);
         advice
     }
 
     /// Ways round the limits as a whole: the key, whether it is open, and what to say.
-    fn gaps(&self) -> [(&'static str, bool, &'static str); 3] {
-        let is_unguarded = self.plans.anonymous().limits.iter().all(|limit| !limit.can_guard());
+    fn loopholes(&self) -> [(&'static str, bool, &'static str); 3] {
+        let has_no_deposit =
+            self.plans.anonymous().limits.iter().all(|limit| !limit.can_take_deposit());
         let has_open_issuer = self.jwt.as_ref().is_some_and(|jwt| {
             matches!(jwt.signer, Signer::Remote { .. }) && jwt.audiences.is_empty()
         });
@@ -70,7 +73,7 @@ impl Rules {
         [
             (
                 "keys.unknown",
-                self.keys.unknown == Unknown::Trust && is_unguarded,
+                self.keys.unknown == Unknown::Trust && has_no_deposit,
                 "each made-up key gets a fresh budget, since the anonymous plan has no limit per \
                  address to charge them to; add [plans.anonymous.limits]",
             ),
@@ -88,13 +91,13 @@ impl Rules {
     }
 }
 
-fn chosen_subject(limit: &Limit) -> Option<(Weight, String)> {
-    let header = limit.per.parts().iter().find(|part| matches!(part, Part::Header(_)))?;
+fn chosen_subject(limit: &Limit) -> Option<(Severity, String)> {
+    let header = limit.per.parts().iter().find(|part| matches!(part, PerPart::Header(_)))?;
     let harm = match limit.per.is_shared() {
         true => "a fresh budget, or spend another's",
         false => "a fresh budget",
     };
-    let weight = if limit.per.is_shared() { Weight::Warning } else { Weight::Note };
+    let weight = if limit.per.is_shared() { Severity::Warning } else { Severity::Note };
     let message = format!(
         "by changing `{header}` a client can get {harm}; have a proxy of yours set that header, \
          or keep a limit per client beside this one"
@@ -102,7 +105,7 @@ fn chosen_subject(limit: &Limit) -> Option<(Weight, String)> {
     Some((weight, message))
 }
 
-fn shape(limit: &Limit) -> Option<(Weight, String)> {
+fn shape(limit: &Limit) -> Option<(Severity, String)> {
     let (amount, period) = (limit.quota.limit(), limit.quota.period());
     // Over a longer period a limit is a quota, which is meant to be spent at any pace.
     let is_pace = (2..=3600).contains(&period.duration().as_secs());
@@ -123,10 +126,10 @@ fn shape(limit: &Limit) -> Option<(Weight, String)> {
         ),
         _ => return None,
     };
-    Some((Weight::Note, message))
+    Some((Severity::Note, message))
 }
 
-fn regions(limit: &Limit, deployment: Deployment) -> Option<(Weight, String)> {
+fn regions(limit: &Limit, deployment: Deployment) -> Option<(Severity, String)> {
     let message = match limit.quota.algorithm() {
         _ if !deployment.has_peer || limit.per_region => return None,
         Algorithm::Concurrency => {
@@ -138,17 +141,18 @@ fn regions(limit: &Limit, deployment: Deployment) -> Option<(Weight, String)> {
         }
         _ => return None,
     };
-    Some((Weight::Note, message.into()))
+    Some((Severity::Note, message.into()))
 }
 
-fn outage(limit: &Limit, deployment: Deployment) -> Option<(Weight, String)> {
+fn outage(limit: &Limit, deployment: Deployment) -> Option<(Severity, String)> {
     let fleet = u64::from(deployment.fleet_size?);
-    let gives_way = limit.on_store_failure == OnStoreFailure::Local && limit.quota.limit() < fleet;
-    gives_way.then(|| {
+    let can_be_exceeded =
+        limit.on_store_failure == OnStoreFailure::Local && limit.quota.limit() < fleet;
+    can_be_exceeded.then(|| {
         let message = format!(
             "while Redis is down, each of {fleet} gateways lets at least one request through, \
              which is more than this limit; on_store_failure = \"deny\" answers 503 instead"
         );
-        (Weight::Warning, message)
+        (Severity::Warning, message)
     })
 }

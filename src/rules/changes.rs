@@ -6,7 +6,7 @@ use super::words::counted;
 use super::{Account, Rules};
 
 /// Changes to more customers than this are counted, not listed.
-const MOST_LISTED: usize = 20;
+const MAX_LISTED: usize = 20;
 
 /// One line for each difference. No line holds a key.
 pub fn changes(old: &Rules, new: &Rules) -> Vec<String> {
@@ -52,7 +52,7 @@ fn accounts(old: &Rules, new: &Rules) -> Vec<String> {
         old.accounts.iter().filter(|account| new.accounts.by_subject(account.subject).is_none());
     let mut changed =
         current.filter(|(_, was, now)| was != now).chain(gone.map(|gone| (gone, None, None)));
-    let mut lines: Vec<String> = (changed.by_ref().take(MOST_LISTED))
+    let mut lines: Vec<String> = (changed.by_ref().take(MAX_LISTED))
         .map(|(account, was, now)| match (was, now) {
             (Some(was), Some(now)) => format!("moved {} from plan {was} to {now}", name(account)),
             (None, Some(now)) => format!("added {} on plan {now}", name(account)),

@@ -10,11 +10,11 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 
 use super::per::PerWord;
-use super::rate::Span;
-use super::responses::{Origin, Style};
+use super::rate::WholeSeconds;
+use super::responses::{CorsOrigin, Style};
 use super::route::{Host, Pattern};
 use super::statuses::Status;
-use super::syntax::{Header, List, Name, Verb};
+use super::syntax::{Header, List, Name, RouteMethod};
 use super::{Counts, OnStoreFailure, Priority, Rate, Unknown};
 use crate::config::settings::Network;
 
@@ -67,7 +67,7 @@ pub(super) struct JwtTable {
     /// A JSON Web Key Set, fetched in the background.
     pub jwks_url: Option<String>,
     /// How often `jwks_url` is fetched. Default: 5m.
-    pub refresh: Option<Span>,
+    pub refresh: Option<WholeSeconds>,
     /// The header that holds the token. Default: Authorization.
     pub header: Option<Header>,
     /// The accepted values of `iss`. Default: any.
@@ -118,7 +118,7 @@ pub(super) struct RouteTable {
     /// A host name, or "*.example.com" for all below it. Default: any.
     pub host: List<Host>,
     /// GET covers HEAD too. Default: any.
-    pub methods: List<Verb>,
+    pub methods: List<RouteMethod>,
     /// Charged to the plan's limits and to [limits]; 0 is free of both. Inherited; default: 1.
     pub cost: Option<u64>,
     /// A response header in which the upstream reports the true cost. Inherited.
@@ -151,7 +151,7 @@ pub(super) struct HeadersTable {
 #[serde(default, deny_unknown_fields)]
 pub(super) struct CorsTable {
     /// Default: ["*"]. [] allows none.
-    pub origins: Option<Vec<Origin>>,
+    pub origins: Option<Vec<CorsOrigin>>,
     /// Pages that send cookies may read them too. Needs a list of origins.
     pub credentials: bool,
     /// Preflights allowed to each address. Default: 6000/minute.
@@ -170,7 +170,7 @@ pub(super) struct LimitTable {
     /// In place of a rate: the most requests in flight at once.
     pub concurrent: Option<u64>,
     /// How soon a dead gateway's `concurrent` slots return. Default: 10s.
-    pub lease: Option<Span>,
+    pub lease: Option<WholeSeconds>,
     /// client (the default), ip, all, header:NAME, claim:NAME, param:NAME, or a list of them.
     pub per: List<PerWord>,
     /// Default: cost; on a route, requests.

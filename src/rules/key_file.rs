@@ -3,7 +3,7 @@
 use std::io::{BufReader, Read};
 
 use super::accounts::{Accounts, CUSTOMER_NAME, PlanId};
-use super::key_rows::{self, Row};
+use super::key_rows::{self, KeyRow};
 use super::plan::Plans;
 use super::{Subject, is_customer_name};
 use crate::config::Diagnostic;
@@ -34,8 +34,8 @@ pub(super) fn read(
     })
 }
 
-fn add(row: Row, plans: &Plans, accounts: &mut Accounts) -> Result<(), Diagnostic> {
-    let Row { line, key, customer, plan, .. } = row;
+fn add(row: KeyRow, plans: &Plans, accounts: &mut Accounts) -> Result<(), Diagnostic> {
+    let KeyRow { line, key, customer, plan, .. } = row;
     if is_rounded_number(key) {
         return Err(Diagnostic::new("a spreadsheet has rounded this key as a number")
             .help("format the column as text, and enter the keys again"));
@@ -46,7 +46,7 @@ fn add(row: Row, plans: &Plans, accounts: &mut Accounts) -> Result<(), Diagnosti
         name if is_customer_name(name) => Subject::customer(name),
         _ => return Err(Diagnostic::new(CUSTOMER_NAME)),
     };
-    let record = accounts.open(subject, customer);
+    let record = accounts.find_or_insert(subject, customer);
     accounts.add_key(digest, record, line as u32);
     if !plan.is_empty() {
         let plan = plans.id(plan).ok_or_else(|| plans.unknown(plan))?;
@@ -58,12 +58,12 @@ fn add(row: Row, plans: &Plans, accounts: &mut Accounts) -> Result<(), Diagnosti
 }
 
 /// The same file with only its three columns, and each key put through `seal`.
-pub(super) fn rewrite(text: &str, seal: impl Fn(&str) -> String) -> Result<String, Diagnostic> {
+pub(super) fn rewrite(text: &str, redact: impl Fn(&str) -> String) -> Result<String, Diagnostic> {
     let mut output = csv::Writer::from_writer(Vec::new());
     let mut write = |cells: [&str; 3]| output.write_record(cells).map_err(Diagnostic::new);
     write(["key", "customer", "plan"])?;
     key_rows::each("the key file", text.as_bytes(), |row| {
-        write([&seal(row.key), row.customer, row.plan])
+        write([&redact(row.key), row.customer, row.plan])
     })?;
     String::from_utf8(output.into_inner().map_err(Diagnostic::new)?).map_err(Diagnostic::new)
 }

@@ -12,7 +12,7 @@ const MAX_LINES_ABOVE: usize = 20;
 const KEY_COLUMN: [&str; 3] = ["key", "apikey", "keys"];
 
 /// The cells that matter, trimmed. Those that the file lacks are empty.
-pub(super) struct Row<'a> {
+pub(super) struct KeyRow<'a> {
     pub line: usize,
     /// How far below the header the row ends, in bytes.
     pub end: u64,
@@ -21,7 +21,7 @@ pub(super) struct Row<'a> {
     pub plan: &'a str,
 }
 
-struct Header {
+struct HeaderRow {
     line: usize,
     /// The last byte of its line ending.
     ending: u8,
@@ -42,7 +42,7 @@ struct Columns {
 pub(super) fn each(
     name: &str,
     mut input: impl BufRead,
-    mut visit: impl FnMut(Row) -> Result<(), Diagnostic>,
+    mut visit: impl FnMut(KeyRow) -> Result<(), Diagnostic>,
 ) -> Result<(), Diagnostic> {
     let unreadable = |error: io::Error| config::unreadable(name, &error);
     let header = find_header(input.fill_buf().map_err(unreadable)?).ok_or_else(|| {
@@ -69,7 +69,7 @@ pub(super) fn each(
         }
         let locate = |fault: Diagnostic| fault.in_file(name).at_line(line);
         if let Some([key, customer, plan]) = header.columns.pick(&cells).map_err(locate)? {
-            visit(Row { line, end: after.byte(), key, customer, plan }).map_err(locate)?;
+            visit(KeyRow { line, end: after.byte(), key, customer, plan }).map_err(locate)?;
         }
     }
     Ok(())
@@ -82,7 +82,7 @@ fn reader(delimiter: u8) -> ReaderBuilder {
 }
 
 /// The first of the lines that name the most columns: a title such as `Keys` names one too.
-fn find_header(start: &[u8]) -> Option<Header> {
+fn find_header(start: &[u8]) -> Option<HeaderRow> {
     let (mut headers, mut end) = (Vec::new(), 0);
     for line in 1..=MAX_LINES_ABOVE {
         let rest = &start[end..];
@@ -95,7 +95,7 @@ fn find_header(start: &[u8]) -> Option<Header> {
         end += text.len() + length;
         let readings = b",;\t|".iter().filter_map(|&delimiter| Columns::named_in(text, delimiter));
         let columns = readings.min_by_key(|columns| Reverse(columns.count));
-        headers.extend(columns.map(|columns| Header { line, ending, end, columns }));
+        headers.extend(columns.map(|columns| HeaderRow { line, ending, end, columns }));
     }
     headers.into_iter().min_by_key(|header| Reverse(header.columns.known().count()))
 }

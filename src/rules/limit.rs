@@ -58,7 +58,7 @@ impl Limit {
     }
 
     /// Whether, on the anonymous plan, it is a budget that an address can spend on made-up keys.
-    pub fn can_guard(&self) -> bool {
+    pub fn can_take_deposit(&self) -> bool {
         self.per.is_one_for_each_caller()
             && self.per != Per::All
             && !self.shadow

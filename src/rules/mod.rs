@@ -13,10 +13,10 @@ mod owner;
 mod per;
 mod plan;
 mod rate;
+mod redact;
 mod responses;
 mod route;
 mod router;
-mod seal;
 mod sources;
 mod statuses;
 mod subject;
@@ -35,12 +35,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use accounts::{Account, Accounts, is_customer_name};
-pub use advice::{Advice, Deployment, Weight};
+pub use advice::{Advice, Deployment, Severity};
 pub use changes::changes;
 pub use jwt::{Jwt, Signer, SigningKeys, fetch_jwks};
 pub use limit::{Counts, Limit, LimitId, OnStoreFailure};
 pub use owner::Owner;
-pub use per::{Part, Per};
+pub use per::{Per, PerPart};
 pub use plan::{Plan, Plans};
 pub use rate::Rate;
 pub use responses::{Cors, HeaderStyles};
@@ -162,7 +162,7 @@ impl Rules {
             [] => Snapshot::of(vec![path.clone()]),
             _ => self.snapshot.clone(),
         };
-        config::watch_since(since, move |files| on_load(Self::load_noting(&path, files)))
+        config::watch_since(since, move |files| on_load(Self::load_and_list_files(&path, files)))
     }
 
     /// The JSON Schema of the rules file.

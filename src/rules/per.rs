@@ -15,11 +15,11 @@ pub enum Per {
     /// One count for everyone.
     All,
     /// A count for each combination of these values. Sorted, so that their order resets nothing.
-    Each(Box<[Part]>),
+    Each(Box<[PerPart]>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Part {
+pub enum PerPart {
     Client,
     Ip,
     Header(HeaderName),
@@ -29,27 +29,27 @@ pub enum Part {
 }
 
 /// One word of `per`; `None` is `all`.
-pub(super) struct PerWord(Option<Part>);
+pub(super) struct PerWord(Option<PerPart>);
 written_as_text!(PerWord, "client");
 
 impl Per {
     pub(super) fn new(words: &[PerWord]) -> Result<Self, &'static str> {
-        let parts: Option<Vec<Part>> = words.iter().map(|word| word.0.clone()).collect();
+        let parts: Option<Vec<PerPart>> = words.iter().map(|word| word.0.clone()).collect();
         let Some(mut parts) = parts else {
             let is_alone = words.len() == 1;
             return is_alone.then_some(Self::All).ok_or("`all` cannot be combined with anything");
         };
-        parts.sort_by_cached_key(Part::to_string);
+        parts.sort_by_cached_key(PerPart::to_string);
         parts.dedup();
         Ok(match *parts {
-            [] | [Part::Client] => Self::Client,
+            [] | [PerPart::Client] => Self::Client,
             _ => Self::Each(parts.into()),
         })
     }
 
-    pub fn parts(&self) -> &[Part] {
+    pub fn parts(&self) -> &[PerPart] {
         match self {
-            Self::Client => &[Part::Client],
+            Self::Client => &[PerPart::Client],
             Self::All => &[],
             Self::Each(parts) => parts,
         }
@@ -57,12 +57,12 @@ impl Per {
 
     /// False if it counts by a value that a request sends, so that one caller can have many counts.
     pub fn is_one_for_each_caller(&self) -> bool {
-        self.parts().iter().all(|part| matches!(part, Part::Client | Part::Ip))
+        self.parts().iter().all(|part| matches!(part, PerPart::Client | PerPart::Ip))
     }
 
     /// Whether different clients, at different addresses, can land on one count.
     pub fn is_shared(&self) -> bool {
-        !self.parts().iter().any(|part| matches!(part, Part::Client | Part::Ip))
+        !self.parts().iter().any(|part| matches!(part, PerPart::Client | PerPart::Ip))
     }
 }
 
@@ -76,11 +76,11 @@ impl FromStr for PerWord {
         let name = name.trim();
         Ok(Self(Some(match (kind.trim().to_lowercase().as_str(), name.is_empty()) {
             ("all", true) => return Ok(Self(None)),
-            ("client", true) => Part::Client,
-            ("ip", true) => Part::Ip,
-            ("header", false) => Part::Header(name.parse::<Header>()?.0),
-            ("claim", false) => Part::Claim(name.into()),
-            ("param" | "path", false) => Part::Param(name.to_lowercase().into()),
+            ("client", true) => PerPart::Client,
+            ("ip", true) => PerPart::Ip,
+            ("header", false) => PerPart::Header(name.parse::<Header>()?.0),
+            ("claim", false) => PerPart::Claim(name.into()),
+            ("param" | "path", false) => PerPart::Param(name.to_lowercase().into()),
             _ => {
                 return Err(format!(
                     "a limit cannot count per `{text}`; use `client`, `ip`, `all`, `header:NAME`, \
@@ -91,7 +91,7 @@ impl FromStr for PerWord {
     }
 }
 
-impl fmt::Display for Part {
+impl fmt::Display for PerPart {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Client => f.write_str("client"),

@@ -15,8 +15,8 @@ written_as_text!(Rate, "1000/minute");
 
 /// A length of time in whole seconds, such as `30s` or `5 minutes`.
 #[derive(Clone, Copy)]
-pub(super) struct Span(pub Period);
-written_as_text!(Span, "30s");
+pub(super) struct WholeSeconds(pub Period);
+written_as_text!(WholeSeconds as "Span", "30s");
 
 const FORM: &str = "write it as in \"1000/minute\" or \"10 per 5 minutes\"";
 
@@ -28,7 +28,7 @@ impl FromStr for Rate {
     }
 }
 
-impl FromStr for Span {
+impl FromStr for WholeSeconds {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {

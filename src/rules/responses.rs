@@ -44,7 +44,7 @@ impl HeaderStyles {
 /// Which web pages may read the answers that the gateway makes itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cors {
-    pub(super) origins: Vec<Origin>,
+    pub(super) origins: Vec<CorsOrigin>,
     /// Send `Access-Control-Allow-Credentials`. Never set when every origin is allowed.
     pub credentials: bool,
 }
@@ -62,10 +62,10 @@ impl Cors {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Origin(pub String);
-written_as_text!(Origin, "https://app.example.com");
+pub(super) struct CorsOrigin(pub String);
+written_as_text!(CorsOrigin as "Origin", "https://app.example.com");
 
-impl FromStr for Origin {
+impl FromStr for CorsOrigin {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {

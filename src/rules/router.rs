@@ -15,16 +15,16 @@ pub type Ranks = SmallVec<[u32; 8]>;
 #[derive(Default)]
 pub struct Router {
     routes: Vec<Route>,
-    any_host: Node,
+    any_host: RouteNode,
     /// By name, and for a wildcard by its ending, such as `.example.com`.
-    hosts: HashMap<Box<str>, Node>,
+    hosts: HashMap<Box<str>, RouteNode>,
 }
 
 #[derive(Default)]
-struct Node {
+struct RouteNode {
     ranks: Vec<u32>,
-    literals: HashMap<Box<[u8]>, Node>,
-    param: Option<Box<Node>>,
+    literals: HashMap<Box<[u8]>, RouteNode>,
+    param: Option<Box<RouteNode>>,
 }
 
 impl Router {
@@ -102,7 +102,7 @@ impl Router {
     }
 }
 
-impl Node {
+impl RouteNode {
     fn walk(&self, segments: &[Cow<[u8]>], visit: &mut impl FnMut(u32, bool)) {
         self.ranks.iter().for_each(|&rank| visit(rank, segments.is_empty()));
         if let [first, rest @ ..] = segments {

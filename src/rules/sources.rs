@@ -23,7 +23,7 @@ pub struct Sources {
 }
 
 /// The files that the rules name.
-pub(super) struct Attached<'a> {
+pub(super) struct NamedFiles<'a> {
     pub keys: Option<KeyStream<'a>>,
     /// Its name and its text.
     pub jwks: Option<(String, String)>,
@@ -58,7 +58,7 @@ impl<'a> KeyStream<'a> {
     }
 }
 
-impl Attached<'_> {
+impl NamedFiles<'_> {
     /// The digest of all the sources, once the key file has been read through.
     pub fn digest(&self, rules: &str) -> String {
         let keys = self.keys.as_ref().map(|keys| keys.digest.clone()).unwrap_or_default();
@@ -86,7 +86,7 @@ impl Sources {
 impl Rules {
     /// Reads and compiles a rules file. The key file is streamed, never held.
     pub fn load(path: &Path) -> Result<Self, Diagnostic> {
-        Self::load_noting(path, &mut Vec::new())
+        Self::load_and_list_files(path, &mut Vec::new())
     }
 
     /// The file that the settings name, checked against their upstreams.
@@ -97,7 +97,10 @@ impl Rules {
     }
 
     /// Sets `files` to those that the rules are made from, as soon as that is known.
-    pub(super) fn load_noting(path: &Path, files: &mut Vec<PathBuf>) -> Result<Self, Diagnostic> {
+    pub(super) fn load_and_list_files(
+        path: &Path,
+        files: &mut Vec<PathBuf>,
+    ) -> Result<Self, Diagnostic> {
         let mut snapshot = Snapshot::of(vec![path.into()]);
         let document = Document::read(path)?;
         let file = document.parse()?;
@@ -109,8 +112,8 @@ impl Rules {
             KeyStream::new(path.display().to_string(), length, config::open_text(&path)?)
         });
         let jwks = jwks.map(|path| Ok((path.display().to_string(), config::read_text(&path)?)));
-        let attached = Attached { keys: keys.transpose()?, jwks: jwks.transpose()? };
-        Ok(Self { snapshot, ..compile::rules(document, file, attached)? })
+        let named = NamedFiles { keys: keys.transpose()?, jwks: jwks.transpose()? };
+        Ok(Self { snapshot, ..compile::rules(document, file, named)? })
     }
 
     pub fn compile(sources: &Sources) -> Result<Self, Diagnostic> {
@@ -122,7 +125,7 @@ impl Rules {
             KeyStream::new(name, text.len() as u64, text.as_bytes())
         });
         let jwks = jwks.map(|name| (name, sources.jwks.clone().unwrap_or_default()));
-        compile::rules(document, file, Attached { keys: keys.transpose()?, jwks })
+        compile::rules(document, file, NamedFiles { keys: keys.transpose()?, jwks })
     }
 
     /// One limit for each address, on every path.

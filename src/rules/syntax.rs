@@ -105,10 +105,10 @@ impl FromStr for Header {
     }
 }
 
-pub(super) struct Verb(pub Method);
-written_as_text!(Verb, "POST");
+pub(super) struct RouteMethod(pub Method);
+written_as_text!(RouteMethod as "Verb", "POST");
 
-impl FromStr for Verb {
+impl FromStr for RouteMethod {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {

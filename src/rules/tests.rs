@@ -99,16 +99,16 @@ fn the_algorithm_follows_from_what_is_written() {
 
 #[test]
 fn a_limit_in_words_gives_its_worst_case() {
-    let said = |limit| words::quota(&only_limit(limit).quota);
+    let description = |limit| words::quota(&only_limit(limit).quota);
     assert_eq!(
-        said("{ rate = '1000/minute', burst = 100 }"),
+        description("{ rate = '1000/minute', burst = 100 }"),
         "1,000 a minute, 100 at once, at most 1,100 in any minute"
     );
     assert_eq!(
-        said("'5/15m'"),
+        description("'5/15m'"),
         "5 every 15 minutes, all of it at once, at most 5 in any 15 minutes"
     );
-    assert_eq!(said("'0/hour'"), "0 an hour: refuses everything");
+    assert_eq!(description("'0/hour'"), "0 an hour: refuses everything");
 }
 
 #[test]
@@ -240,8 +240,8 @@ fn advice_names_the_limits_that_give_way() {
     );
     let advice = rules.advice(Deployment { fleet_size: Some(50), has_peer: false });
     let about = advice.iter().map(|one| (one.about.rsplit('.').next().unwrap(), one.weight));
-    let warnings = ["chosen", "small", "unknown"].map(|name| (name, Weight::Warning));
-    assert_eq!(about.collect::<Vec<_>>(), [&warnings[..], &[("large", Weight::Note)]].concat());
+    let warnings = ["chosen", "small", "unknown"].map(|name| (name, Severity::Warning));
+    assert_eq!(about.collect::<Vec<_>>(), [&warnings[..], &[("large", Severity::Note)]].concat());
     assert!(advice[3].message.ends_with("burst = 500"));
 }
 

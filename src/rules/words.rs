@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::{Counts, Limit, OnStoreFailure, Part, Per, Plan, Route, Rules, Signer, Unknown};
+use super::{Counts, Limit, OnStoreFailure, Per, PerPart, Plan, Route, Rules, Signer, Unknown};
 use crate::algorithm::{Algorithm, Period, Quota};
 
 /// A number with its thousands set apart.
@@ -63,12 +63,12 @@ pub fn quota(quota: &Quota) -> String {
 
 impl fmt::Display for Per {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let word = |part: &Part| match part {
-            Part::Client => "client".into(),
-            Part::Ip => "address".into(),
-            Part::Header(name) => format!("{name} header"),
-            Part::Claim(name) => format!("{name} claim"),
-            Part::Param(name) => format!("{{{name}}}"),
+        let word = |part: &PerPart| match part {
+            PerPart::Client => "client".into(),
+            PerPart::Ip => "address".into(),
+            PerPart::Header(name) => format!("{name} header"),
+            PerPart::Claim(name) => format!("{name} claim"),
+            PerPart::Param(name) => format!("{{{name}}}"),
         };
         match self.parts() {
             [] => f.write_str("shared by all"),
@@ -129,10 +129,12 @@ impl Rules {
             self.limits().map(|limit| (limit.full_name.to_string(), limit.to_string())).collect();
         words.extend(self.plans.iter().filter_map(plan));
         for route in self.router.routes() {
-            let said = words.entry(format!("routes.{}", route.name)).or_default();
+            let description = words.entry(format!("routes.{}", route.name)).or_default();
             match &route.host {
-                Some(host) if !said.is_empty() => said.push_str(&format!("; also on {}", host.0)),
-                _ => *said = route.to_string(),
+                Some(host) if !description.is_empty() => {
+                    description.push_str(&format!("; also on {}", host.0))
+                }
+                _ => *description = route.to_string(),
             }
         }
         words.extend([

@@ -3,24 +3,27 @@
 
 use std::sync::Arc;
 
-use super::counts::Counts;
-use super::live::Live;
+use super::limiting::Limiting;
+use super::reloadable::Reloadable;
 use crate::admin::{Api, RulesCheck, Traffic};
 use crate::admission::{Admission, Reporter};
 use crate::config::Settings;
 use crate::config::settings::RulesSource;
 use crate::fleet::rules::Follower;
-use crate::fleet::{self, Courier, FleetNode, History, Member, RulesInUse};
+use crate::fleet::{self, EventHistory, EventPublisher, FleetNode, Member, RulesInUse};
 use crate::ops::Ops;
 use crate::store::redis::Redis;
 use crate::telemetry::Events;
 use crate::{Gate, clock};
 
 /// If the rules come from Redis, returns once the best version within reach is in force.
-pub fn follow_published_rules(settings: &Settings, live: &Arc<Live>) -> anyhow::Result<()> {
+pub fn follow_published_rules(
+    settings: &Settings,
+    reloadable: &Arc<Reloadable>,
+) -> anyhow::Result<()> {
     if let (RulesSource::Redis, Some(redis)) = (settings.rules.source, &settings.redis) {
-        let live = live.clone();
-        let install = Box::new(move |loaded| live.offer_rules(loaded));
+        let reloadable = reloadable.clone();
+        let install = Box::new(move |loaded| reloadable.offer_rules(loaded));
         Follower::new(Redis::new(redis)?, settings.rules.saved.clone(), install).start()?;
     }
     Ok(())
@@ -29,50 +32,51 @@ pub fn follow_published_rules(settings: &Settings, live: &Arc<Live>) -> anyhow::
 /// Starts keeping the history that `weir why` reads. At shutdown, flush the courier.
 pub fn keep_history(
     settings: &Settings,
-    counts: &Counts,
+    limiting: &Limiting,
     events: &Events,
-) -> (History, Option<Arc<Courier>>) {
+) -> (EventHistory, Option<Arc<EventPublisher>>) {
     let length = settings.events.stream_length;
-    let Some(FleetNode { redis, membership, .. }) = &counts.node else {
-        return (History::in_memory(events, length), None);
+    let Some(FleetNode { redis, membership, .. }) = &limiting.node else {
+        return (EventHistory::in_memory(events, length), None);
     };
-    let courier = Arc::new(Courier::new(redis.clone(), events, membership.id(), length));
-    tokio::spawn(courier.clone().run());
+    let event_publisher =
+        Arc::new(EventPublisher::new(redis.clone(), events, membership.id(), length));
+    tokio::spawn(event_publisher.clone().run());
     tokio::spawn(fleet::log_resets(redis.clone()));
-    (History::Redis(redis.clone()), Some(courier))
+    (EventHistory::Redis(redis.clone()), Some(event_publisher))
 }
 
 pub fn api(
     settings: &Settings,
-    live: &Arc<Live>,
-    counts: &Counts,
+    reloadable: &Arc<Reloadable>,
+    limiting: &Limiting,
     admission: &Admission,
     reporter: Reporter,
-    history: History,
+    history: EventHistory,
 ) -> Api {
-    let (rules, limiter) = (live.rules.clone(), counts.limiter.clone());
+    let (rules, limiter) = (reloadable.rules.clone(), limiting.limiter.clone());
     let traffic = Traffic::default();
     tokio::spawn(traffic.clone().run(reporter));
-    let routing = live.routing.clone();
+    let routing = reloadable.routing.clone();
     let check: RulesCheck = Box::new(move |rules| routing.load().could_serve(rules));
     Api {
         gate: Gate::with_admission(rules.clone(), admission.clone()),
-        member: member(live, counts),
+        member: member(reloadable, limiting),
         ops: Ops {
             rules,
             limiter,
             history,
-            redis: counts.node.clone().map(|node| node.redis),
-            region: counts.link.clone().map(|link| link.region),
+            redis: limiting.node.clone().map(|node| node.redis),
+            region: limiting.link.clone().map(|link| link.region),
         },
         traffic,
         check_rules: (settings.rules.source == RulesSource::Redis).then_some(check),
     }
 }
 
-fn member(live: &Live, counts: &Counts) -> Box<dyn Fn() -> Member + Send + Sync> {
-    let (rules, fleet) = (live.rules.clone(), counts.node.clone());
-    let (id, started) = (counts.gateway_id(), clock::now().timestamp());
+fn member(reloadable: &Reloadable, limiting: &Limiting) -> Box<dyn Fn() -> Member + Send + Sync> {
+    let (rules, fleet) = (reloadable.rules.clone(), limiting.node.clone());
+    let (id, started) = (limiting.gateway_id(), clock::now().timestamp());
     Box::new(move || {
         let rules = RulesInUse::of(&rules.load());
         match &fleet {

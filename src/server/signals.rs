@@ -7,42 +7,42 @@ use std::task::Poll;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Order {
+pub enum SignalAction {
     Reload,
     Upgrade,
     Stop,
 }
 
-pub struct Signals(Vec<(Signal, Order)>);
+pub struct Signals(Vec<(Signal, SignalAction)>);
 
 impl Signals {
     pub fn listen() -> io::Result<Self> {
-        let orders = [
-            (SignalKind::terminate(), Order::Stop),
-            (SignalKind::interrupt(), Order::Stop),
-            (SignalKind::quit(), Order::Stop),
-            (SignalKind::hangup(), Order::Reload),
-            (SignalKind::user_defined2(), Order::Upgrade),
+        let actions = [
+            (SignalKind::terminate(), SignalAction::Stop),
+            (SignalKind::interrupt(), SignalAction::Stop),
+            (SignalKind::quit(), SignalAction::Stop),
+            (SignalKind::hangup(), SignalAction::Reload),
+            (SignalKind::user_defined2(), SignalAction::Upgrade),
         ];
-        orders
+        actions
             .into_iter()
-            .map(|(kind, order)| Ok((signal(kind)?, order)))
+            .map(|(kind, action)| Ok((signal(kind)?, action)))
             .collect::<Result<_, _>>()
             .map(Self)
     }
 
-    pub async fn next(&mut self) -> Order {
+    pub async fn next(&mut self) -> SignalAction {
         poll_fn(|cx| {
-            let heard = self
+            let received = self
                 .0
                 .iter_mut()
-                .find_map(|(signal, order)| signal.poll_recv(cx).is_ready().then_some(*order));
-            heard.map_or(Poll::Pending, Poll::Ready)
+                .find_map(|(signal, action)| signal.poll_recv(cx).is_ready().then_some(*action));
+            received.map_or(Poll::Pending, Poll::Ready)
         })
         .await
     }
 
     pub async fn stop(&mut self) {
-        while self.next().await != Order::Stop {}
+        while self.next().await != SignalAction::Stop {}
     }
 }

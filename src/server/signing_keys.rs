@@ -7,7 +7,7 @@ use arc_swap::ArcSwap;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 
-use crate::classify::Context;
+use crate::classify::IdentityCache;
 use crate::rules::{Rules, Signer, fetch_jwks};
 
 const TICK: Duration = Duration::from_millis(250);
@@ -21,19 +21,23 @@ struct Attempt {
 }
 
 /// Returns after the first attempt, if the rules call for one, and goes on in the background.
-pub async fn follow(rules: &Arc<ArcSwap<Rules>>, context: &Arc<Context>) {
-    let (rules, context) = (rules.clone(), context.clone());
+pub async fn follow(rules: &Arc<ArcSwap<Rules>>, identities: &Arc<IdentityCache>) {
+    let (rules, identities) = (rules.clone(), identities.clone());
     let mut last = None;
-    refresh_if_due(&rules, &context, &mut last).await;
+    refresh_if_due(&rules, &identities, &mut last).await;
     tokio::spawn(async move {
         loop {
             sleep(TICK).await;
-            refresh_if_due(&rules, &context, &mut last).await;
+            refresh_if_due(&rules, &identities, &mut last).await;
         }
     });
 }
 
-async fn refresh_if_due(rules: &ArcSwap<Rules>, context: &Context, last: &mut Option<Attempt>) {
+async fn refresh_if_due(
+    rules: &ArcSwap<Rules>,
+    identities: &IdentityCache,
+    last: &mut Option<Attempt>,
+) {
     let (url, refresh) = match rules.load().jwt.as_ref().map(|jwt| &jwt.signer) {
         Some(Signer::Remote { url, refresh }) => (url.clone(), *refresh),
         _ => return,
@@ -41,7 +45,7 @@ async fn refresh_if_due(rules: &ArcSwap<Rules>, context: &Context, last: &mut Op
     let previous = last.as_ref().filter(|last| last.url == url);
     let is_due = previous.is_none_or(|Attempt { at, has_failed, .. }| {
         at.elapsed() >= refresh
-            || at.elapsed() >= RETRY && (*has_failed || context.take_missing_key())
+            || at.elapsed() >= RETRY && (*has_failed || identities.take_missing_key())
     });
     if !is_due {
         return;
@@ -49,7 +53,7 @@ async fn refresh_if_due(rules: &ArcSwap<Rules>, context: &Context, last: &mut Op
     let target = url.clone();
     let fetched = spawn_blocking(move || fetch_jwks(&target)).await;
     let fetched = fetched.unwrap_or_else(|error| Err(error.to_string()));
-    let outcome = fetched.and_then(|jwks| context.set_signing_keys(&url, &jwks));
+    let outcome = fetched.and_then(|jwks| identities.set_signing_keys(&url, &jwks));
     match (&outcome, previous.map(|previous| previous.has_failed)) {
         (Ok(()), None | Some(true)) => tracing::info!("the signing keys are fetched"),
         (Err(error), None | Some(false)) => {

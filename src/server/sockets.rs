@@ -15,14 +15,14 @@ use super::{Addresses, admin};
 use crate::config::Settings;
 
 /// Names a successor's sockets, as in `127.0.0.1:8080=7 127.0.0.1:9090=8`.
-pub const INHERITANCE: &str = "WEIR_INHERITED_SOCKETS";
+pub const INHERITED_SOCKETS: &str = "WEIR_INHERITED_SOCKETS";
 
 pub struct Sockets {
-    pub listeners: Vec<Socket>,
-    pub admin: Socket,
+    pub listeners: Vec<ListeningSocket>,
+    pub admin: ListeningSocket,
 }
 
-pub struct Socket {
+pub struct ListeningSocket {
     /// As the settings give it, which is how a successor knows it.
     address: SocketAddr,
     listener: TcpListener,
@@ -33,7 +33,8 @@ impl Sockets {
         let mut inherited = inherit().context("cannot take over the sockets")?;
         let mut open = |address, purpose| {
             let kept = inherited.iter().position(|socket| socket.address == address);
-            let socket = kept.map_or_else(|| Socket::bind(address), |at| Ok(inherited.remove(at)));
+            let socket =
+                kept.map_or_else(|| ListeningSocket::bind(address), |at| Ok(inherited.remove(at)));
             socket.with_context(|| format!("cannot listen on {address}{purpose}"))
         };
         let listeners = settings.listeners.iter().map(|listener| open(listener.address.0, ""));
@@ -47,8 +48,8 @@ impl Sockets {
         Ok(Addresses { listeners, admin: self.admin.listener.local_addr()? })
     }
 
-    /// Copies that stay open in a child, and the value of [`INHERITANCE`] that names them.
-    pub fn bequeath(&self) -> io::Result<(Vec<OwnedFd>, String)> {
+    /// Copies that stay open in a child, and the value of [`INHERITED_SOCKETS`] that names them.
+    pub fn duplicate_for_child(&self) -> io::Result<(Vec<OwnedFd>, String)> {
         let (mut copies, mut names) = (Vec::new(), Vec::new());
         for socket in self.listeners.iter().chain([&self.admin]) {
             let copy = nix::unistd::dup(&socket.listener)?;
@@ -59,7 +60,7 @@ impl Sockets {
     }
 }
 
-impl Socket {
+impl ListeningSocket {
     fn bind(address: SocketAddr) -> io::Result<Self> {
         let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         socket.set_reuse_address(true)?;
@@ -80,7 +81,7 @@ impl Socket {
 }
 
 #[expect(unsafe_code, reason = "an inherited descriptor is only a number")]
-fn inherit() -> anyhow::Result<Vec<Socket>> {
+fn inherit() -> anyhow::Result<Vec<ListeningSocket>> {
     let adopt = |name: &str| {
         let (address, descriptor) = name.split_once('=').context("a name has no descriptor")?;
         let descriptor = RawFd::from(descriptor.parse::<u16>()?);
@@ -88,14 +89,14 @@ fn inherit() -> anyhow::Result<Vec<Socket>> {
         // Nothing else here knows of it, and the variable is read only at start-up.
         let listener = unsafe { TcpListener::from_raw_fd(descriptor) };
         SockRef::from(&listener).set_cloexec(true)?;
-        Ok(Socket { address: address.parse()?, listener })
+        Ok(ListeningSocket { address: address.parse()?, listener })
     };
-    env::var(INHERITANCE).unwrap_or_default().split_whitespace().map(adopt).collect()
+    env::var(INHERITED_SOCKETS).unwrap_or_default().split_whitespace().map(adopt).collect()
 }
 
 /// Raises the limit on open files as far as allowed, and returns how many of the `wanted` client
 /// connections fit under it. Each may need a second descriptor, for its upstream.
-pub fn make_room_for(wanted: NonZeroU32) -> NonZeroU32 {
+pub fn fit_to_file_limit(wanted: NonZeroU32) -> NonZeroU32 {
     let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else { return wanted };
     let files = setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard);
     let reserved = (files / 8).min(2 * admin::MOST_CONNECTIONS as u64);

@@ -12,7 +12,7 @@ use anyhow::{Context, bail};
 use socket2::{Domain, SockAddr, Socket, Type};
 use tokio::io::AsyncReadExt;
 
-use super::sockets::{INHERITANCE, Sockets};
+use super::sockets::{INHERITED_SOCKETS, Sockets};
 
 const SUCCESSOR_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -24,23 +24,23 @@ pub async fn start_successor(sockets: &Sockets) -> anyhow::Result<u32> {
     let mut ours = tokio::net::UnixStream::from_std(ours)?;
     let mut arguments = env::args_os();
     let program = arguments.next().context("the process has no name")?;
-    let (copies, names) = sockets.bequeath()?;
+    let (copies, names) = sockets.duplicate_for_child()?;
     let spawned = Command::new(&program)
         .args(arguments)
-        .env(INHERITANCE, names)
+        .env(INHERITED_SOCKETS, names)
         .stdin(OwnedFd::from(theirs))
         .spawn();
     drop(copies);
     let mut successor = spawned.with_context(|| format!("cannot run {}", program.display()))?;
 
-    let word = tokio::time::timeout(SUCCESSOR_TIMEOUT, ours.read_u8()).await;
-    if let Ok(Ok(_)) = word {
+    let readiness = tokio::time::timeout(SUCCESSOR_TIMEOUT, ours.read_u8()).await;
+    if let Ok(Ok(_)) = readiness {
         notify(&format!("MAINPID={}", successor.id()));
         return Ok(successor.id());
     }
     successor.kill()?;
     let status = successor.wait()?;
-    match word {
+    match readiness {
         Ok(_) => bail!("the new process ended ({status})"),
         Err(_) => bail!("the new process was not ready after {SUCCESSOR_TIMEOUT:?}"),
     }
@@ -48,7 +48,7 @@ pub async fn start_successor(sockets: &Sockets) -> anyhow::Result<u32> {
 
 /// Tells whoever started this process that it serves.
 pub fn announce_ready() {
-    if env::var_os(INHERITANCE).is_none() {
+    if env::var_os(INHERITED_SOCKETS).is_none() {
         return notify("READY=1");
     }
     // A predecessor listens on the other end of standard input. If it has died, nothing is lost.

@@ -13,10 +13,10 @@ use parking_lot::{Condvar, Mutex};
 /// Bytes that may wait: a second of access log at 10,000 requests a second.
 const CAPACITY: usize = 4 << 20;
 /// The pause after each write, so that a busy log costs one wake-up for many lines.
-const GATHER: Duration = Duration::from_millis(10);
+const BATCH_DELAY: Duration = Duration::from_millis(10);
 const RETRY: Duration = Duration::from_secs(1);
 /// How long a stopping process waits for a sink.
-const PATIENCE: Duration = Duration::from_secs(2);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Destination {
@@ -61,18 +61,18 @@ impl fmt::Display for Destination {
 
 /// Takes whole lines without ever waiting for its destination. Cheap to clone.
 #[derive(Clone)]
-pub struct LineWriter(Arc<Shared>);
+pub struct LineWriter(Arc<LineQueue>);
 
 #[derive(Default)]
-struct Shared {
-    queue: Mutex<Queue>,
+struct LineQueue {
+    queue: Mutex<PendingLines>,
     filled: Condvar,
     written: Condvar,
     dropped: AtomicU64,
 }
 
 #[derive(Default)]
-struct Queue {
+struct PendingLines {
     bytes: Vec<u8>,
     /// A batch has left the queue and is not yet written.
     writing: bool,
@@ -86,9 +86,11 @@ impl LineWriter {
                 io::Error::new(error.kind(), format!("cannot write to {destination}: {error}"))
             })?;
         }
-        let shared = Arc::<Shared>::default();
+        let shared = Arc::<LineQueue>::default();
         let writer = Self(shared.clone());
-        thread::Builder::new().name("lines".into()).spawn(move || shared.pump(&destination))?;
+        thread::Builder::new()
+            .name("lines".into())
+            .spawn(move || shared.write_forever(&destination))?;
         Ok(writer)
     }
 
@@ -118,14 +120,14 @@ impl LineWriter {
 
     /// Waits until what is queued has been written, or two seconds. Call it before exiting.
     pub fn flush(&self) {
-        let deadline = Instant::now() + PATIENCE;
-        let is_busy = |queue: &mut Queue| queue.writing || !queue.bytes.is_empty();
+        let deadline = Instant::now() + FLUSH_TIMEOUT;
+        let is_busy = |queue: &mut PendingLines| queue.writing || !queue.bytes.is_empty();
         self.0.written.wait_while_until(&mut self.0.queue.lock(), is_busy, deadline);
     }
 }
 
-impl Shared {
-    fn pump(&self, destination: &Destination) {
+impl LineQueue {
+    fn write_forever(&self, destination: &Destination) {
         let mut batch = Vec::new();
         loop {
             let mut queue = self.queue.lock();
@@ -145,7 +147,7 @@ impl Shared {
             batch.clear();
             self.queue.lock().writing = false;
             self.written.notify_all();
-            thread::sleep(GATHER);
+            thread::sleep(BATCH_DELAY);
         }
     }
 }

@@ -25,7 +25,7 @@ pub fn init() -> anyhow::Result<LineWriter> {
     let filter = Targets::new().with_target("weir", level);
 
     let lines = LineWriter::spawn(Destination::Stderr)?;
-    let layer = tracing_subscriber::fmt::layer().with_writer(Arc::new(Log(lines.clone())));
+    let layer = tracing_subscriber::fmt::layer().with_writer(Arc::new(LogWriter(lines.clone())));
     let layer = match variable("WEIR_LOG_FORMAT").as_deref() {
         None | Some("text") => {
             let is_coloured = io::stderr().is_terminal() && variable("NO_COLOR").is_none();
@@ -43,9 +43,9 @@ fn variable(name: &str) -> Option<String> {
 }
 
 /// `tracing-subscriber` hands over each record in one write.
-struct Log(LineWriter);
+struct LogWriter(LineWriter);
 
-impl io::Write for &Log {
+impl io::Write for &LogWriter {
     fn write(&mut self, record: &[u8]) -> io::Result<usize> {
         self.0.write(record.trim_ascii_end());
         Ok(record.len())

@@ -18,7 +18,7 @@ const BUCKETS: [f64; 18] = [
     2.5, 5.0, 10.0, 30.0,
 ];
 
-type Reader = Box<dyn Fn(&mut Scrape) + Send>;
+type ScrapeCallback = Box<dyn Fn(&mut Scrape) + Send>;
 
 /// Cheap to clone.
 ///
@@ -30,7 +30,7 @@ type Reader = Box<dyn Fn(&mut Scrape) + Send>;
 #[derive(Clone, Default)]
 pub struct Metrics {
     registry: Registry,
-    readers: Arc<Mutex<Vec<Reader>>>,
+    callbacks: Arc<Mutex<Vec<ScrapeCallback>>>,
 }
 
 impl Metrics {
@@ -63,7 +63,7 @@ impl Metrics {
 
     /// Calls `read` at every scrape. A series that it stops reporting is gone.
     pub fn on_scrape(&self, read: impl Fn(&mut Scrape) + Send + 'static) {
-        self.readers.lock().push(Box::new(read));
+        self.callbacks.lock().push(Box::new(read));
     }
 
     /// Reports the lines that `writer` drops, under the label `log`.
@@ -78,7 +78,7 @@ impl Metrics {
     /// Everything, in Prometheus's text format.
     pub fn render(&self) -> prometheus::Result<String> {
         let mut scrape = Scrape::default();
-        self.readers.lock().iter().for_each(|read| read(&mut scrape));
+        self.callbacks.lock().iter().for_each(|read| read(&mut scrape));
         let mut families = self.registry.gather();
         families.extend(scrape.0.into_values());
         families.sort_by(|a, b| a.name().cmp(b.name()));

@@ -11,26 +11,26 @@ const CLIENTS: &str = "
     customers.acme.keys = ['one', 'sha256:3FC4CCFE745870E2C0D99F71F30FF0656C8DEDD41CC1D7D3D376B0DBE685E2F3']
 ";
 
-fn gate(keys: &str) -> Gate {
-    Gate::new(&format!("{CLIENTS}keys = {{ {keys} }}"))
+fn classifier(keys: &str) -> Classifier {
+    Classifier::new(&format!("{CLIENTS}keys = {{ {keys} }}"))
 }
 
 #[test]
 fn a_customers_keys_share_one_budget_and_a_digest_is_no_key() {
-    let gate = gate("");
-    assert_eq!(gate.who(&[(KEY, "one")]), "customer:acme on default");
-    assert_eq!(gate.with(&[(KEY, "one")]).client, gate.with(&[(KEY, "two")]).client);
+    let classifier = classifier("");
+    assert_eq!(classifier.who(&[(KEY, "one")]), "customer:acme on default");
+    assert_eq!(classifier.with(&[(KEY, "one")]).client, classifier.with(&[(KEY, "two")]).client);
     let digest = CLIENTS.split('\'').find(|word| word.starts_with("sha256")).unwrap();
-    assert_eq!(gate.who(&[(KEY, digest)]), "ip:192.0.2.1 on anonymous");
+    assert_eq!(classifier.who(&[(KEY, digest)]), "ip:192.0.2.1 on anonymous");
 }
 
 #[test]
 fn no_key_an_empty_key_and_a_made_up_key_all_count_as_the_address() {
-    let gate = gate("");
+    let classifier = classifier("");
     for headers in [&[][..], &[(KEY, "")], &[(KEY, "made-up")], &[("from", "::ffff:192.0.2.1")]] {
-        assert_eq!(gate.who(headers), "ip:192.0.2.1 on anonymous");
+        assert_eq!(classifier.who(headers), "ip:192.0.2.1 on anonymous");
     }
-    let from = |address| subject(&gate.with(&[("from", address)]), "minute");
+    let from = |address| subject(&classifier.with(&[("from", address)]), "minute");
     assert_ne!(from("192.0.2.1"), from("192.0.2.2"));
     assert_eq!(from("2001:db8::1"), from("2001:db8::ffff:1:2:3"));
     assert_ne!(from("2001:db8::1"), from("2001:db8:0:1::1"));
@@ -38,19 +38,19 @@ fn no_key_an_empty_key_and_a_made_up_key_all_count_as_the_address() {
 
 #[test]
 fn the_narrowest_network_gives_the_plan_unless_a_key_is_listed() {
-    let gate = gate("unknown = 'reject', required = true");
-    assert_eq!(gate.who(&[("from", "10.2.0.1")]), "ip:10.2.0.1 on office");
-    assert_eq!(gate.who(&[("from", "fd00::9")]), "ip:fd00::/64 on office");
-    assert!(gate.with(&[("from", "10.1.0.1")]).charges.is_empty());
-    assert_eq!(gate.who(&[("from", "10.1.0.1"), (KEY, "one")]), "customer:acme on default");
+    let classifier = classifier("unknown = 'reject', required = true");
+    assert_eq!(classifier.who(&[("from", "10.2.0.1")]), "ip:10.2.0.1 on office");
+    assert_eq!(classifier.who(&[("from", "fd00::9")]), "ip:fd00::/64 on office");
+    assert!(classifier.with(&[("from", "10.1.0.1")]).charges.is_empty());
+    assert_eq!(classifier.who(&[("from", "10.1.0.1"), (KEY, "one")]), "customer:acme on default");
 }
 
 #[test]
 fn reject_turns_away_unlisted_keys_and_required_turns_away_none_at_all() {
-    let rejecting = gate("unknown = 'reject'");
+    let rejecting = classifier("unknown = 'reject'");
     assert_eq!(rejecting.ask("GET /", &[(KEY, "x")]).unwrap_err(), Rejection::UnknownKey);
     assert_eq!(rejecting.who(&[]), "ip:192.0.2.1 on anonymous");
-    let closed = Gate::new(
+    let closed = Classifier::new(
         "keys.required = true\nroutes.all = {}\nroutes.docs = { path = '/docs', public = true }",
     );
     assert_eq!(closed.ask("GET /", &[(KEY, "x")]).unwrap_err(), Rejection::UnknownKey);
@@ -63,76 +63,83 @@ fn the_default_and_anonymous_plans_apply_in_any_case() {
     let rules = "keys.unknown = 'trust'
                  plans.Default.limits.a = '9/s'
                  plans.ANONYMOUS.limits.a = '1/s'";
-    let gate = Gate { rules: Rules::compile(&Sources::from_text(rules)).unwrap(), ..gate("") };
-    assert_eq!([&*gate.with(&[(KEY, "x")]).plan, &*gate.with(&[]).plan], ["Default", "ANONYMOUS"]);
+    let classifier =
+        Classifier { rules: Rules::compile(&Sources::from_text(rules)).unwrap(), ..classifier("") };
+    assert_eq!(
+        [&*classifier.with(&[(KEY, "x")]).plan, &*classifier.with(&[]).plan],
+        ["Default", "ANONYMOUS"]
+    );
 }
 
 #[test]
 fn a_bearer_key_is_one_client_however_the_scheme_is_spelled() {
-    let gate = gate("header = 'AUTHORIZATION', unknown = 'trust'");
+    let classifier = classifier("header = 'AUTHORIZATION', unknown = 'trust'");
     for value in ["Bearer one", "bearer   one", "token one", "one"] {
-        assert_eq!(gate.who(&[("authorization", value)]), "customer:acme on default");
+        assert_eq!(classifier.who(&[("authorization", value)]), "customer:acme on default");
     }
-    assert_eq!(gate.who(&[("authorization", "Bearer ")]), "ip:192.0.2.1 on anonymous");
+    assert_eq!(classifier.who(&[("authorization", "Bearer ")]), "ip:192.0.2.1 on anonymous");
 }
 
 #[test]
 fn a_repeated_or_oversized_key_is_rejected() {
-    let gate = gate("");
-    assert_eq!(gate.ask("GET /", &[(KEY, "x"), (KEY, "one")]).unwrap_err(), Rejection::RepeatedKey);
+    let classifier = classifier("");
     assert_eq!(
-        gate.ask("GET /", &[(KEY, &"k".repeat(1025))]).unwrap_err(),
+        classifier.ask("GET /", &[(KEY, "x"), (KEY, "one")]).unwrap_err(),
+        Rejection::RepeatedKey
+    );
+    assert_eq!(
+        classifier.ask("GET /", &[(KEY, &"k".repeat(1025))]).unwrap_err(),
         Rejection::OversizedKey
     );
 }
 
 #[test]
 fn a_trusted_key_puts_down_a_deposit_until_it_is_seen_to_work() {
-    let gate = gate("unknown = 'trust'");
+    let classifier = classifier("unknown = 'trust'");
     let answer = |status| {
-        let found = gate.with(&[(KEY, "new")]);
-        found.learn(&gate.context, StatusCode::from_u16(status).unwrap());
+        let found = classifier.with(&[(KEY, "new")]);
+        found.learn(&classifier.identities, StatusCode::from_u16(status).unwrap());
         found
     };
     let first = answer(404);
-    assert_eq!(first.charges[1].subject, gate.with(&[]).client.subject);
-    assert_eq!((first.is_hidden(0), first.is_hidden(1)), (false, true));
+    assert_eq!(first.charges[1].subject, classifier.with(&[]).client.subject);
+    assert_eq!((first.is_deposit(0), first.is_deposit(1)), (false, true));
     assert_eq!((settled(&first, 200, &[]), settled(&first, 401, &[])), (vec![1, 0], vec![1, 1]));
     assert_eq!([200, 200, 403, 200].map(|status| answer(status).charges.len()), [2, 1, 1, 2]);
 }
 
 #[test]
 fn an_address_with_a_run_of_good_keys_is_excused_until_one_fails() {
-    let gate = gate("unknown = 'trust'");
+    let classifier = classifier("unknown = 'trust'");
     let deposits = |key: usize, status| {
-        let found = gate.with(&[(KEY, &key.to_string())]);
-        found.learn(&gate.context, status);
+        let found = classifier.with(&[(KEY, &key.to_string())]);
+        found.learn(&classifier.identities, status);
         found.charges.len() > 1
     };
     assert_eq!((0..100).filter(|&key| deposits(key, StatusCode::OK)).count(), 32);
-    assert_eq!(gate.with(&[(KEY, "other"), ("from", "192.0.2.9")]).charges.len(), 2);
+    assert_eq!(classifier.with(&[(KEY, "other"), ("from", "192.0.2.9")]).charges.len(), 2);
     assert_eq!((100..200).filter(|&key| deposits(key, StatusCode::UNAUTHORIZED)).count(), 99);
     assert!(!deposits(99, StatusCode::OK));
 }
 
 #[test]
 fn a_label_finds_its_client_again_and_holds_no_key() {
-    let gate = gate("unknown = 'trust'");
+    let classifier = classifier("unknown = 'trust'");
     for (headers, name) in [
         ([(KEY, "one")], "acme"),
         ([(KEY, "one")], "two"),
         ([(KEY, "unlisted")], "unlisted"),
         ([("from", "2001:db8::5")], "2001:db8::6"),
     ] {
-        let found = gate.with(&headers);
+        let found = classifier.with(&headers);
         let label = found.client.to_string();
         assert!(!label.contains("unlisted"));
         for name in [&label, name] {
-            let counts = lookup(&gate.rules, name).unwrap().own_counts(&gate.rules);
+            let counts = lookup(&classifier.rules, name).unwrap().own_counts(&classifier.rules);
             assert_eq!(counts[0].subject, found.charges[0].subject, "{name}");
         }
     }
-    assert!(lookup(&self::gate("").rules, "nobody").is_none());
+    assert!(lookup(&self::classifier("").rules, "nobody").is_none());
 }
 
 fn forwarded(peer: &str, lines: &[&str]) -> String {

@@ -12,16 +12,16 @@ const NOW: Time = Time::from_secs(1_800_000_000);
 const DEFAULT_PLAN: &str = "plans.default.limits.minute = '1000/minute'\n";
 
 /// Rules, and what a gateway has learned under them.
-struct Gate {
+struct Classifier {
     rules: Rules,
-    context: Context,
+    identities: IdentityCache,
     now: Time,
 }
 
-impl Gate {
+impl Classifier {
     fn new(rules: &str) -> Self {
         let rules = Rules::compile(&Sources::from_text(format!("{DEFAULT_PLAN}{rules}"))).unwrap();
-        Self { rules, context: Context::default(), now: NOW }
+        Self { rules, identities: IdentityCache::default(), now: NOW }
     }
 
     /// `line` is a method and a path. The made-up header `from` sets the address.
@@ -38,7 +38,7 @@ impl Gate {
             address: text("from").unwrap_or("192.0.2.1").parse().unwrap(),
             now: self.now,
         };
-        classify(&self.rules, &request, &self.context)
+        classify(&self.rules, &request, &self.identities)
     }
 
     fn get(&self, path: &str) -> Classified {

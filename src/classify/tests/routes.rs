@@ -15,7 +15,7 @@ const ROUTES: &str = "
 
 #[test]
 fn a_route_inherits_what_it_does_not_set_and_every_covering_limit_applies() {
-    let found = Gate::new(ROUTES).get("/search/saved/7");
+    let found = Classifier::new(ROUTES).get("/search/saved/7");
     assert_eq!(
         (found.route.as_deref().unwrap(), found.upstream.as_deref()),
         ("saved", Some("api"))
@@ -26,16 +26,16 @@ fn a_route_inherits_what_it_does_not_set_and_every_covering_limit_applies() {
 
 #[test]
 fn a_path_covers_whole_segments_and_an_exact_one_nothing_below() {
-    let gate = Gate::new(ROUTES);
-    assert_eq!(&*gate.get("/searching").route.unwrap(), "all");
-    assert_eq!(&*gate.get("/health/deep").route.unwrap(), "all");
-    assert!(gate.get("/health?full=1").charges.is_empty());
+    let classifier = Classifier::new(ROUTES);
+    assert_eq!(&*classifier.get("/searching").route.unwrap(), "all");
+    assert_eq!(&*classifier.get("/health/deep").route.unwrap(), "all");
+    assert!(classifier.get("/health?full=1").charges.is_empty());
 }
 
 #[test]
 fn a_literal_segment_beats_a_parameter_and_get_covers_head() {
-    let gate = Gate::new(ROUTES);
-    let route = |line| gate.ask(line, &[]).unwrap().route.unwrap().to_string();
+    let classifier = Classifier::new(ROUTES);
+    let route = |line| classifier.ask(line, &[]).unwrap().route.unwrap().to_string();
     assert_eq!(route("GET /users/me/Export"), "mine");
     assert_eq!(route("HEAD /users/7/Export"), "export");
     assert_eq!(route("get /users/7/Export"), "export");
@@ -44,11 +44,11 @@ fn a_literal_segment_beats_a_parameter_and_get_covers_head() {
 
 #[test]
 fn hosts_match_in_any_spelling_and_the_narrowest_wins() {
-    let gate = Gate::new(
+    let classifier = Classifier::new(
         "routes.one.host = ['api.example.com', 'api.test']
          routes.any = { host = '*.Example.com', limits.wide = '5/s' }",
     );
-    let ask = |host| gate.ask("GET /", &[("host", host)]);
+    let ask = |host| classifier.ask("GET /", &[("host", host)]);
     for host in ["api.example.com", "API.example.com.:8443"] {
         assert_eq!(&*ask(host).unwrap().route.unwrap(), "one");
         assert_eq!(charged(&ask(host).unwrap()), ["minute:1", "wide:1"]);
@@ -62,7 +62,7 @@ fn hosts_match_in_any_spelling_and_the_narrowest_wins() {
 
 #[test]
 fn no_spelling_of_a_route_is_cheaper() {
-    let gate = Gate::new(ROUTES);
+    let classifier = Classifier::new(ROUTES);
     for path in [
         "/search?x=1",
         "//search",
@@ -83,38 +83,38 @@ fn no_spelling_of_a_route_is_cheaper() {
         "/%C5%BFearch",
         "/search#/../health",
     ] {
-        assert_eq!(charged(&gate.get(path)), ["minute:10", "searches:1"], "{path}");
+        assert_eq!(charged(&classifier.get(path)), ["minute:10", "searches:1"], "{path}");
     }
     for path in
         ["/users/a%2Fb/Export", "/users/a\\b/export", "/users/;/Export", "/users/7%2FExport"]
     {
-        assert_eq!(gate.get(path).cost, 50, "{path}");
+        assert_eq!(classifier.get(path).cost, 50, "{path}");
     }
 }
 
 #[test]
 fn a_cheap_route_is_cheap_only_as_it_is_written() {
-    let gate = Gate::new(ROUTES);
+    let classifier = Classifier::new(ROUTES);
     for path in ["/HEALTH", "//health", "/health;x", "/health%2F", "/health/"] {
-        assert_eq!(gate.get(path).cost, 1, "{path}");
+        assert_eq!(classifier.get(path).cost, 1, "{path}");
     }
-    assert_eq!(gate.get("/users/ME/Export").cost, 50);
-    assert_eq!(gate.get("/a/../%68ealth").cost, 0);
+    assert_eq!(classifier.get("/users/ME/Export").cost, 50);
+    assert_eq!(classifier.get("/a/../%68ealth").cost, 0);
 }
 
 #[test]
 fn only_dot_segments_change_the_forwarded_path() {
-    let gate = Gate::new(ROUTES);
-    assert_eq!(gate.get("//A%2fb;c/.d/...").path, None);
+    let classifier = Classifier::new(ROUTES);
+    assert_eq!(classifier.get("//A%2fb;c/.d/...").path, None);
     for (sent, forwarded) in [("/A/./b//c/../%41", "/A/b//%41"), ("/a/b/..", "/a/"), ("/..", "/")] {
-        assert_eq!(gate.get(sent).path.as_deref(), Some(forwarded));
+        assert_eq!(classifier.get(sent).path.as_deref(), Some(forwarded));
     }
 }
 
 #[test]
 fn a_path_that_upstreams_would_resolve_differently_is_rejected() {
-    let gate = Gate::new(ROUTES);
-    let rejection = |path| gate.ask(&format!("GET {path}"), &[]).unwrap_err();
+    let classifier = Classifier::new(ROUTES);
+    let rejection = |path| classifier.ask(&format!("GET {path}"), &[]).unwrap_err();
     for path in ["/search/..;/health", "/search/..%2Fhealth", "/a\\..\\search", "/a/%2e%2e%5cb"] {
         assert_eq!(rejection(path), Rejection::HiddenDotSegment, "{path}");
     }
@@ -130,9 +130,9 @@ proptest! {
     fn the_forwarded_path_is_charged_as_the_sent_one_was(
         path in "(/(search|health|users|Export|\\.|\\.\\.|%2e|%2F|;|\\\\|é|%){0,2}){1,6}",
     ) {
-        let gate = Gate::new(ROUTES);
-        if let Ok(sent) = gate.ask(&format!("GET {path}"), &[]) {
-            let forwarded = gate.get(sent.path.as_ref().unwrap_or(&path));
+        let classifier = Classifier::new(ROUTES);
+        if let Ok(sent) = classifier.ask(&format!("GET {path}"), &[]) {
+            let forwarded = classifier.get(sent.path.as_ref().unwrap_or(&path));
             prop_assert_eq!(charged(&forwarded), charged(&sent));
             prop_assert_eq!(forwarded.path, None);
         }

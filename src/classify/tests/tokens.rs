@@ -11,8 +11,8 @@ const SECRET: &str = "0123456789abcdef0123456789abcdef";
 const URL: &str = "https://issuer.test/keys";
 const NOBODY: &str = "ip:192.0.2.1 on default";
 
-fn gate(rules: &str) -> Gate {
-    Gate::new(&format!("plans.pro.limits.minute = '5/s'\njwt.secret = '{SECRET}'\n{rules}"))
+fn classifier(rules: &str) -> Classifier {
+    Classifier::new(&format!("plans.pro.limits.minute = '5/s'\njwt.secret = '{SECRET}'\n{rules}"))
 }
 
 fn signed(secret: &str, claims: Value) -> String {
@@ -20,8 +20,8 @@ fn signed(secret: &str, claims: Value) -> String {
     jsonwebtoken::encode(&Header::default(), &claims, &key).unwrap()
 }
 
-fn bearer(gate: &Gate, token: &str) -> String {
-    gate.who(&[("authorization", &format!("Bearer {token}"))])
+fn bearer(classifier: &Classifier, token: &str) -> String {
+    classifier.who(&[("authorization", &format!("Bearer {token}"))])
 }
 
 /// A new key's set, and a token that it has signed.
@@ -38,9 +38,9 @@ fn issuer(kid: &str) -> (String, String) {
 
 #[test]
 fn claims_name_the_customer_and_the_plan_unless_the_rules_name_a_plan() {
-    let gate = gate("jwt.plan_claim = 'org.tier'\ncustomers.held.plan = 'default'");
+    let classifier = classifier("jwt.plan_claim = 'org.tier'\ncustomers.held.plan = 'default'");
     let who = |sub: Value, tier| {
-        bearer(&gate, &signed(SECRET, json!({ "sub": sub, "org": { "tier": tier } })))
+        bearer(&classifier, &signed(SECRET, json!({ "sub": sub, "org": { "tier": tier } })))
     };
     assert_eq!(who("ada".into(), "pro"), "customer:ada on pro");
     assert_eq!(who(42.into(), "gold"), "customer:42 on default");
@@ -50,16 +50,19 @@ fn claims_name_the_customer_and_the_plan_unless_the_rules_name_a_plan() {
 
 #[test]
 fn a_token_that_fails_any_check_is_nobody_even_where_keys_are_trusted() {
-    let gate = gate(
+    let classifier = classifier(
         "jwt.issuer = 'us'\njwt.audience = ['api']
          keys = { header = 'Authorization', unknown = 'trust' }",
     );
     let good = json!({ "sub": "ada", "iss": "us", "aud": ["web", "api"] });
     let token = signed(SECRET, good.clone());
-    assert_eq!(bearer(&gate, &token), "customer:ada on default");
-    assert_eq!(bearer(&gate, &signed("another secret", good.clone())), NOBODY);
+    assert_eq!(bearer(&classifier, &token), "customer:ada on default");
+    assert_eq!(bearer(&classifier, &signed("another secret", good.clone())), NOBODY);
     let unsigned = BASE64_URL_SAFE_NO_PAD.encode(r#"{"alg":"none"}"#);
-    assert_eq!(bearer(&gate, &format!("{unsigned}.{}.", token.split('.').nth(1).unwrap())), NOBODY);
+    assert_eq!(
+        bearer(&classifier, &format!("{unsigned}.{}.", token.split('.').nth(1).unwrap())),
+        NOBODY
+    );
     for (claim, value) in [
         ("iss", json!("them")),
         ("iss", Value::Null),
@@ -72,29 +75,31 @@ fn a_token_that_fails_any_check_is_nobody_even_where_keys_are_trusted() {
     ] {
         let mut claims = good.clone();
         claims[claim] = value;
-        assert_eq!(bearer(&gate, &signed(SECRET, claims.clone())), NOBODY, "{claims}");
+        assert_eq!(bearer(&classifier, &signed(SECRET, claims.clone())), NOBODY, "{claims}");
     }
 }
 
 #[test]
 fn a_remembered_token_still_expires_and_dies_with_its_secret() {
-    let mut gate = gate("keys.unknown = 'reject'");
+    let mut classifier = classifier("keys.unknown = 'reject'");
     let token = signed(SECRET, json!({ "sub": "ada", "exp": NOW.secs() + 100 }));
-    let rejection = |gate: &Gate| gate.ask("GET /", &[("authorization", &token)]).err();
-    assert_eq!(rejection(&gate), None);
-    gate.now = NOW + Duration::from_secs(200);
-    assert_eq!(rejection(&gate), Some(Rejection::InvalidToken));
-    gate.now = NOW;
-    gate.rules = Gate::new(&format!("jwt.secret = '{SECRET}!'\nkeys.unknown = 'reject'")).rules;
-    assert_eq!(rejection(&gate), Some(Rejection::InvalidToken));
+    let rejection =
+        |classifier: &Classifier| classifier.ask("GET /", &[("authorization", &token)]).err();
+    assert_eq!(rejection(&classifier), None);
+    classifier.now = NOW + Duration::from_secs(200);
+    assert_eq!(rejection(&classifier), Some(Rejection::InvalidToken));
+    classifier.now = NOW;
+    classifier.rules =
+        Classifier::new(&format!("jwt.secret = '{SECRET}!'\nkeys.unknown = 'reject'")).rules;
+    assert_eq!(rejection(&classifier), Some(Rejection::InvalidToken));
 }
 
 #[test]
 fn a_limit_can_count_by_a_claim() {
-    let gate = gate("limits.org = { rate = '5/s', per = 'claim:org' }");
+    let classifier = classifier("limits.org = { rate = '5/s', per = 'claim:org' }");
     let org = |sub, org| {
         let token = signed(SECRET, json!({ "sub": sub, "org": org }));
-        subject(&gate.with(&[("authorization", &token)]), "org")
+        subject(&classifier.with(&[("authorization", &token)]), "org")
     };
     assert_eq!(org("ada", "acme"), org("bob", "acme"));
     assert_ne!(org("ada", "acme"), org("ada", "globex"));
@@ -102,16 +107,24 @@ fn a_limit_can_count_by_a_claim() {
 
 #[test]
 fn fetched_keys_rotate_and_a_bad_set_changes_nothing() {
-    let gate = Gate::new(&format!("jwt.jwks_url = '{URL}'"));
+    let classifier = Classifier::new(&format!("jwt.jwks_url = '{URL}'"));
     let ((old_set, old), (new_set, new)) = (issuer("old"), issuer("new"));
-    gate.context.set_signing_keys(URL, &old_set).unwrap();
-    assert!(gate.context.set_signing_keys(URL, r#"{"keys":[{"kty":"oct","k":"YQ"}]}"#).is_err());
-    assert_eq!(bearer(&gate, &old), "customer:ada on default");
-    assert!(!gate.context.take_missing_key());
-    assert_eq!(bearer(&gate, &new), NOBODY);
-    assert!(gate.context.take_missing_key());
-    gate.context.set_signing_keys(URL, &new_set).unwrap();
-    assert_eq!([bearer(&gate, &old), bearer(&gate, &new)], [NOBODY, "customer:ada on default"]);
+    classifier.identities.set_signing_keys(URL, &old_set).unwrap();
+    assert!(
+        classifier
+            .identities
+            .set_signing_keys(URL, r#"{"keys":[{"kty":"oct","k":"YQ"}]}"#)
+            .is_err()
+    );
+    assert_eq!(bearer(&classifier, &old), "customer:ada on default");
+    assert!(!classifier.identities.take_missing_key());
+    assert_eq!(bearer(&classifier, &new), NOBODY);
+    assert!(classifier.identities.take_missing_key());
+    classifier.identities.set_signing_keys(URL, &new_set).unwrap();
+    assert_eq!(
+        [bearer(&classifier, &old), bearer(&classifier, &new)],
+        [NOBODY, "customer:ada on default"]
+    );
 }
 
 #[test]
@@ -119,7 +132,10 @@ fn a_key_set_can_come_with_the_rules() {
     let (set, token) = issuer("only");
     let sources = Sources::from_text(format!("{DEFAULT_PLAN}jwt.jwks_file = 'keys.json'"));
     let rules = Rules::compile(&Sources { jwks: Some(set), ..sources }).unwrap();
-    assert_eq!(bearer(&Gate { rules, ..Gate::new("") }, &token), "customer:ada on default");
+    assert_eq!(
+        bearer(&Classifier { rules, ..Classifier::new("") }, &token),
+        "customer:ada on default"
+    );
 }
 
 #[test]

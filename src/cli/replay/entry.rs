@@ -11,7 +11,7 @@ use serde::Deserialize;
 use crate::clock::Time;
 
 #[derive(Debug, PartialEq)]
-pub struct Entry<'a> {
+pub struct LogEntry<'a> {
     pub time: Time,
     /// How long after `time` it was logged, where the log says.
     pub lasted: Duration,
@@ -26,11 +26,11 @@ pub struct Entry<'a> {
 }
 
 /// Why a line cannot be read. It never quotes the line, whose query may hold a key.
-pub type Fault = &'static str;
+pub type SkipReason = &'static str;
 
 /// Remembers the last line's minute, which the next nearly always shares.
 #[derive(Default)]
-pub struct Parser {
+pub struct LogParser {
     minute: Vec<u8>,
     zone: Vec<u8>,
     minute_start: i64,
@@ -41,13 +41,13 @@ struct JsonLine<'a> {
     time: jiff::Timestamp,
     address: IpAddr,
     #[serde(borrow)]
-    client: Option<Text<'a>>,
+    client: Option<JsonText<'a>>,
     plan: Option<&'a str>,
     method: &'a str,
     #[serde(borrow)]
-    host: Option<Text<'a>>,
+    host: Option<JsonText<'a>>,
     #[serde(borrow)]
-    path: Text<'a>,
+    path: JsonText<'a>,
     status: u16,
     #[serde(default)]
     duration_ms: f64,
@@ -55,14 +55,14 @@ struct JsonLine<'a> {
 
 /// Borrowed unless it holds an escape, even inside an `Option`.
 #[derive(Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+struct JsonText<'a>(#[serde(borrow)] Cow<'a, str>);
 
-const NOT_A_LOG: Fault = "not in common, combined or Weir's JSON format";
-const NO_REQUEST: Fault = "its request is not a method and a path";
-const NO_STATUS: Fault = "it has no status";
+const NOT_A_LOG: SkipReason = "not in common, combined or Weir's JSON format";
+const NO_REQUEST: SkipReason = "its request is not a method and a path";
+const NO_STATUS: SkipReason = "it has no status";
 
-impl Parser {
-    pub fn parse<'a>(&mut self, line: &'a [u8]) -> Result<Entry<'a>, Fault> {
+impl LogParser {
+    pub fn parse<'a>(&mut self, line: &'a [u8]) -> Result<LogEntry<'a>, SkipReason> {
         if memchr(b'\r', line).is_some() {
             return Err("it holds a carriage return; save the log with LF or CRLF line endings");
         }
@@ -70,7 +70,7 @@ impl Parser {
     }
 
     /// `[host:port] address ident user [12/May/2024:00:00:17 +0000] "GET /path HTTP/1.1" 200 ...`
-    fn common<'a>(&mut self, line: &'a [u8]) -> Result<Entry<'a>, Fault> {
+    fn common<'a>(&mut self, line: &'a [u8]) -> Result<LogEntry<'a>, SkipReason> {
         let (who, rest) = split(line, b'[').ok_or(NOT_A_LOG)?;
         let (time, rest) = split(rest, b']').ok_or(NOT_A_LOG)?;
         let (request, rest) = quoted(rest.trim_ascii_start()).ok_or(NOT_A_LOG)?;
@@ -85,7 +85,7 @@ impl Parser {
             url.find('/').map_or((url, "/"), |slash| url.split_at(slash))
         };
         let status = rest.trim_ascii_start().get(..3).ok_or(NO_STATUS)?;
-        Ok(Entry {
+        Ok(LogEntry {
             time: self.time(time).ok_or("its time is not like 12/May/2024:00:00:17 +0000")?,
             address,
             lasted: Duration::ZERO,
@@ -116,9 +116,9 @@ impl Parser {
     }
 }
 
-fn json(line: &[u8]) -> Result<Entry<'_>, Fault> {
+fn json(line: &[u8]) -> Result<LogEntry<'_>, SkipReason> {
     let line: JsonLine = serde_json::from_slice(line).map_err(|_| NOT_A_LOG)?;
-    Ok(Entry {
+    Ok(LogEntry {
         time: Time::from_micros(line.time.as_microsecond()),
         address: line.address,
         lasted: Duration::try_from_secs_f64(line.duration_ms / 1000.0).unwrap_or_default(),

@@ -14,9 +14,9 @@ const BUFFER: usize = 1 << 16;
 const MAX_LINE: u64 = 1 << 16;
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 
-pub struct Lines(BufReader<Box<dyn Read>>);
+pub struct LogLines(BufReader<Box<dyn Read>>);
 
-impl Lines {
+impl LogLines {
     /// Shows a progress bar while it is read, if standard error is a terminal.
     pub fn open(path: &Path) -> io::Result<Self> {
         let (input, length): (Box<dyn Read>, _) = if path == "-" {

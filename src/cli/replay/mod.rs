@@ -2,10 +2,10 @@
 
 mod entry;
 mod lines;
+mod replayer;
 mod report;
 #[cfg(test)]
 mod tests;
-mod trial;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -14,26 +14,26 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use clap::Args;
-use entry::{Entry, Fault, Parser};
-use lines::Lines;
-use report::{Comparison, Outcome, Report, Skipped};
-use trial::Trial;
+use entry::{LogEntry, LogParser, SkipReason};
+use lines::LogLines;
+use replayer::Replayer;
+use report::{Comparison, ReplayReport, ReplayTotals, Skipped};
 
-use super::rules_file::RulesFile;
+use super::rules_args::RulesArgs;
 use crate::clock::Time;
 use crate::rules::Rules;
 
 /// Servers log a request when it ends, so lines run a little out of order. One this late or less
 /// is replayed at the newest time seen.
-const MOST_LATE: Duration = Duration::from_secs(300);
+const MAX_LATENESS: Duration = Duration::from_secs(300);
 const SKIPS_SHOWN: usize = 5;
 
 #[derive(Args)]
-pub struct Replay {
+pub struct ReplayCommand {
     /// An access log in common, combined or Weir's JSON format, plain or gzip; - for standard input
     log: PathBuf,
     #[command(flatten)]
-    file: RulesFile,
+    file: RulesArgs,
     /// Other rules to run the same log through
     #[arg(long, value_name = "FILE")]
     compare: Option<PathBuf>,
@@ -55,7 +55,7 @@ struct Progress {
     span: Option<(Time, Time)>,
 }
 
-impl Replay {
+impl ReplayCommand {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let report = self.report()?;
         let mut out = io::stdout().lock();
@@ -66,12 +66,12 @@ impl Replay {
         Ok(ExitCode::SUCCESS)
     }
 
-    fn report(&self) -> anyhow::Result<Report> {
-        let mut trial = Trial::new(self.file.in_force()?.0);
-        let mut other = self.compare.as_deref().map(Rules::load).transpose()?.map(Trial::new);
+    fn report(&self) -> anyhow::Result<ReplayReport> {
+        let mut replayer = Replayer::new(self.file.in_force()?.0);
+        let mut other = self.compare.as_deref().map(Rules::load).transpose()?.map(Replayer::new);
         let (mut newly_refused, mut newly_allowed) = (0, 0);
-        let replay = |entry: &Entry, now| {
-            let passes = trial.run(entry, now);
+        let replay = |entry: &LogEntry, now| {
+            let passes = replayer.run(entry, now);
             if let Some(other) = &mut other {
                 let passes_there = other.run(entry, now);
                 newly_refused += u64::from(passes && !passes_there);
@@ -79,7 +79,7 @@ impl Replay {
             }
         };
         let log = self.log.display();
-        let Progress { requests, skipped, skipped_lines, span } = (Lines::open(&self.log))
+        let Progress { requests, skipped, skipped_lines, span } = (LogLines::open(&self.log))
             .and_then(|lines| read(lines, replay))
             .with_context(|| format!("cannot read {log}"))?;
         let Some((from, to)) = span else {
@@ -90,26 +90,26 @@ impl Replay {
                 None => bail!("{log} is empty"),
             }
         };
-        Ok(Report {
+        Ok(ReplayReport {
             requests,
             skipped,
             skipped_lines,
             from: from.timestamp(),
             to: to.timestamp(),
-            outcome: Outcome::of(&trial, self.top),
+            outcome: ReplayTotals::of(&replayer, self.top),
             compared: self.compare.as_ref().zip(other).map(|(file, other)| Comparison {
                 file: file.display().to_string(),
                 newly_refused,
                 newly_allowed,
-                outcome: Outcome::of(&other, self.top),
+                outcome: ReplayTotals::of(&other, self.top),
             }),
         })
     }
 }
 
 /// Hands each request to `replay`, with a clock that never runs backwards.
-fn read(lines: Lines, mut replay: impl FnMut(&Entry, Time)) -> io::Result<Progress> {
-    let (mut progress, mut parser) = (Progress::default(), Parser::default());
+fn read(lines: LogLines, mut replay: impl FnMut(&LogEntry, Time)) -> io::Result<Progress> {
+    let (mut progress, mut parser) = (Progress::default(), LogParser::default());
     lines.each(|number, line| match parser.parse(line) {
         Ok(ref entry) => match progress.advance(entry) {
             Ok(now) => replay(entry, now),
@@ -122,9 +122,9 @@ fn read(lines: Lines, mut replay: impl FnMut(&Entry, Time)) -> io::Result<Progre
 }
 
 impl Progress {
-    fn advance(&mut self, &Entry { time, lasted, .. }: &Entry) -> Result<Time, Fault> {
+    fn advance(&mut self, &LogEntry { time, lasted, .. }: &LogEntry) -> Result<Time, SkipReason> {
         let (_, newest) = self.span.get_or_insert((time, time));
-        if newest.since(time + lasted) > MOST_LATE {
+        if newest.since(time + lasted) > MAX_LATENESS {
             return Err("over five minutes older than a line above it; sort the log by time");
         }
         *newest = time.max(*newest);

@@ -6,14 +6,14 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::entry::Fault;
-use super::trial::{Counts, Trial};
+use super::entry::SkipReason;
+use super::replayer::{RefusalsByLimit, Replayer};
 use crate::algorithm::Algorithm;
 use crate::rules::words::{counted, grouped};
-use crate::rules::{Limit, Part, Rules};
+use crate::rules::{Limit, PerPart, Rules};
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct ReplayReport {
     pub requests: u64,
     pub skipped: u64,
     /// The first few.
@@ -21,7 +21,7 @@ pub struct Report {
     pub from: Timestamp,
     pub to: Timestamp,
     #[serde(flatten)]
-    pub outcome: Outcome,
+    pub outcome: ReplayTotals,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub compared: Option<Comparison>,
 }
@@ -29,11 +29,11 @@ pub struct Report {
 #[derive(Serialize)]
 pub struct Skipped {
     pub line: u64,
-    pub reason: Fault,
+    pub reason: SkipReason,
 }
 
 #[derive(Serialize)]
-pub struct Outcome {
+pub struct ReplayTotals {
     allowed: u64,
     refused: u64,
     rejected: u64,
@@ -53,7 +53,7 @@ pub struct Comparison {
     pub newly_refused: u64,
     pub newly_allowed: u64,
     #[serde(flatten)]
-    pub outcome: Outcome,
+    pub outcome: ReplayTotals,
 }
 
 #[derive(Serialize)]
@@ -73,9 +73,9 @@ struct ClientCount {
     limits: Vec<LimitCount>,
 }
 
-impl Outcome {
-    pub fn of(trial: &Trial, most_clients: usize) -> Self {
-        let mut clients: Vec<_> = trial.clients.iter().collect();
+impl ReplayTotals {
+    pub fn of(replayer: &Replayer, most_clients: usize) -> Self {
+        let mut clients: Vec<_> = replayer.clients.iter().collect();
         clients
             .sort_unstable_by_key(|(client, refusals)| (Reverse(refusals.count), client.subject));
         let clients = clients.iter().take(most_clients).map(|(client, refusals)| ClientCount {
@@ -86,18 +86,18 @@ impl Outcome {
             limits: by_limit(&refusals.limits),
         });
         Self {
-            allowed: trial.allowed,
-            refused: trial.refused,
-            rejected: trial.rejected,
-            limits: by_limit(&trial.limits),
-            clients_refused: trial.clients.len() as u64,
+            allowed: replayer.allowed,
+            refused: replayer.refused,
+            rejected: replayer.rejected,
+            limits: by_limit(&replayer.limits),
+            clients_refused: replayer.clients.len() as u64,
             clients: clients.collect(),
-            notes: notes(&trial.rules),
+            notes: notes(&replayer.rules),
         }
     }
 }
 
-fn by_limit(counts: &Counts) -> Vec<LimitCount> {
+fn by_limit(counts: &RefusalsByLimit) -> Vec<LimitCount> {
     let mut limits: Vec<_> = (counts.0.values())
         .map(|(limit, count)| LimitCount {
             limit: limit.full_name.to_string(),
@@ -111,7 +111,7 @@ fn by_limit(counts: &Counts) -> Vec<LimitCount> {
 
 fn notes(rules: &Rules) -> Vec<String> {
     let note = |limit: &Limit| {
-        let is_unlogged = |part: &&Part| matches!(part, Part::Header(_) | Part::Claim(_));
+        let is_unlogged = |part: &&PerPart| matches!(part, PerPart::Header(_) | PerPart::Claim(_));
         if limit.quota.algorithm() == Algorithm::Concurrency {
             return Some(format!("{} never fills: each request ends at once", limit.full_name));
         }
@@ -125,7 +125,7 @@ fn notes(rules: &Rules) -> Vec<String> {
     rules.limits().filter_map(|limit| note(limit)).chain(unsettled).collect()
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for ReplayReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { from, to, .. } = self;
         writeln!(f, "{} from {from:.0} to {to:.0}", counted(self.requests, "request"))?;
@@ -147,7 +147,7 @@ impl fmt::Display for Report {
     }
 }
 
-impl fmt::Display for Outcome {
+impl fmt::Display for ReplayTotals {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let total = (self.allowed + self.refused + self.rejected) as f64;
         let share =

@@ -10,8 +10,8 @@ use subtle::ConstantTimeEq;
 
 /// The listener for health checks, metrics, the admin API and the status page.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(try_from = "Table")]
-#[schemars(with = "Table")]
+#[serde(try_from = "AdminTable")]
+#[schemars(with = "AdminTable")]
 pub struct AdminSettings {
     pub address: SocketAddr,
     pub token: Option<Token>,
@@ -19,7 +19,8 @@ pub struct AdminSettings {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Table {
+#[schemars(rename = "Table")]
+struct AdminTable {
     /// The address to listen on. Any but loopback needs `token`.
     #[serde(default = "default_address")]
     address: SocketAddr,
@@ -37,10 +38,10 @@ impl Default for AdminSettings {
     }
 }
 
-impl TryFrom<Table> for AdminSettings {
+impl TryFrom<AdminTable> for AdminSettings {
     type Error = String;
 
-    fn try_from(table: Table) -> Result<Self, String> {
+    fn try_from(table: AdminTable) -> Result<Self, String> {
         Self::new(table.address, table.token.as_deref())
     }
 }

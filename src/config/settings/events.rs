@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::telemetry::Destination;
-use crate::telemetry::events::Options;
+use crate::telemetry::events::EventOptions;
 
 /// Where sampled refusals go.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -29,8 +29,8 @@ impl Default for EventsSettings {
 }
 
 impl EventsSettings {
-    pub fn options(&self) -> Options {
-        Options {
+    pub fn options(&self) -> EventOptions {
+        EventOptions {
             destination: self.file.clone().map_or(Destination::Stdout, Destination::File),
             max_per_second: self.max_per_second,
         }

@@ -19,7 +19,7 @@ pub struct ListenerSettings {
     pub trusted_proxies: Vec<Network>,
     /// A certificate, or a list of them to choose from by SNI. The first is the default.
     #[serde(default, deserialize_with = "one_or_many")]
-    #[schemars(with = "Option<Certificates>")]
+    #[schemars(with = "Option<OneOrMoreCertificates>")]
     pub tls: Vec<CertificateFiles>,
     /// Connections from `trusted_proxies` start with a PROXY protocol header, version 1 or 2.
     #[serde(default)]
@@ -38,7 +38,8 @@ pub struct CertificateFiles {
 #[derive(JsonSchema)]
 #[schemars(untagged)]
 #[expect(dead_code, reason = "it only describes `tls` in the schema")]
-enum Certificates {
+#[schemars(rename = "Certificates")]
+enum OneOrMoreCertificates {
     One(CertificateFiles),
     Many(Vec<CertificateFiles>),
 }

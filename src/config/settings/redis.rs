@@ -11,8 +11,8 @@ use serde::Deserialize;
 
 /// Where the fleet keeps its counts. Without it, one gateway counts in its own memory.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(try_from = "Table")]
-#[schemars(with = "Table")]
+#[serde(try_from = "RedisTable")]
+#[schemars(with = "RedisTable")]
 pub struct RedisSettings {
     pub urls: RedisUrls,
     pub timeout: Duration,
@@ -25,15 +25,14 @@ pub struct RedisSettings {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[schemars(rename = "RedisTable")]
-struct Table {
+struct RedisTable {
     /// One server, any nodes of a cluster, or the Sentinels:
     /// `redis://[USER:PASSWORD@]HOST[:PORT][/DATABASE]`, or `rediss://` for TLS.
     #[schemars(with = "Vec<String>")]
     urls: RedisUrls,
     /// How long a request waits for Redis before `on_store_failure` decides. Default: "5ms".
     #[schemars(with = "Option<String>")]
-    timeout: Option<Timeout>,
+    timeout: Option<RedisTimeout>,
     /// The name by which the Sentinels at `urls` know the primary.
     sentinel: Option<String>,
     /// The ACL user, in place of the one in `urls`. Not sent to Sentinels.
@@ -64,10 +63,10 @@ impl RedisSettings {
     }
 }
 
-impl TryFrom<Table> for RedisSettings {
+impl TryFrom<RedisTable> for RedisSettings {
     type Error = &'static str;
 
-    fn try_from(table: Table) -> Result<Self, Self::Error> {
+    fn try_from(table: RedisTable) -> Result<Self, Self::Error> {
         let defaults = Self::new(table.urls);
         match &table.tls {
             Some(_) if defaults.tls.is_none() => {
@@ -96,23 +95,23 @@ impl TryFrom<Table> for RedisSettings {
 
 /// Another region's Redis, which no request waits for.
 #[derive(Deserialize)]
-#[serde(try_from = "Table")]
-pub(super) struct DistantRedis(pub RedisSettings);
+#[serde(try_from = "RedisTable")]
+pub(super) struct PeerRedis(pub RedisSettings);
 
-impl TryFrom<Table> for DistantRedis {
+impl TryFrom<RedisTable> for PeerRedis {
     type Error = &'static str;
 
-    fn try_from(mut table: Table) -> Result<Self, Self::Error> {
-        table.timeout.get_or_insert(Timeout(Duration::from_secs(1)));
+    fn try_from(mut table: RedisTable) -> Result<Self, Self::Error> {
+        table.timeout.get_or_insert(RedisTimeout(Duration::from_secs(1)));
         table.try_into().map(Self)
     }
 }
 
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
-struct Timeout(Duration);
+struct RedisTimeout(Duration);
 
-impl TryFrom<String> for Timeout {
+impl TryFrom<String> for RedisTimeout {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {

@@ -6,14 +6,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::RedisSettings;
-use super::redis::DistantRedis;
+use super::redis::PeerRedis;
 use crate::config::{Diagnostic, Document};
 
 const LONGEST_NAME: usize = 63;
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(try_from = "Table")]
-#[schemars(with = "Table")]
+#[serde(try_from = "RegionTable")]
+#[schemars(with = "RegionTable")]
 pub struct RegionSettings {
     pub name: String,
     pub peer_name: String,
@@ -22,24 +22,25 @@ pub struct RegionSettings {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[schemars(rename = "RegionTable")]
-struct Table {
+struct RegionTable {
     /// This region's name, such as "eu".
     #[schemars(with = "String")]
-    name: Name,
+    name: RegionName,
     /// The other region's Redis, under that region's name. There is exactly one. It takes the
     /// settings of [redis], but its `timeout` defaults to "1s", and no request waits for it.
     #[schemars(with = "BTreeMap<String, RedisSettings>")]
-    peers: BTreeMap<Name, DistantRedis>,
+    peers: BTreeMap<RegionName, PeerRedis>,
 }
 
-impl TryFrom<Table> for RegionSettings {
+impl TryFrom<RegionTable> for RegionSettings {
     type Error = String;
 
-    fn try_from(Table { name: Name(name), mut peers }: Table) -> Result<Self, String> {
+    fn try_from(
+        RegionTable { name: RegionName(name), mut peers }: RegionTable,
+    ) -> Result<Self, String> {
         let listed = peers.len();
         match peers.pop_first() {
-            Some((Name(peer_name), DistantRedis(peer))) if listed == 1 => {
+            Some((RegionName(peer_name), PeerRedis(peer))) if listed == 1 => {
                 Ok(Self { name, peer_name, peer })
             }
             _ => Err(format!(
@@ -84,9 +85,9 @@ impl RegionSettings {
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
-struct Name(String);
+struct RegionName(String);
 
-impl TryFrom<String> for Name {
+impl TryFrom<String> for RegionName {
     type Error = String;
 
     fn try_from(name: String) -> Result<Self, String> {

@@ -1,7 +1,7 @@
 //! Gateways count each other, and say how they are, by heartbeats in Redis.
 
-mod census;
 mod link_status;
+mod size;
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
-use self::census::{Census, Count};
 pub use self::link_status::{LinkState, LinkStatus};
+use self::size::{FleetSize, HeartbeatReply};
 use crate::clock;
 use crate::config::settings::FleetSettings;
 use crate::rules::Rules;
@@ -23,7 +23,7 @@ const SCRIPT: &str = include_str!("../../../lua/fleet/heartbeat.lua");
 const REPORTS: &str = "weir:1:{fleet}:said";
 const KEYS: [&str; 3] = ["weir:1:{fleet}:heard", REPORTS, "weir:1:{fleet}:departures"];
 
-const BEAT_INTERVAL: Duration = Duration::from_secs(1);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a silent gateway stays on the list.
 const LEASE: Duration = Duration::from_secs(10);
 
@@ -71,11 +71,11 @@ impl Member {
 
 /// This gateway's place in the fleet. Cheap to clone.
 #[derive(Clone)]
-pub struct Membership(Arc<Shared>);
+pub struct Membership(Arc<MembershipState>);
 
 type ReadLinkStatus = Box<dyn Fn() -> LinkStatus + Send + Sync>;
 
-struct Shared {
+struct MembershipState {
     redis: Redis,
     id: String,
     started: jiff::Timestamp,
@@ -88,7 +88,7 @@ struct Shared {
 impl Membership {
     pub fn new(redis: Redis, settings: &FleetSettings) -> Self {
         let host = nix::unistd::gethostname().unwrap_or_default();
-        Self(Arc::new(Shared {
+        Self(Arc::new(MembershipState {
             redis,
             id: format!("{}-{:08x}", host.display(), fastrand::u32(..)),
             started: clock::now().timestamp(),
@@ -114,33 +114,33 @@ impl Membership {
 
     /// Beats until [`leave`](Self::leave), and calls `resized` whenever the size changes.
     pub async fn run(self, rules: impl Fn() -> RulesInUse, resized: impl Fn(u32)) {
-        let mut census = Census::assuming(self.size());
-        let mut beats = interval(BEAT_INTERVAL);
-        beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut has_complained = false;
+        let mut estimate = FleetSize::assuming(self.size());
+        let mut heartbeats = interval(HEARTBEAT_INTERVAL);
+        heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut has_warned = false;
         loop {
-            beats.tick().await;
+            heartbeats.tick().await;
             let has_left = self.0.has_left.lock().await;
             if *has_left {
                 return;
             }
             let report = serde_json::to_string(&self.member(rules())).expect("plain data");
-            match timeout(2 * BEAT_INTERVAL, self.tell(Some(report))).await {
-                Ok(Ok(count)) => census.counted(count),
+            match timeout(2 * HEARTBEAT_INTERVAL, self.send_heartbeat(Some(report))).await {
+                Ok(Ok(reply)) => estimate.record_reply(reply),
                 // The shards log outages. Only a refusal, such as an ACL's, may be news.
-                Ok(Err(error @ RedisError::Refused { .. })) if !has_complained => {
+                Ok(Err(error @ RedisError::Refused { .. })) if !has_warned => {
                     tracing::warn!(
                         "cannot count the fleet, so its size stays {}: {error}",
                         self.size()
                     );
-                    has_complained = true;
-                    census.missed();
+                    has_warned = true;
+                    estimate.record_failure();
                 }
-                _ => census.missed(),
+                _ => estimate.record_failure(),
             }
-            if self.0.size.swap(census.size(), Relaxed) != census.size() {
-                tracing::debug!(gateways = census.size(), "the fleet's size has changed");
-                resized(census.size());
+            if self.0.size.swap(estimate.size(), Relaxed) != estimate.size() {
+                tracing::debug!(gateways = estimate.size(), "the fleet's size has changed");
+                resized(estimate.size());
             }
         }
     }
@@ -149,9 +149,9 @@ impl Membership {
     pub async fn leave(&self) {
         let leave = async {
             *self.0.has_left.lock().await = true;
-            self.tell(None).await
+            self.send_heartbeat(None).await
         };
-        let _ = timeout(BEAT_INTERVAL, leave).await;
+        let _ = timeout(HEARTBEAT_INTERVAL, leave).await;
     }
 
     /// The gateways heard from lately, in order of their ids.
@@ -173,9 +173,9 @@ impl Membership {
         }
     }
 
-    async fn tell(&self, report: Option<String>) -> Result<Count, RedisError> {
+    async fn send_heartbeat(&self, report: Option<String>) -> Result<HeartbeatReply, RedisError> {
         let args = (self.id(), LEASE.as_millis() as u64, report);
         let (gateways, departures) = self.0.redis.eval(SCRIPT, &KEYS, args).await?;
-        Ok(Count { gateways, departures })
+        Ok(HeartbeatReply { gateways, departures })
     }
 }

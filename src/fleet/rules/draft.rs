@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::pieces::Contents;
+use super::chunks::ChunkStore;
 use super::version::Files;
 use super::{Note, Version, VersionError, registry};
 use crate::config::Diagnostic;
@@ -14,7 +14,7 @@ use crate::store::redis::Redis;
 pub struct Draft {
     pub rules: Rules,
     files: Files,
-    contents: Contents,
+    chunk_store: ChunkStore,
     pub is_rollback: bool,
 }
 
@@ -28,7 +28,7 @@ pub struct Proposal<'a> {
 }
 
 /// An earlier version's rules, to be published again.
-pub struct Earlier {
+pub struct RollbackDraft {
     pub draft: Draft,
     /// The version that was current when they were chosen.
     pub from: u64,
@@ -53,16 +53,21 @@ impl Draft {
         check: impl FnOnce(&Rules) -> Result<(), Diagnostic>,
     ) -> Result<Self, VersionError> {
         check(&Rules::compile(&sources)?)?;
-        let sealed = sources.sealed()?;
-        let rules = Rules::compile(&sealed)?;
-        let mut contents = Contents::default();
-        Ok(Self { rules, files: Files::cut(sealed, &mut contents), contents, is_rollback: false })
+        let redacted = sources.redacted()?;
+        let rules = Rules::compile(&redacted)?;
+        let mut chunk_store = ChunkStore::default();
+        Ok(Self {
+            rules,
+            files: Files::cut(redacted, &mut chunk_store),
+            chunk_store,
+            is_rollback: false,
+        })
     }
 
     /// The current version's rules, if there is one.
     pub async fn current(redis: &Redis) -> Result<Option<Self>, VersionError> {
         let Some(version) = registry::current(redis).await? else { return Ok(None) };
-        Self::download(redis, &version, Contents::default()).await.map(Some)
+        Self::download(redis, &version, ChunkStore::default()).await.map(Some)
     }
 
     /// The rules of version `number`, or else of the one before the current. `unfinished` is the
@@ -73,7 +78,7 @@ impl Draft {
         number: Option<u64>,
         unfinished: Option<i64>,
         check: impl FnOnce(&Rules) -> Result<(), Diagnostic>,
-    ) -> Result<Earlier, VersionError> {
+    ) -> Result<RollbackDraft, VersionError> {
         let history = registry::history(redis).await?;
         let resumed =
             history.first().filter(|it| number.is_none() && unfinished == Some(it.stamp()));
@@ -82,23 +87,27 @@ impl Draft {
                 .ok_or(VersionError::NoSuchVersion(number))?,
             None => resumed.or(history.get(1)).ok_or(VersionError::NoEarlierVersion)?,
         };
-        let draft = Self::download(redis, version, Contents::default()).await?;
+        let draft = Self::download(redis, version, ChunkStore::default()).await?;
         check(&draft.rules)?;
         let message = match resumed {
             Some(rollback) => rollback.note.message.clone(),
             None => format!("back to version {}", version.number),
         };
-        Ok(Earlier { draft: Self { is_rollback: true, ..draft }, from: history[0].number, message })
+        Ok(RollbackDraft {
+            draft: Self { is_rollback: true, ..draft },
+            from: history[0].number,
+            message,
+        })
     }
 
     async fn download(
         redis: &Redis,
         version: &Version,
-        mut contents: Contents,
+        mut chunk_store: ChunkStore,
     ) -> Result<Self, VersionError> {
-        registry::download(redis, version, &mut contents).await?;
-        let rules = Rules::compile(&version.sources(&contents)?)?;
-        Ok(Self { rules, files: version.files.clone(), contents, is_rollback: false })
+        registry::download(redis, version, &mut chunk_store).await?;
+        let rules = Rules::compile(&version.sources(&chunk_store)?)?;
+        Ok(Self { rules, files: version.files.clone(), chunk_store, is_rollback: false })
     }
 
     /// Works out what publishing would change. With `expected`, that version must be the current
@@ -119,7 +128,7 @@ impl Draft {
         let changes = match history.first() {
             None => self.as_additions(),
             Some(_) if is_current => Vec::new(),
-            Some(current) => match Self::download(redis, current, self.contents.clone()).await {
+            Some(current) => match Self::download(redis, current, self.chunk_store.clone()).await {
                 Ok(current) => rules::changes(&current.rules, &self.rules),
                 // A broken version must not stand in the way of its replacement.
                 Err(error @ (VersionError::Invalid(_) | VersionError::Incomplete(_))) => {
@@ -137,9 +146,9 @@ impl Draft {
     }
 
     fn as_additions(&self) -> Vec<String> {
-        let said = self.rules.in_words().into_iter();
+        let descriptions = self.rules.in_words().into_iter();
         let keys = rules::words::counted(self.rules.accounts.keys().len() as u64, "key");
-        let lines = said.map(|(name, words)| format!("added {name}: {words}"));
+        let lines = descriptions.map(|(name, words)| format!("added {name}: {words}"));
         lines.chain([format!("added {keys}")]).collect()
     }
 }
@@ -158,14 +167,14 @@ impl Proposal<'_> {
     /// Fails if any version has been published since the proposal was made. If the draft already is
     /// the current version, this only puts back what Redis has lost of it.
     pub async fn publish(self, note: Note) -> Result<Published, VersionError> {
-        let (redis, Draft { rules, files, contents, .. }) = (self.redis, self.draft);
+        let (redis, Draft { rules, files, chunk_store, .. }) = (self.redis, self.draft);
         if let Some(current) = self.current().filter(|current| current.files == *files) {
-            registry::upload(redis, current, contents).await?;
+            registry::upload(redis, current, chunk_store).await?;
             return Ok(self.unpublished());
         }
         let now = registry::now(redis).await?;
         let version = Version::after(self.current(), now, note, rules.digest(), files.clone());
-        registry::publish(redis, &version, contents, &self.history).await?;
+        registry::publish(redis, &version, chunk_store, &self.history).await?;
         Ok(Published { published: true, version: version.number, ..self.unpublished() })
     }
 }

@@ -8,7 +8,7 @@ use std::{io, thread};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{error, info, warn};
 
-use super::pieces::Contents;
+use super::chunks::ChunkStore;
 use super::{Version, VersionError, registry, saved};
 use crate::config::Diagnostic;
 use crate::rules::Rules;
@@ -19,30 +19,30 @@ const RENEW_INTERVAL: Duration = Duration::from_secs(3600);
 /// A version that fails is tried again, since the cause may be this gateway's own settings.
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 /// How long a starting gateway waits for Redis to answer at all.
-const FIRST_ANSWER: Duration = Duration::from_secs(3);
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Puts rules in force, or says why not. It also hears of those that do not compile, so that every
 /// reload is counted in one place.
-type Install = Box<dyn Fn(Result<Rules, Diagnostic>) -> Result<(), Diagnostic> + Send>;
+type InstallRules = Box<dyn Fn(Result<Rules, Diagnostic>) -> Result<(), Diagnostic> + Send>;
 
 pub struct Follower {
     redis: Redis,
     saved_at: PathBuf,
-    install: Install,
+    install: InstallRules,
     running: Option<Version>,
     /// The running version has been seen in this Redis, and not only on disk.
     is_confirmed: bool,
     /// The running version's text, if it could not be saved.
-    unsaved: Option<Contents>,
+    unsaved: Option<ChunkStore>,
     /// The stamp that was current at the last failure, and when that was.
     failed: Option<(Option<i64>, Instant)>,
     /// The last fault logged.
-    complaint: String,
+    last_logged_error: String,
 }
 
 impl Follower {
     /// `redis` must be the follower's own: its thread blocks while it compiles.
-    pub fn new(redis: Redis, saved_at: PathBuf, install: Install) -> Self {
+    pub fn new(redis: Redis, saved_at: PathBuf, install: InstallRules) -> Self {
         Self {
             redis,
             saved_at,
@@ -51,7 +51,7 @@ impl Follower {
             is_confirmed: false,
             unsaved: None,
             failed: None,
-            complaint: String::new(),
+            last_logged_error: String::new(),
         }
     }
 
@@ -63,7 +63,7 @@ impl Follower {
         let (starting, started) = mpsc::channel::<()>();
         thread::Builder::new().name("rules".into()).spawn(move || {
             runtime.block_on(async {
-                if let Ok(Ok(_)) = timeout(FIRST_ANSWER, registry::head(&self.redis)).await {
+                if let Ok(Ok(_)) = timeout(STARTUP_TIMEOUT, registry::head(&self.redis)).await {
                     self.poll().await;
                 }
                 drop(starting);
@@ -77,7 +77,9 @@ impl Follower {
     fn resume(&mut self) {
         let resumed = match saved::load(&self.saved_at) {
             Ok(None) => return,
-            Ok(Some((version, contents))) => self.run(version, &contents).map_err(io::Error::other),
+            Ok(Some((version, chunk_store))) => {
+                self.activate(version, &chunk_store).map_err(io::Error::other)
+            }
             Err(error) => Err(error),
         };
         if let Err(error) = resumed {
@@ -104,8 +106,8 @@ impl Follower {
             Ok(())
             | Err(VersionError::Overtaken | VersionError::Redis(RedisError::Unusable { .. })) => {}
             Err(fault) => {
-                if self.complaint != fault.to_string() {
-                    self.complaint = fault.to_string();
+                if self.last_logged_error != fault.to_string() {
+                    self.last_logged_error = fault.to_string();
                     error!("keeping the last good rules: {fault}");
                 }
             }
@@ -131,8 +133,8 @@ impl Follower {
     async fn reconcile(&mut self) -> Result<(), VersionError> {
         let mut history = registry::history(&self.redis).await?;
         match (&self.running, history.first()) {
-            (Some(running), current) if self.outranks(running, current) => {
-                registry::publish(&self.redis, running, &self.contents(), &history).await?;
+            (Some(running), current) if self.is_lost_by_redis(running, current) => {
+                registry::publish(&self.redis, running, &self.chunk_store(), &history).await?;
                 warn!("Redis had lost version {} of the rules, and has it again", running.number);
                 Ok(())
             }
@@ -145,7 +147,7 @@ impl Follower {
 
     /// Whether Redis has lost `running`. A saved file that came from another fleet's Redis, such as
     /// a staging one's, never overrules this one.
-    fn outranks(&self, running: &Version, current: Option<&Version>) -> bool {
+    fn is_lost_by_redis(&self, running: &Version, current: Option<&Version>) -> bool {
         current.is_none_or(|current| {
             current.stamp() < running.stamp()
                 && (self.is_confirmed || current.lineage == running.lineage)
@@ -153,29 +155,29 @@ impl Follower {
     }
 
     async fn adopt(&mut self, version: Version) -> Result<(), VersionError> {
-        let mut contents = self.contents();
-        registry::download(&self.redis, &version, &mut contents).await?;
-        self.run(version.clone(), &contents)?;
+        let mut chunk_store = self.chunk_store();
+        registry::download(&self.redis, &version, &mut chunk_store).await?;
+        self.activate(version.clone(), &chunk_store)?;
         self.is_confirmed = true;
-        self.unsaved = saved::save(&self.saved_at, &version, &contents).err().map(|error| {
+        self.unsaved = saved::save(&self.saved_at, &version, &chunk_store).err().map(|error| {
             let path = self.saved_at.display();
             warn!("cannot save the rules in {path}, so a restart will need Redis: {error}");
-            contents.only(version.pieces())
+            chunk_store.only(version.chunks())
         });
         Ok(())
     }
 
-    fn run(&mut self, version: Version, contents: &Contents) -> Result<(), VersionError> {
-        (self.install)(version.compile(contents)?)?;
+    fn activate(&mut self, version: Version, chunk_store: &ChunkStore) -> Result<(), VersionError> {
+        (self.install)(version.compile(chunk_store)?)?;
         let Version { number, note, digest, .. } = &version;
         info!(%digest, by = ?note.author, note = ?note.message, "version {number} of the rules is in force");
         self.running = Some(version);
-        self.complaint.clear();
+        self.last_logged_error.clear();
         Ok(())
     }
 
     /// The running version's text, which stays on disk and out of memory between uses.
-    fn contents(&self) -> Contents {
+    fn chunk_store(&self) -> ChunkStore {
         let on_disk = || Some(saved::load(&self.saved_at).ok()??.1);
         self.unsaved.clone().or_else(on_disk).unwrap_or_default()
     }

@@ -6,17 +6,17 @@
 //!                                     `-- put back if Redis forgets --'
 //! ```
 
+mod chunks;
 mod draft;
-mod first;
 mod follower;
-mod pieces;
+mod initial;
 mod registry;
 mod saved;
 mod version;
 
-pub use draft::{Draft, Earlier, Proposal, Published};
-pub use first::first_rules;
+pub use draft::{Draft, Proposal, Published, RollbackDraft};
 pub use follower::Follower;
+pub use initial::initial_rules;
 pub use registry::{LIFETIME_MS, current, head, history};
 pub use version::{Note, Summary, Version};
 

@@ -6,7 +6,7 @@ use std::io::Read;
 use flate2::Compression;
 use flate2::read::{ZlibDecoder, ZlibEncoder};
 
-use super::pieces::{Contents, Piece};
+use super::chunks::{ChunkStore, FileChunk};
 use super::{Version, VersionError};
 use crate::clock::Time;
 use crate::store::redis::Redis;
@@ -19,12 +19,12 @@ const HEAD: &str = "head";
 pub const LIFETIME_MS: i64 = 30 * DAY_MS;
 const DAY_MS: i64 = 86_400_000;
 
-const MOST_VERSIONS: usize = 20;
-/// Older versions go early if their text, shared pieces counted once, would pass this.
-const MOST_BYTES: usize = 256 << 20;
+const MAX_VERSIONS: usize = 20;
+/// Older versions go early if their text, shared chunks counted once, would pass this.
+const MAX_BYTES: usize = 256 << 20;
 
-fn key(piece: &Piece) -> String {
-    format!("{VERSIONS}:{}", piece.digest())
+fn key(chunk: &FileChunk) -> String {
+    format!("{VERSIONS}:{}", chunk.digest())
 }
 
 /// Redis's clock, which orders the versions.
@@ -55,60 +55,64 @@ pub async fn history(redis: &Redis) -> Result<Vec<Version>, VersionError> {
     Ok(versions)
 }
 
-/// Adds to `contents` the pieces of `version` that it lacks.
+/// Adds to `contents` the chunks of `version` that it lacks.
 pub async fn download(
     redis: &Redis,
     version: &Version,
-    contents: &mut Contents,
+    chunk_store: &mut ChunkStore,
 ) -> Result<(), VersionError> {
-    for piece in version.pieces() {
-        if contents.get(piece).is_some() {
+    for chunk in version.chunks() {
+        if chunk_store.get(chunk).is_some() {
             continue;
         }
-        let key = key(piece);
-        let packed: Option<Vec<u8>> = redis.query(&key, redis::cmd("GET").arg(&key)).await?;
-        let packed = packed.unwrap_or_default();
-        let mut content = Vec::with_capacity(piece.size());
-        let read = ZlibDecoder::new(&*packed).take(piece.size() as u64).read_to_end(&mut content);
-        if read.is_err() || contents.insert(content.into()) != *piece {
+        let key = key(chunk);
+        let compressed: Option<Vec<u8>> = redis.query(&key, redis::cmd("GET").arg(&key)).await?;
+        let compressed = compressed.unwrap_or_default();
+        let mut content = Vec::with_capacity(chunk.size());
+        let read =
+            ZlibDecoder::new(&*compressed).take(chunk.size() as u64).read_to_end(&mut content);
+        if read.is_err() || chunk_store.insert(content.into()) != *chunk {
             return Err(VersionError::Incomplete(version.number));
         }
     }
     Ok(())
 }
 
-/// Stores the pieces of `version` that Redis lacks, and renews the rest.
+/// Stores the chunks of `version` that Redis lacks, and renews the rest.
 pub async fn upload(
     redis: &Redis,
     version: &Version,
-    contents: &Contents,
+    chunk_store: &ChunkStore,
 ) -> Result<(), VersionError> {
-    for piece in version.pieces() {
-        let key = key(piece);
+    for chunk in version.chunks() {
+        let key = key(chunk);
         if !extend(redis, &key).await? {
-            let packed = contents.get(piece).and_then(pack);
+            let compressed = chunk_store.get(chunk).and_then(compress);
             let mut command = redis::cmd("SET");
-            command.arg(&key).arg(packed.ok_or(VersionError::Incomplete(version.number))?);
+            command.arg(&key).arg(compressed.ok_or(VersionError::Incomplete(version.number))?);
             redis.query::<()>(&key, command.arg("PX").arg(LIFETIME_MS)).await?;
         }
     }
     Ok(())
 }
 
-fn pack(content: &[u8]) -> Option<Vec<u8>> {
-    let mut packed = Vec::new();
-    ZlibEncoder::new(content, Compression::fast()).read_to_end(&mut packed).ok().map(|_| packed)
+fn compress(content: &[u8]) -> Option<Vec<u8>> {
+    let mut compressed = Vec::new();
+    ZlibEncoder::new(content, Compression::fast())
+        .read_to_end(&mut compressed)
+        .ok()
+        .map(|_| compressed)
 }
 
 /// Makes `version` current, if `history` still is what Redis holds.
 pub async fn publish(
     redis: &Redis,
     version: &Version,
-    contents: &Contents,
+    chunk_store: &ChunkStore,
     history: &[Version],
 ) -> Result<(), VersionError> {
-    // Only a publication removes pieces, and one that came between would fail this one.
-    upload(redis, version, contents).await?;
+    // Only a publication removes chunks, and one that came between would fail this one.
+    upload(redis, version, chunk_store).await?;
     let (forgotten, unused) = prune(version, history);
     let unused: Vec<String> = unused.into_iter().map(key).collect();
     let keys: Vec<&str> = [VERSIONS].into_iter().chain(unused.iter().map(String::as_str)).collect();
@@ -118,20 +122,20 @@ pub async fn publish(
     if redis.eval(PUBLISH, &keys, args).await? { Ok(()) } else { Err(VersionError::Overtaken) }
 }
 
-/// The versions to forget once `new` is published, and the pieces that only they use.
-fn prune<'a>(new: &'a Version, history: &'a [Version]) -> (&'a [Version], HashSet<&'a Piece>) {
-    let mut used: HashSet<&Piece> = new.pieces().collect();
+/// The versions to forget once `new` is published, and the chunks that only they use.
+fn prune<'a>(new: &'a Version, history: &'a [Version]) -> (&'a [Version], HashSet<&'a FileChunk>) {
+    let mut used: HashSet<&FileChunk> = new.chunks().collect();
     let mut kept = 0;
-    for version in history.iter().take(MOST_VERSIONS - 1) {
-        let with_it: HashSet<&Piece> = used.iter().copied().chain(version.pieces()).collect();
+    for version in history.iter().take(MAX_VERSIONS - 1) {
+        let with_it: HashSet<&FileChunk> = used.iter().copied().chain(version.chunks()).collect();
         // There is always a version to roll back to.
-        if kept > 0 && with_it.iter().map(|piece| piece.size()).sum::<usize>() > MOST_BYTES {
+        if kept > 0 && with_it.iter().map(|chunk| chunk.size()).sum::<usize>() > MAX_BYTES {
             break;
         }
         (used, kept) = (with_it, kept + 1);
     }
     let forgotten = &history[kept..];
-    let unused = forgotten.iter().flat_map(Version::pieces).filter(|piece| !used.contains(piece));
+    let unused = forgotten.iter().flat_map(Version::chunks).filter(|chunk| !used.contains(chunk));
     (forgotten, unused.collect())
 }
 
@@ -140,8 +144,8 @@ pub async fn renew(redis: &Redis) -> Result<(), VersionError> {
     let left: i64 = redis.query(VERSIONS, redis::cmd("PTTL").arg(VERSIONS)).await?;
     if (0..LIFETIME_MS - DAY_MS).contains(&left) {
         let history = history(redis).await?;
-        for piece in history.iter().flat_map(Version::pieces).collect::<HashSet<_>>() {
-            extend(redis, &key(piece)).await?;
+        for chunk in history.iter().flat_map(Version::chunks).collect::<HashSet<_>>() {
+            extend(redis, &key(chunk)).await?;
         }
         extend(redis, VERSIONS).await?;
     }

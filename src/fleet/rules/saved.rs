@@ -1,4 +1,4 @@
-//! The last good version on a gateway's disk: a line of JSON, and then its pieces in order.
+//! The last good version on a gateway's disk: a line of JSON, and then its chunks in order.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
@@ -6,10 +6,10 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use super::Version;
-use super::pieces::Contents;
+use super::chunks::ChunkStore;
 
 /// `None` if nothing has been saved.
-pub fn load(path: &Path) -> io::Result<Option<(Version, Contents)>> {
+pub fn load(path: &Path) -> io::Result<Option<(Version, ChunkStore)>> {
     let mut file = match File::open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         file => BufReader::new(file?),
@@ -17,33 +17,33 @@ pub fn load(path: &Path) -> io::Result<Option<(Version, Contents)>> {
     let mut header = Vec::new();
     file.read_until(b'\n', &mut header)?;
     let version = Version::parse(&header).map_err(io::Error::other)?;
-    let mut contents = Contents::default();
-    for piece in version.pieces() {
-        let mut content = vec![0; piece.size()];
+    let mut chunk_store = ChunkStore::default();
+    for chunk in version.chunks() {
+        let mut content = vec![0; chunk.size()];
         file.read_exact(&mut content)?;
-        if contents.insert(content.into()) != *piece {
+        if chunk_store.insert(content.into()) != *chunk {
             return Err(io::Error::other("its text does not match its digest"));
         }
     }
-    Ok(Some((version, contents)))
+    Ok(Some((version, chunk_store)))
 }
 
 /// Replaces the file whole or not at all.
-pub fn save(path: &Path, version: &Version, contents: &Contents) -> io::Result<()> {
+pub fn save(path: &Path, version: &Version, chunk_store: &ChunkStore) -> io::Result<()> {
     let draft = path.with_added_extension(format!("{:08x}", fastrand::u32(..)));
-    let saved = write(&draft, version, contents).and_then(|()| fs::rename(&draft, path));
+    let saved = write(&draft, version, chunk_store).and_then(|()| fs::rename(&draft, path));
     saved.inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 
-fn write(path: &Path, version: &Version, contents: &Contents) -> io::Result<()> {
+fn write(path: &Path, version: &Version, chunk_store: &ChunkStore) -> io::Result<()> {
     if let Some(directory) = path.parent() {
         fs::create_dir_all(directory)?;
     }
     let file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
     let mut file = BufWriter::new(file);
     writeln!(file, "{}", version.to_json())?;
-    for piece in version.pieces() {
-        file.write_all(contents.get(piece).ok_or(io::ErrorKind::InvalidInput)?)?;
+    for chunk in version.chunks() {
+        file.write_all(chunk_store.get(chunk).ok_or(io::ErrorKind::InvalidInput)?)?;
     }
     file.into_inner()?.sync_all()
 }
@@ -69,8 +69,8 @@ abc"#;
     fn rules_in(bytes: &[u8]) -> Option<String> {
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, bytes).unwrap();
-        let (version, contents) = load(file.path()).ok()??;
-        Some(version.sources(&contents).ok()?.rules)
+        let (version, chunk_store) = load(file.path()).ok()??;
+        Some(version.sources(&chunk_store).ok()?.rules)
     }
 
     #[test]
@@ -83,10 +83,10 @@ abc"#;
     fn a_saved_version_comes_back_and_is_private() {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("state/rules.saved");
-        let mut contents = Contents::default();
-        let files = Files::cut(Sources::from_text(RULES), &mut contents);
+        let mut chunk_store = ChunkStore::default();
+        let files = Files::cut(Sources::from_text(RULES), &mut chunk_store);
         let version = Version::after(None, Time::EPOCH, Note::new("a", "b\nc"), "d", files);
-        save(&path, &version, &contents).unwrap();
+        save(&path, &version, &chunk_store).unwrap();
         assert_eq!(rules_in(&fs::read(&path).unwrap()).as_deref(), Some(RULES));
         assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     }

@@ -1,11 +1,11 @@
-//! One published version: who, when, and the pieces of its files.
+//! One published version: who, when, and the chunks of its files.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::VersionError;
-use super::pieces::{Contents, Piece};
+use super::chunks::{ChunkStore, FileChunk};
 use crate::clock::Time;
 use crate::config::Diagnostic;
 use crate::fleet::membership::RulesInUse;
@@ -14,7 +14,7 @@ use crate::rules::{Rules, Sources};
 /// Raise it when an older gateway would misread a version. Adding a field does not.
 const FORMAT: u32 = 1;
 /// Twice the largest key file.
-const MOST_BYTES: u64 = 4 << 30;
+const MAX_BYTES: u64 = 4 << 30;
 const LONGEST_NOTE: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,12 +51,12 @@ pub struct Summary {
     pub digest: String,
 }
 
-/// [`Sources`], as pieces.
+/// [`Sources`], as chunks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Files {
-    rules: Vec<Piece>,
-    keys: Option<Vec<Piece>>,
-    jwks: Option<Vec<Piece>>,
+    rules: Vec<FileChunk>,
+    keys: Option<Vec<FileChunk>>,
+    jwks: Option<Vec<FileChunk>>,
 }
 
 impl Note {
@@ -70,11 +70,11 @@ impl Note {
 }
 
 impl Files {
-    pub fn cut(sources: Sources, contents: &mut Contents) -> Self {
+    pub fn cut(sources: Sources, chunk_store: &mut ChunkStore) -> Self {
         Self {
-            rules: contents.cut(sources.rules),
-            keys: sources.keys.map(|text| contents.cut(text)),
-            jwks: sources.jwks.map(|text| contents.cut(text)),
+            rules: chunk_store.cut(sources.rules),
+            keys: sources.keys.map(|text| chunk_store.cut(text)),
+            jwks: sources.jwks.map(|text| chunk_store.cut(text)),
         }
     }
 }
@@ -101,9 +101,9 @@ impl Version {
 
     pub(super) fn parse(json: &[u8]) -> Result<Self, VersionError> {
         let version = serde_json::from_slice::<Self>(json).ok();
-        let size = |version: &Self| version.pieces().map(|piece| piece.size() as u64).sum::<u64>();
+        let size = |version: &Self| version.chunks().map(|chunk| chunk.size() as u64).sum::<u64>();
         version
-            .filter(|it| it.format == FORMAT && size(it) <= MOST_BYTES)
+            .filter(|it| it.format == FORMAT && size(it) <= MAX_BYTES)
             .ok_or(VersionError::Unreadable)
     }
 
@@ -115,14 +115,15 @@ impl Version {
         self.published.as_microsecond()
     }
 
-    pub(super) fn pieces(&self) -> impl Iterator<Item = &Piece> {
+    pub(super) fn chunks(&self) -> impl Iterator<Item = &FileChunk> {
         let Files { rules, keys, jwks } = &self.files;
         rules.iter().chain(keys.iter().flatten()).chain(jwks.iter().flatten())
     }
 
-    pub(super) fn sources(&self, contents: &Contents) -> Result<Sources, VersionError> {
-        let join =
-            |pieces: &[Piece]| contents.join(pieces).ok_or(VersionError::Incomplete(self.number));
+    pub(super) fn sources(&self, chunk_store: &ChunkStore) -> Result<Sources, VersionError> {
+        let join = |chunks: &[FileChunk]| {
+            chunk_store.join(chunks).ok_or(VersionError::Incomplete(self.number))
+        };
         Ok(Sources {
             name: format!("version {}", self.number),
             rules: join(&self.files.rules)?,
@@ -131,13 +132,13 @@ impl Version {
         })
     }
 
-    /// The version's rules, marked with its number. The outer error is a missing piece, and the inner
+    /// The version's rules, marked with its number. The outer error is a missing chunk, and the inner
     /// one a fault in the rules, which a running gateway counts as a failed reload.
     pub(super) fn compile(
         &self,
-        contents: &Contents,
+        chunk_store: &ChunkStore,
     ) -> Result<Result<Rules, Diagnostic>, VersionError> {
-        let mut compiled = Rules::compile(&self.sources(contents)?);
+        let mut compiled = Rules::compile(&self.sources(chunk_store)?);
         if let Ok(rules) = &mut compiled {
             rules.version = Some(self.number);
         }

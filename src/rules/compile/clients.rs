@@ -2,37 +2,37 @@
 
 use foldhash::HashMap;
 
-use super::Place;
-use super::limits::Compiler;
+use super::Location;
+use super::limits::LimitCompiler;
 use crate::config::Diagnostic;
-use crate::rules::accounts::{CUSTOMER_NAME, Clash};
+use crate::rules::accounts::{CUSTOMER_NAME, DuplicateKey};
 use crate::rules::file::{CustomerTable, RouteTable, RulesFile};
 use crate::rules::sources::KeyStream;
 use crate::rules::syntax::Name;
 use crate::rules::{Accounts, Owner, Plan, Plans, Subject, Unknown, is_customer_name, key_file};
 
 pub(super) fn compile(
-    root: &Place,
+    root: &Location,
     file: &RulesFile,
-    compiler: &mut Compiler,
+    compiler: &mut LimitCompiler,
     mut keys: Option<&mut KeyStream>,
 ) -> Result<(Plans, Accounts), Diagnostic> {
     let mut plans = plans(&root.child("plans"), file, compiler)?;
     let mut accounts = Accounts::default();
     let customers = root.child("customers");
     for (name, table) in &file.customers {
-        open(&customers.child(name), name, table, &plans, &mut accounts)?;
+        add_customer(&customers.child(name), name, table, &plans, &mut accounts)?;
     }
     if let Some(keys) = &mut keys {
         let (name, length) = (keys.name.clone(), keys.length);
         key_file::read(&name, keys, length, &plans, &mut accounts)?;
     }
-    if let Err(clash) = accounts.index() {
-        return Err(listed_twice(&customers, keys.map_or("", |keys| &keys.name), &clash));
+    if let Err(duplicate) = accounts.index() {
+        return Err(listed_twice(&customers, keys.map_or("", |keys| &keys.name), &duplicate));
     }
     // Last, since the key file may be what names a customer's plan.
     for (name, table) in file.customers.iter().filter(|(_, t)| t.alert || !t.limits.is_empty()) {
-        let record = accounts.open(Subject::customer(name), name);
+        let record = accounts.find_or_insert(Subject::customer(name), name);
         let has_claims = file.jwt.as_ref().is_some_and(|jwt| jwt.plan_claim.is_some());
         if has_claims && accounts.account(record).plan.is_none() {
             let fault = format!(
@@ -57,33 +57,38 @@ pub(super) fn compile(
     Ok((plans, accounts))
 }
 
-fn plans(place: &Place, file: &RulesFile, compiler: &mut Compiler) -> Result<Plans, Diagnostic> {
+fn plans(
+    location: &Location,
+    file: &RulesFile,
+    compiler: &mut LimitCompiler,
+) -> Result<Plans, Diagnostic> {
     let mut plans = Vec::new();
     let (mut owners, mut spellings) = (HashMap::default(), HashMap::default());
     for (Name(name), table) in &file.plans {
-        let place = place.child(name);
+        let location = location.child(name);
         if let Some(other) = spellings.insert(name.to_ascii_lowercase(), name) {
-            return Err((place.fault(format!("plans `{other}` and `{name}` differ only in case")))
-                .help("make them one plan, or rename one"));
+            return Err((location
+                .fault(format!("plans `{other}` and `{name}` differ only in case")))
+            .help("make them one plan, or rename one"));
         }
         if table.unlimited && !table.limits.is_empty() {
-            return Err(place.child("unlimited").fault("an unlimited plan cannot have limits"));
+            return Err(location.child("unlimited").fault("an unlimited plan cannot have limits"));
         }
         if !table.unlimited && table.limits.is_empty() {
-            return Err((place.fault(format!("plan `{name}` has no limits")))
+            return Err((location.fault(format!("plan `{name}` has no limits")))
                 .help(format!("add one under [plans.{name}.limits], or say `unlimited = true`")));
         }
         let networks: Vec<_> = table.networks.iter().map(|network| network.0.trunc()).collect();
         for &network in &networks {
             if let Some(other) = owners.insert(network, name).filter(|other| *other != name) {
-                return Err(place
+                return Err(location
                     .child("networks")
                     .fault(format!("{network} is on plan `{other}` too")));
             }
         }
         plans.push(Plan {
             name: name.as_str().into(),
-            limits: compiler.limits(&place, &Owner::plan(name), &table.limits)?,
+            limits: compiler.limits(&location, &Owner::plan(name), &table.limits)?,
             priority: table.priority,
             networks,
             ..Plan::default()
@@ -92,34 +97,34 @@ fn plans(place: &Place, file: &RulesFile, compiler: &mut Compiler) -> Result<Pla
     Ok(Plans::new(plans))
 }
 
-fn open(
-    place: &Place,
+fn add_customer(
+    location: &Location,
     name: &str,
     table: &CustomerTable,
     plans: &Plans,
     accounts: &mut Accounts,
 ) -> Result<(), Diagnostic> {
     if !is_customer_name(name) {
-        return Err(place.fault(CUSTOMER_NAME));
+        return Err(location.fault(CUSTOMER_NAME));
     }
-    let record = accounts.open(Subject::customer(name), name);
+    let record = accounts.find_or_insert(Subject::customer(name), name);
     if let Some(plan) = &table.plan {
-        let unknown = || place.child("plan").locate(plans.unknown(plan));
+        let unknown = || location.child("plan").locate(plans.unknown(plan));
         accounts.set_plan(record, plans.id(plan).ok_or_else(unknown)?);
     }
     for (index, key) in table.keys.iter().enumerate() {
-        let fault = |fault| place.child("keys").child(&index.to_string()).fault(fault);
+        let fault = |fault| location.child("keys").child(&index.to_string()).fault(fault);
         accounts.add_key(Subject::listed_key(key).map_err(fault)?, record, 0);
     }
     Ok(())
 }
 
-fn listed_twice(customers: &Place, key_file: &str, clash: &Clash) -> Diagnostic {
-    let Clash([(first, first_line), (second, line)]) = clash;
+fn listed_twice(customers: &Location, key_file: &str, duplicate: &DuplicateKey) -> Diagnostic {
+    let DuplicateKey([(first, first_line), (second, line)]) = duplicate;
     let owner = first.customer.map_or("no customer".into(), |name| format!("customer `{name}`"));
-    let place =
+    let location =
         if *first_line == 0 { "in the rules".into() } else { format!("on line {first_line}") };
-    let fault = Diagnostic::new(format!("a key here is also listed {place}, for {owner}"))
+    let fault = Diagnostic::new(format!("a key here is also listed {location}, for {owner}"))
         .help("a key has one owner");
     match line {
         0 => customers.child(second.customer.unwrap_or_default()).child("keys").locate(fault),
@@ -129,7 +134,7 @@ fn listed_twice(customers: &Place, key_file: &str, clash: &Clash) -> Diagnostic 
 
 /// With plans but no `default`, whoever would get it would have no limit while the others do.
 fn check_all_have_plans(
-    root: &Place,
+    root: &Location,
     file: &RulesFile,
     plans: &Plans,
     accounts: &Accounts,

@@ -7,18 +7,18 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::Place;
+use super::Location;
 use crate::algorithm::{Algorithm, Period, Quota, QuotaError};
 use crate::config::Diagnostic;
 use crate::rules::file::{AlgorithmName, LimitEntry, LimitTable, Limits};
 use crate::rules::syntax::Name;
-use crate::rules::{Counts, Limit, Owner, Part, Per, Route, Router, Statuses, Subject};
+use crate::rules::{Counts, Limit, Owner, Per, PerPart, Route, Router, Statuses, Subject};
 
 const DEFAULT_LEASE: Period = Period::Seconds(NonZeroU32::new(10).unwrap());
 /// Of one table. A request's charges are few, so that one script call can carry them.
 const MAX_LIMITS: usize = 16;
 
-pub(super) struct Compiler<'a> {
+pub(super) struct LimitCompiler<'a> {
     router: &'a Router,
     /// Each route once for each of its hosts.
     by_name: HashMap<&'a str, Vec<&'a Route>>,
@@ -28,7 +28,7 @@ pub(super) struct Compiler<'a> {
     claims: BTreeSet<Box<str>>,
 }
 
-impl<'a> Compiler<'a> {
+impl<'a> LimitCompiler<'a> {
     pub fn new(router: &'a Router, has_jwt: bool) -> Self {
         let mut by_name = HashMap::<_, Vec<_>>::default();
         for route in router.routes() {
@@ -48,19 +48,19 @@ impl<'a> Compiler<'a> {
     /// Compiles the `limits` table of `owner`.
     pub fn limits(
         &mut self,
-        place: &Place,
+        location: &Location,
         owner: &Owner,
         entries: &Limits,
     ) -> Result<Vec<Arc<Limit>>, Diagnostic> {
-        let table = place.child("limits");
+        let table = location.child("limits");
         if entries.len() > MAX_LIMITS {
             return Err(table.fault(format!("a table holds at most {MAX_LIMITS} limits")));
         }
         let compile = |(name, entry): (&Name, &LimitEntry)| {
-            let place = table.child(&name.0);
-            let limit = limit(&place, owner, &name.0, &entry.0)?;
-            self.check_parts(&place.child("per"), owner, &limit)?;
-            self.check_costs(&place, owner, &limit)?;
+            let location = table.child(&name.0);
+            let limit = limit(&location, owner, &name.0, &entry.0)?;
+            self.check_parts(&location.child("per"), owner, &limit)?;
+            self.check_costs(&location, owner, &limit)?;
             let pool = Subject::of(&[b"per", owner.key().as_bytes()]);
             Ok(Arc::new(Limit { pool, ..limit.written_in(owner.clone()) }))
         };
@@ -77,20 +77,20 @@ impl<'a> Compiler<'a> {
 
     fn check_parts(
         &mut self,
-        place: &Place,
+        location: &Location,
         owner: &Owner,
         limit: &Limit,
     ) -> Result<(), Diagnostic> {
         for part in limit.per.parts() {
             match part {
-                Part::Claim(_) if !self.has_jwt => {
-                    return Err(place
+                PerPart::Claim(_) if !self.has_jwt => {
+                    return Err(location
                         .fault(format!("`{part}` needs a verified token"))
                         .help("add a [jwt] table"));
                 }
-                Part::Claim(name) => drop(self.claims.insert(name.clone())),
-                Part::Param(name) if !self.has_param(owner, name) => {
-                    return Err((place
+                PerPart::Claim(name) => drop(self.claims.insert(name.clone())),
+                PerPart::Param(name) if !self.has_param(owner, name) => {
+                    return Err((location
                         .fault(format!("`{part}` is in no path that this limit is on")))
                     .help(format!("write it in the route, as in path = \"/users/{{{name}}}\"")));
                 }
@@ -101,22 +101,28 @@ impl<'a> Compiler<'a> {
     }
 
     /// A limit of 0 is meant to refuse everything. Any other must be able to hold each cost.
-    fn check_costs(&self, place: &Place, owner: &Owner, limit: &Limit) -> Result<(), Diagnostic> {
+    fn check_costs(
+        &self,
+        location: &Location,
+        owner: &Owner,
+        limit: &Limit,
+    ) -> Result<(), Diagnostic> {
         let capacity = limit.quota.capacity();
         if limit.counts == Counts::Requests || capacity == 0 {
             return Ok(());
         }
-        let mut too_dear = self.costly.iter().take_while(|(cost, _)| *cost > capacity);
+        let mut too_costly = self.costly.iter().take_while(|(cost, _)| *cost > capacity);
         let found = match owner.route_name() {
             Some(own) => {
                 let own = &self.by_name[own];
-                too_dear.find(|(_, dear)| own.iter().any(|route| self.can_price(dear, route)))
+                too_costly
+                    .find(|(_, costly)| own.iter().any(|route| self.sets_cost_of(costly, route)))
             }
-            None => too_dear.next(),
+            None => too_costly.next(),
         };
         let Some((cost, route)) = found else { return Ok(()) };
         let setting = if limit.quota.burst().is_some() { "burst" } else { "rate" };
-        Err(place
+        Err(location
             .fault(format!(
                 "route `{}` costs {cost}, and this limit never holds more than {capacity}",
                 route.name
@@ -125,27 +131,27 @@ impl<'a> Compiler<'a> {
     }
 
     /// Whether `dear` decides the cost of any request that `route` covers.
-    fn can_price(&self, dear: &Route, route: &Route) -> bool {
+    fn sets_cost_of(&self, costly: &Route, route: &Route) -> bool {
         let nearest = || self.router.containing(route).find(|other| other.cost.is_some());
-        dear.overlaps(route)
-            && nearest().is_none_or(|near| dear.specificity() >= near.specificity())
+        costly.overlaps(route)
+            && nearest().is_none_or(|near| costly.specificity() >= near.specificity())
     }
 }
 
 fn limit(
-    place: &Place,
+    location: &Location,
     owner: &Owner,
     name: &str,
     table: &LimitTable,
 ) -> Result<Limit, Diagnostic> {
-    let quota = quota(place, table)?;
+    let quota = quota(location, table)?;
     if *owner == Owner::Global && table.per.is_empty() {
-        return Err((place.fault("a limit under [limits] must say what it counts `per`"))
+        return Err((location.fault("a limit under [limits] must say what it counts `per`"))
             .help("add per = \"all\" for one shared budget, or per = \"client\" for one each"));
     }
-    let per = Per::new(&table.per).map_err(|fault| place.child("per").fault(fault))?;
+    let per = Per::new(&table.per).map_err(|fault| location.child("per").fault(fault))?;
     if table.count_refused && per.is_shared() {
-        return Err((place
+        return Err((location
             .child("count_refused")
             .fault("clients share this limit, so refusals cannot count"))
         .help("one client's flood would keep all the others out; add `client` or `ip` to `per`"));
@@ -153,7 +159,7 @@ fn limit(
     let refund = match (&table.refund, &*table.count_only) {
         (refund, []) => refund.as_deref().map(Statuses::of),
         (None, counted) => Some(Statuses::all_but(counted)),
-        (Some(_), _) => return Err(place.fault("give `refund` or `count_only`, not both")),
+        (Some(_), _) => return Err(location.fault("give `refund` or `count_only`, not both")),
     };
     // Plans and customers share one scope, so that a count follows its name through a change of plan.
     let (scope, counts) = match owner {
@@ -176,10 +182,10 @@ fn limit(
     })
 }
 
-fn quota(place: &Place, table: &LimitTable) -> Result<Quota, Diagnostic> {
+fn quota(location: &Location, table: &LimitTable) -> Result<Quota, Diagnostic> {
     let quota = match (table.rate, table.concurrent) {
         (Some(_), None) if table.lease.is_some() => {
-            return Err(place.child("lease").fault("only a `concurrent` limit has a lease"));
+            return Err(location.child("lease").fault("only a `concurrent` limit has a lease"));
         }
         (Some(rate), None) => {
             let algorithm = match table.algorithm {
@@ -199,7 +205,7 @@ fn quota(place: &Place, table: &LimitTable) -> Result<Quota, Diagnostic> {
                 ("count_refused", table.count_refused),
             ];
             if let Some((key, _)) = for_rates.iter().find(|(_, is_set)| *is_set) {
-                return Err(place
+                return Err(location
                     .child(key)
                     .fault(format!("a `concurrent` limit takes no `{key}`")));
             }
@@ -207,20 +213,20 @@ fn quota(place: &Place, table: &LimitTable) -> Result<Quota, Diagnostic> {
             Quota::new(Algorithm::Concurrency, slots, lease, table.burst)
         }
         (None, None) => {
-            return Err((place.fault("this limit has no `rate`"))
+            return Err((location.fault("this limit has no `rate`"))
                 .help("add rate = \"1000/minute\", or concurrent = 10 for requests in flight"));
         }
         (Some(_), Some(_)) => {
-            return Err(place
+            return Err(location
                 .fault("a limit has `rate` or `concurrent`, not both")
                 .help("make it two limits"));
         }
     };
     quota.map_err(|error| match error {
         QuotaError::LimitTooLarge { .. } | QuotaError::PeriodTooLong => {
-            place.child("rate").fault(error)
+            location.child("rate").fault(error)
         }
-        _ => place.child("burst").fault(error),
+        _ => location.child("burst").fault(error),
     })
 }
 

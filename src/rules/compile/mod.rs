@@ -10,21 +10,21 @@ use std::sync::Arc;
 use http::HeaderName;
 
 use super::file::{CorsTable, RulesFile};
-use super::responses::Origin;
-use super::sources::Attached;
+use super::responses::CorsOrigin;
+use super::sources::NamedFiles;
 use super::syntax::Header;
-use super::{Cors, Counts, HeaderStyles, Keys, Limit, Owner, Part, Per, Rate, Rules};
+use super::{Cors, Counts, HeaderStyles, Keys, Limit, Owner, Per, PerPart, Rate, Rules};
 use crate::algorithm::{Algorithm, Period, Quota};
 use crate::config::{Diagnostic, Document, Snapshot};
 
 /// A table or value of the file, for pointing at.
 #[derive(Clone)]
-struct Place<'a> {
+struct Location<'a> {
     document: &'a Document,
     keys: Vec<&'a str>,
 }
 
-impl<'a> Place<'a> {
+impl<'a> Location<'a> {
     fn child(&self, key: &'a str) -> Self {
         Self { document: self.document, keys: [&self.keys[..], &[key]].concat() }
     }
@@ -41,13 +41,13 @@ impl<'a> Place<'a> {
 pub(super) fn rules(
     document: Document,
     file: RulesFile,
-    mut attached: Attached,
+    mut named: NamedFiles,
 ) -> Result<Rules, Diagnostic> {
-    let root = Place { document: &document, keys: Vec::new() };
+    let root = Location { document: &document, keys: Vec::new() };
     let router = routes::router(&root.child("routes"), &file.routes)?;
-    let mut compiler = limits::Compiler::new(&router, file.jwt.is_some());
+    let mut compiler = limits::LimitCompiler::new(&router, file.jwt.is_some());
     let global = compiler.limits(&root, &Owner::Global, &file.limits)?;
-    let (plans, accounts) = clients::compile(&root, &file, &mut compiler, attached.keys.as_mut())?;
+    let (plans, accounts) = clients::compile(&root, &file, &mut compiler, named.keys.as_mut())?;
     let route_limits = routes::limits(&root.child("routes"), &file.routes, &mut compiler)?;
     if plans.iter().next().is_none() && global.is_empty() && route_limits.is_empty() {
         return Err(root.fault("the rules set no limit").help(
@@ -55,7 +55,7 @@ pub(super) fn rules(
         ));
     }
     let claims = compiler.into_claims();
-    let jwt = file.jwt.as_ref().map(|jwt| tokens::jwt(&root.child("jwt"), jwt, claims, &attached));
+    let jwt = file.jwt.as_ref().map(|jwt| tokens::jwt(&root.child("jwt"), jwt, claims, &named));
     let header = |given: &Option<Header>, default| {
         given.as_ref().map_or(HeaderName::from_static(default), |header| header.0.clone())
     };
@@ -75,17 +75,17 @@ pub(super) fn rules(
         customer_header: header(&file.headers.customer, "x-weir-customer"),
         cors: cors(&root.child("cors"), &file.cors)?,
         version: None,
-        digest: attached.digest(&document.text),
+        digest: named.digest(&document.text),
         snapshot: Snapshot::default(),
         document,
     })
 }
 
-fn cors(place: &Place, table: &CorsTable) -> Result<Cors, Diagnostic> {
-    let origins = table.origins.clone().unwrap_or_else(|| vec![Origin("*".into())]);
+fn cors(location: &Location, table: &CorsTable) -> Result<Cors, Diagnostic> {
+    let origins = table.origins.clone().unwrap_or_else(|| vec![CorsOrigin("*".into())]);
     let cors = Cors { origins, credentials: table.credentials };
     if cors.credentials && cors.allows_any() {
-        return Err((place
+        return Err((location
             .child("credentials")
             .fault("credentials cannot be allowed to every origin"))
         .help("list your sites, as in origins = [\"https://app.example.com\"]"));
@@ -94,12 +94,12 @@ fn cors(place: &Place, table: &CorsTable) -> Result<Cors, Diagnostic> {
 }
 
 /// Generous, since a refused preflight fails a browser's call with no status to read.
-fn preflights(place: &Place, rate: Option<Rate>) -> Result<Arc<Limit>, Diagnostic> {
+fn preflights(location: &Location, rate: Option<Rate>) -> Result<Arc<Limit>, Diagnostic> {
     let Rate { amount, period } = rate.unwrap_or(Rate { amount: 6000, period: Period::MINUTE });
     let quota = Quota::new(Algorithm::RollingWindow, amount, period, None)
-        .map_err(|error| place.child("preflights").fault(error))?;
+        .map_err(|error| location.child("preflights").fault(error))?;
     Ok(Arc::new(Limit {
-        per: Per::Each([Part::Ip].into()),
+        per: Per::Each([PerPart::Ip].into()),
         counts: Counts::Requests,
         ..Limit::new("cors", "preflights", quota).written_in(Owner::Cors)
     }))

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use http::Method;
 
-use super::Place;
-use super::limits::Compiler;
+use super::Location;
+use super::limits::LimitCompiler;
 use crate::algorithm::Quota;
 use crate::config::Diagnostic;
 use crate::rules::file::RouteTable;
@@ -17,10 +17,10 @@ use crate::rules::{Limit, Owner, Route, Router, Statuses};
 type Tables = BTreeMap<Name, RouteTable>;
 
 /// The routes, as yet without their limits, which are checked against all of them.
-pub(super) fn router(place: &Place, tables: &Tables) -> Result<Router, Diagnostic> {
+pub(super) fn router(location: &Location, tables: &Tables) -> Result<Router, Diagnostic> {
     let mut routes = Vec::new();
     for (Name(name), table) in tables {
-        let route = route(&place.child(name), name, table)?;
+        let route = route(&location.child(name), name, table)?;
         let on_host = |host| Route { host: Some(host), ..route.clone() };
         routes.extend(table.host.iter().cloned().map(on_host));
         routes.extend(table.host.is_empty().then_some(route));
@@ -34,7 +34,7 @@ pub(super) fn router(place: &Place, tables: &Tables) -> Result<Router, Diagnosti
             |other: &&Route| other.name != route.name && other.specificity() == route.specificity();
         for other in router.near(route).filter(ties) {
             if let Some(setting) = disagreement(route, other) {
-                return Err((place.child(&route.name).child(setting))
+                return Err((location.child(&route.name).child(setting))
                     .fault(format!(
                         "routes `{}` and `{}` cover the same requests and differ in `{setting}`",
                         route.name, other.name
@@ -48,23 +48,25 @@ pub(super) fn router(place: &Place, tables: &Tables) -> Result<Router, Diagnosti
 
 /// The limits of each route that has any.
 pub(super) fn limits<'a>(
-    place: &Place,
+    location: &Location,
     tables: &'a Tables,
-    compiler: &mut Compiler,
+    compiler: &mut LimitCompiler,
 ) -> Result<HashMap<&'a str, Vec<Arc<Limit>>>, Diagnostic> {
     let limited = tables.iter().filter(|(_, table)| !table.limits.is_empty());
     let compile = |(Name(name), table): (&'a Name, &RouteTable)| {
-        Ok((&**name, compiler.limits(&place.child(name), &Owner::route(name), &table.limits)?))
+        Ok((&**name, compiler.limits(&location.child(name), &Owner::route(name), &table.limits)?))
     };
     limited.map(compile).collect()
 }
 
-fn route(place: &Place, name: &str, table: &RouteTable) -> Result<Route, Diagnostic> {
+fn route(location: &Location, name: &str, table: &RouteTable) -> Result<Route, Diagnostic> {
     if table.cost > Some(Quota::MAX_AMOUNT) {
-        return Err(place.child("cost").fault(format!("a cost is at most {}", Quota::MAX_AMOUNT)));
+        return Err(location
+            .child("cost")
+            .fault(format!("a cost is at most {}", Quota::MAX_AMOUNT)));
     }
     if table.cost == Some(0) && table.cost_header.is_some() {
-        return Err((place
+        return Err((location
             .child("cost")
             .fault("a route of cost 0 is free, whatever `cost_header` reports"))
         .help("set `cost` to what a request reserves until its true cost is known"));

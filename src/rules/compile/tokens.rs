@@ -5,11 +5,11 @@ use std::time::Duration;
 use http::Uri;
 use http::header::AUTHORIZATION;
 
-use super::Place;
+use super::Location;
 use crate::config::Diagnostic;
 use crate::rules::file::JwtTable;
 use crate::rules::jwt::variable_named_by;
-use crate::rules::sources::Attached;
+use crate::rules::sources::NamedFiles;
 use crate::rules::{Jwt, Signer, SigningKeys};
 
 const DEFAULT_REFRESH: Duration = Duration::from_secs(300);
@@ -17,21 +17,21 @@ const DEFAULT_REFRESH: Duration = Duration::from_secs(300);
 const MIN_SECRET: usize = 32;
 
 pub(super) fn jwt(
-    place: &Place,
+    location: &Location,
     table: &JwtTable,
     counted_claims: Vec<Box<str>>,
-    attached: &Attached,
+    named: &NamedFiles,
 ) -> Result<Jwt, Diagnostic> {
     if table.refresh.is_some() && table.jwks_url.is_none() {
-        return Err(place.child("refresh").fault("only `jwks_url` is refreshed"));
+        return Err(location.child("refresh").fault("only `jwks_url` is refreshed"));
     }
-    let signer = match (&table.secret, &attached.jwks, &table.jwks_url) {
-        (Some(text), None, None) => Signer::Known(secret(&place.child("secret"), text)?),
+    let signer = match (&table.secret, &named.jwks, &table.jwks_url) {
+        (Some(text), None, None) => Signer::Known(secret(&location.child("secret"), text)?),
         (None, Some((name, text)), None) => Signer::Known(
             SigningKeys::from_jwks(text).map_err(|fault| Diagnostic::new(fault).in_file(name))?,
         ),
         (None, None, Some(url)) if has_login(url) => {
-            return Err((place.child("jwks_url").fault("this URL holds a user or a password"))
+            return Err((location.child("jwks_url").fault("this URL holds a user or a password"))
                 .help("rules may be published, so use a public key set, or `jwks_file`"));
         }
         (None, None, Some(url)) if is_safe_url(url) => Signer::Remote {
@@ -39,14 +39,14 @@ pub(super) fn jwt(
             refresh: table.refresh.map_or(DEFAULT_REFRESH, |span| span.0.duration()),
         },
         (None, None, Some(_)) => {
-            return Err((place
+            return Err((location
                 .child("jwks_url")
                 .fault("signing keys must come from an https:// URL"))
             .help("plain http:// is taken only for this machine's own addresses"));
         }
         _ => {
             return Err(
-                place.fault("[jwt] needs exactly one of `secret`, `jwks_file` and `jwks_url`")
+                location.fault("[jwt] needs exactly one of `secret`, `jwks_file` and `jwks_url`")
             );
         }
     };
@@ -61,15 +61,16 @@ pub(super) fn jwt(
     })
 }
 
-fn secret(place: &Place, text: &str) -> Result<SigningKeys, Diagnostic> {
+fn secret(location: &Location, text: &str) -> Result<SigningKeys, Diagnostic> {
     let secret = match variable_named_by(text) {
         Some(name) => std::env::var(name)
-            .map_err(|_| place.fault(format!("the environment variable {name} is not set")))?,
+            .map_err(|_| location.fault(format!("the environment variable {name} is not set")))?,
         None => text.into(),
     };
     if secret.len() < MIN_SECRET {
-        return Err((place.fault(format!("a secret of under {MIN_SECRET} bytes can be guessed")))
-            .help("make one with `openssl rand -hex 32`"));
+        return Err((location
+            .fault(format!("a secret of under {MIN_SECRET} bytes can be guessed")))
+        .help("make one with `openssl rand -hex 32`"));
     }
     Ok(SigningKeys::from_secret(secret.as_bytes()))
 }

@@ -11,7 +11,7 @@ use crate::clock::Time;
 
 /// One request that was over a limit.
 #[derive(Debug)]
-pub struct Refusal<'a, C: ?Sized> {
+pub struct RefusalRecord<'a, C: ?Sized> {
     pub at: Time,
     /// Hashed each time, and displayed once. What it displays must hold no API key.
     pub client: &'a C,

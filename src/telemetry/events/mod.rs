@@ -17,10 +17,10 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 use std::{io, thread};
 
-pub use event::{Event, Refusal};
+pub use event::{Event, RefusalRecord};
 use parking_lot::Mutex;
 use sampler::Sampler;
-use table::Table;
+use table::RefusalTable;
 
 use super::{Destination, LineWriter, Metrics};
 use crate::clock;
@@ -29,40 +29,40 @@ use crate::clock;
 const TICK: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Debug)]
-pub struct Options {
+pub struct EventOptions {
     pub destination: Destination,
     pub max_per_second: NonZeroU32,
 }
 
 /// Cheap to clone.
 #[derive(Clone)]
-pub struct Events(Arc<Shared>);
+pub struct Events(Arc<EventsState>);
 
-struct Shared {
-    table: Table,
+struct EventsState {
+    table: RefusalTable,
     sampler: Mutex<Sampler>,
     lines: LineWriter,
 }
 
 impl Events {
     /// Starts writing events, each signed with the name of this `gateway`, as JSON lines.
-    pub fn start(options: Options, gateway: &str, metrics: &Metrics) -> io::Result<Self> {
+    pub fn start(options: EventOptions, gateway: &str, metrics: &Metrics) -> io::Result<Self> {
         let lines = LineWriter::spawn(options.destination)?;
-        let events = Self(Arc::new(Shared {
-            table: Table::default(),
+        let events = Self(Arc::new(EventsState {
+            table: RefusalTable::default(),
             sampler: Mutex::new(Sampler::new(gateway, options.max_per_second, metrics)),
             lines: lines.clone(),
         }));
         events.subscribe("file", move |event| {
             serde_json::to_vec(event).is_ok_and(|line| lines.offer(&line))
         });
-        let shared = Arc::downgrade(&events.0);
-        thread::Builder::new().name("events".into()).spawn(move || sample(&shared))?;
+        let state = Arc::downgrade(&events.0);
+        thread::Builder::new().name("events".into()).spawn(move || sample(&state))?;
         Ok(events)
     }
 
     /// Counts one refusal. For a client refused lately, it neither allocates nor formats.
-    pub fn record(&self, refusal: &Refusal<'_, impl Hash + Display + ?Sized>) {
+    pub fn record(&self, refusal: &RefusalRecord<'_, impl Hash + Display + ?Sized>) {
         self.0.table.add(refusal);
     }
 
@@ -81,9 +81,9 @@ impl Events {
     }
 }
 
-fn sample(shared: &Weak<Shared>) {
-    while let Some(shared) = shared.upgrade() {
-        shared.sampler.lock().tick(&shared.table, clock::now());
+fn sample(state: &Weak<EventsState>) {
+    while let Some(state) = state.upgrade() {
+        state.sampler.lock().tick(&state.table, clock::now());
         thread::sleep(TICK);
     }
 }

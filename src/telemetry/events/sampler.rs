@@ -7,7 +7,7 @@ use std::time::Duration;
 use prometheus::{IntCounter, IntCounterVec};
 
 use super::Event;
-use super::table::{Others, Run, Table};
+use super::table::{RefusalCount, RefusalTable, UnnamedRefusals};
 use crate::clock::Time;
 use crate::telemetry::Metrics;
 
@@ -22,15 +22,15 @@ pub(super) struct Sampler {
     allowance: f64,
     last_tick: Time,
     last_sweep: Time,
-    outlets: Vec<Outlet>,
+    subscribers: Vec<Subscriber>,
     written: IntCounterVec,
     unnamed: IntCounterVec,
 }
 
-struct Outlet {
+struct Subscriber {
     sink: Sink,
     /// Refusals that this sink has yet to hear of, and will without a name.
-    owed: Others,
+    undelivered: UnnamedRefusals,
     written: IntCounter,
     unnamed: IntCounter,
 }
@@ -43,7 +43,7 @@ impl Sampler {
             allowance: 0.0,
             last_tick: Time::EPOCH,
             last_sweep: Time::EPOCH,
-            outlets: Vec::new(),
+            subscribers: Vec::new(),
             written: metrics.counters("weir_events_total", "Events handed to a sink.", &["sink"]),
             unnamed: metrics.counters(
                 "weir_events_unnamed_refusals_total",
@@ -54,19 +54,19 @@ impl Sampler {
     }
 
     pub fn subscribe(&mut self, name: &str, sink: Sink) {
-        self.outlets.push(Outlet {
+        self.subscribers.push(Subscriber {
             sink,
-            owed: Others::default(),
+            undelivered: UnnamedRefusals::default(),
             written: self.written.with_label_values(&[name]),
             unnamed: self.unnamed.with_label_values(&[name]),
         });
     }
 
-    pub fn tick(&mut self, table: &Table, now: Time) {
+    pub fn tick(&mut self, table: &RefusalTable, now: Time) {
         self.refill(now);
         if now.since(self.last_sweep) >= SWEEP {
             self.last_sweep = now;
-            self.report_others(table.sweep(Some(now)));
+            self.report_unnamed(table.sweep(Some(now)));
         }
         for key in table.heaviest(self.allowance as usize, Some(now)) {
             self.report(table.report(key, false, &self.gateway));
@@ -74,12 +74,12 @@ impl Sampler {
     }
 
     /// Reports everything: the heaviest clients by name, within the cap, and the rest as others.
-    pub fn drain(&mut self, table: &Table, now: Time) {
+    pub fn drain(&mut self, table: &RefusalTable, now: Time) {
         self.refill(now);
         for key in table.heaviest(self.allowance as usize, None) {
             self.report(table.report(key, true, &self.gateway));
         }
-        self.report_others(table.sweep(None));
+        self.report_unnamed(table.sweep(None));
     }
 
     fn refill(&mut self, now: Time) {
@@ -91,29 +91,35 @@ impl Sampler {
     fn report(&mut self, event: Option<Event>) {
         let Some(event) = event else { return };
         self.allowance -= 1.0;
-        self.outlets.iter_mut().for_each(|outlet| outlet.offer(&event));
+        self.subscribers.iter_mut().for_each(|subscriber| subscriber.offer(&event));
     }
 
     /// These events always go, and the named ones that follow pay for them.
-    fn report_others(&mut self, mut others: Others) {
-        for (shadow, run) in others.take() {
+    fn report_unnamed(&mut self, mut unnamed_refusals: UnnamedRefusals) {
+        for (shadow, refusals) in unnamed_refusals.take() {
             self.allowance = (self.allowance - 1.0).max(-1.0);
-            self.outlets.iter_mut().for_each(|outlet| outlet.owed.add(shadow, run));
+            self.subscribers
+                .iter_mut()
+                .for_each(|subscriber| subscriber.undelivered.add(shadow, refusals));
         }
-        for outlet in &mut self.outlets {
-            outlet.owed.take_events(&self.gateway).iter().for_each(|event| outlet.offer(event));
+        for subscriber in &mut self.subscribers {
+            subscriber
+                .undelivered
+                .take_events(&self.gateway)
+                .iter()
+                .for_each(|event| subscriber.offer(event));
         }
     }
 }
 
-impl Outlet {
+impl Subscriber {
     fn offer(&mut self, event: &Event) {
         if (self.sink)(event) {
             self.written.inc();
             self.unnamed.inc_by(if event.client.is_none() { event.count } else { 0 });
         } else {
             let (first, last) = (event.since.into(), event.time.into());
-            self.owed.add(event.shadow, Run { count: event.count, first, last });
+            self.undelivered.add(event.shadow, RefusalCount { count: event.count, first, last });
         }
     }
 }

@@ -11,7 +11,7 @@ use foldhash::quality::RandomState;
 use hashbrown::HashTable;
 use parking_lot::Mutex;
 
-use super::{Event, Refusal};
+use super::{Event, RefusalRecord};
 use crate::clock::{self, Time};
 
 const STRIPES: usize = 16;
@@ -26,14 +26,14 @@ const IDLE: Duration = Duration::from_secs(10);
 
 /// A number of refusals, and the time that they span.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Run {
+pub(super) struct RefusalCount {
     pub count: u64,
     pub first: Time,
     pub last: Time,
 }
 
-impl Run {
-    pub fn join(&mut self, other: Run) {
+impl RefusalCount {
+    pub fn join(&mut self, other: RefusalCount) {
         if self.count == 0 {
             *self = other;
         } else if other.count > 0 {
@@ -57,23 +57,26 @@ impl Run {
 
 /// Refusals that have lost their client's name: the enforced, and the shadow.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Others([Run; 2]);
+pub(super) struct UnnamedRefusals([RefusalCount; 2]);
 
-impl Others {
-    pub fn add(&mut self, shadow: bool, run: Run) {
-        self.0[usize::from(shadow)].join(run);
+impl UnnamedRefusals {
+    pub fn add(&mut self, shadow: bool, refusals: RefusalCount) {
+        self.0[usize::from(shadow)].join(refusals);
     }
 
-    pub fn take(&mut self) -> impl Iterator<Item = (bool, Run)> + use<> {
-        [false, true].into_iter().zip(mem::take(&mut self.0)).filter(|(_, run)| run.count > 0)
+    pub fn take(&mut self) -> impl Iterator<Item = (bool, RefusalCount)> + use<> {
+        [false, true]
+            .into_iter()
+            .zip(mem::take(&mut self.0))
+            .filter(|(_, refusals)| refusals.count > 0)
     }
 
     pub fn take_events(&mut self, gateway: &Arc<str>) -> Vec<Event> {
-        self.take().map(|(shadow, run)| run.event(shadow, gateway)).collect()
+        self.take().map(|(shadow, refusals)| refusals.event(shadow, gateway)).collect()
     }
 }
 
-struct Row {
+struct RefusalRow {
     /// A hash stands for the client, limit and route. Two of 8,192 rows share one about once in
     /// 10^11 full tables, and then only the name on a count is wrong.
     key: u64,
@@ -84,44 +87,45 @@ struct Row {
     shadow: bool,
     address: Option<IpAddr>,
     retry_after: Duration,
-    unreported: Run,
+    unreported: RefusalCount,
     /// The client's first refusal has had its event.
     is_announced: bool,
 }
 
-impl Row {
+impl RefusalRow {
     fn is_due(&self, now: Time) -> bool {
-        let Run { count, first, last } = self.unreported;
+        let RefusalCount { count, first, last } = self.unreported;
         count > 0
             && (!self.is_announced || now.since(last) >= QUIET || now.since(first) >= INTERVAL)
     }
 }
 
 #[derive(Default)]
-struct Stripe {
-    rows: HashTable<Row>,
-    others: Others,
+struct RefusalStripe {
+    rows: HashTable<RefusalRow>,
+    unnamed_refusals: UnnamedRefusals,
 }
 
 /// Bounded. When it is full the clients in it keep their rows, and new ones count as others.
 #[derive(Default)]
-pub(super) struct Table {
+pub(super) struct RefusalTable {
     hasher: RandomState,
-    stripes: [Mutex<Stripe>; STRIPES],
+    stripes: [Mutex<RefusalStripe>; STRIPES],
 }
 
-impl Table {
-    pub fn add(&self, refusal: &Refusal<'_, impl Hash + Display + ?Sized>) {
-        let &Refusal { at, client, address, limit, rule, route, shadow, retry_after } = refusal;
+impl RefusalTable {
+    pub fn add(&self, refusal: &RefusalRecord<'_, impl Hash + Display + ?Sized>) {
+        let &RefusalRecord { at, client, address, limit, rule, route, shadow, retry_after } =
+            refusal;
         let key = self.hasher.hash_one((client, rule, route, shadow));
-        let run = Run { count: 1, first: at, last: at };
+        let refusals = RefusalCount { count: 1, first: at, last: at };
         let mut stripe = self.stripe(key).lock();
         if let Some(row) = stripe.rows.find_mut(key, |row| row.key == key) {
-            row.unreported.join(run);
+            row.unreported.join(refusals);
             row.address = address;
             row.retry_after = retry_after;
         } else if stripe.rows.len() < ROWS_PER_STRIPE {
-            let row = Row {
+            let row = RefusalRow {
                 key,
                 client: client.to_string().into(),
                 limit: limit.into(),
@@ -130,12 +134,12 @@ impl Table {
                 shadow,
                 address,
                 retry_after,
-                unreported: run,
+                unreported: refusals,
                 is_announced: false,
             };
             stripe.rows.insert_unique(key, row, |row| row.key);
         } else {
-            stripe.others.add(shadow, run);
+            stripe.unnamed_refusals.add(shadow, refusals);
         }
     }
 
@@ -144,7 +148,8 @@ impl Table {
         if most == 0 {
             return Vec::new();
         }
-        let is_wanted = |row: &&Row| now.map_or(row.unreported.count > 0, |now| row.is_due(now));
+        let is_wanted =
+            |row: &&RefusalRow| now.map_or(row.unreported.count > 0, |now| row.is_due(now));
         let mut rows = Vec::new();
         for stripe in &self.stripes {
             let stripe = stripe.lock();
@@ -162,13 +167,13 @@ impl Table {
     pub fn report(&self, key: u64, whole: bool, gateway: &Arc<str>) -> Option<Event> {
         let mut stripe = self.stripe(key).lock();
         let row = stripe.rows.find_mut(key, |row| row.key == key)?;
-        let run = if whole || row.is_announced {
+        let refusals = if whole || row.is_announced {
             row.unreported
         } else {
-            Run { count: 1, last: row.unreported.first, ..row.unreported }
+            RefusalCount { count: 1, last: row.unreported.first, ..row.unreported }
         };
         row.is_announced = true;
-        row.unreported.count -= run.count;
+        row.unreported.count -= refusals.count;
         Some(Event {
             client: Some(row.client.clone()),
             limit: Some(row.limit.clone()),
@@ -176,23 +181,30 @@ impl Table {
             route: row.route.clone(),
             address: row.address,
             retry_after_ms: Some(clock::millis_up(row.retry_after)),
-            ..run.event(row.shadow, gateway)
+            ..refusals.event(row.shadow, gateway)
         })
     }
 
     /// Frees the rows idle at `now`, or else all rows, and hands over what has no row.
-    pub fn sweep(&self, now: Option<Time>) -> Others {
-        let is_idle = |row: &mut Row| now.is_none_or(|now| now.since(row.unreported.last) >= IDLE);
-        let mut others = Others::default();
+    pub fn sweep(&self, now: Option<Time>) -> UnnamedRefusals {
+        let is_idle =
+            |row: &mut RefusalRow| now.is_none_or(|now| now.since(row.unreported.last) >= IDLE);
+        let mut unnamed_refusals = UnnamedRefusals::default();
         for stripe in &self.stripes {
             let mut stripe = stripe.lock();
-            stripe.rows.extract_if(is_idle).for_each(|row| others.add(row.shadow, row.unreported));
-            stripe.others.take().for_each(|(shadow, run)| others.add(shadow, run));
+            stripe
+                .rows
+                .extract_if(is_idle)
+                .for_each(|row| unnamed_refusals.add(row.shadow, row.unreported));
+            stripe
+                .unnamed_refusals
+                .take()
+                .for_each(|(shadow, refusals)| unnamed_refusals.add(shadow, refusals));
         }
-        others
+        unnamed_refusals
     }
 
-    fn stripe(&self, key: u64) -> &Mutex<Stripe> {
+    fn stripe(&self, key: u64) -> &Mutex<RefusalStripe> {
         // `HashTable` uses the lowest and the highest bits.
         &self.stripes[(key >> 32) as usize % STRIPES]
     }

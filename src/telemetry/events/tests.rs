@@ -5,26 +5,35 @@ use proptest::prelude::*;
 use super::*;
 use crate::clock::Time;
 
-fn refusal<C>(client: &C, at: Time, shadow: bool) -> Refusal<'_, C> {
+fn refusal<C>(client: &C, at: Time, shadow: bool) -> RefusalRecord<'_, C> {
     let retry_after = Duration::from_micros(1500);
     let (limit, rule) = ("minute", "limits.minute");
-    Refusal { at, client, address: None, limit, rule, route: Some("api"), shadow, retry_after }
+    RefusalRecord {
+        at,
+        client,
+        address: None,
+        limit,
+        rule,
+        route: Some("api"),
+        shadow,
+        retry_after,
+    }
 }
 
 /// A table and a sampler on a virtual clock, with a sink that can be blocked.
-struct Rig {
-    table: Table,
+struct SamplerRig {
+    table: RefusalTable,
     sampler: Sampler,
     now: Time,
     events: Arc<Mutex<Vec<Event>>>,
     is_blocked: Arc<AtomicBool>,
 }
 
-impl Rig {
+impl SamplerRig {
     fn new(max_per_second: u32) -> Self {
         let cap = NonZeroU32::new(max_per_second).unwrap();
         let mut rig = Self {
-            table: Table::default(),
+            table: RefusalTable::default(),
             sampler: Sampler::new("gw", cap, &Metrics::default()),
             now: Time::from_secs(1_800_000_000),
             events: Arc::default(),
@@ -62,7 +71,7 @@ impl Rig {
 
 #[test]
 fn the_first_refusal_goes_at_once_and_the_rest_when_the_client_stops() {
-    let mut rig = Rig::new(100);
+    let mut rig = SamplerRig::new(100);
     (0..40).for_each(|_| rig.refuse(7, false));
     rig.tick(1);
     assert_eq!(
@@ -77,24 +86,24 @@ fn the_first_refusal_goes_at_once_and_the_rest_when_the_client_stops() {
 
 #[test]
 fn a_client_is_put_into_words_only_once() {
-    struct Client(std::cell::Cell<u32>);
-    impl Hash for Client {
+    struct CountingClient(std::cell::Cell<u32>);
+    impl Hash for CountingClient {
         fn hash<H: std::hash::Hasher>(&self, _: &mut H) {}
     }
-    impl Display for Client {
+    impl Display for CountingClient {
         fn fmt(&self, _: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
             self.0.update(|times| times + 1);
             Ok(())
         }
     }
-    let (table, client) = (Table::default(), Client(0.into()));
+    let (table, client) = (RefusalTable::default(), CountingClient(0.into()));
     (0..100).for_each(|_| table.add(&refusal(&client, Time::EPOCH, false)));
     assert_eq!(client.0.get(), 1);
 }
 
 #[test]
 fn a_lasting_flood_is_one_event_every_five_seconds() {
-    let mut rig = Rig::new(100);
+    let mut rig = SamplerRig::new(100);
     for _ in 0..200 {
         (0..10).for_each(|_| rig.refuse(7, false));
         rig.tick(1);
@@ -104,7 +113,7 @@ fn a_lasting_flood_is_one_event_every_five_seconds() {
 
 #[test]
 fn a_crowd_stays_within_the_cap_and_does_not_hide_the_heavy_client() {
-    let mut rig = Rig::new(100);
+    let mut rig = SamplerRig::new(100);
     let mut crowd = 1..;
     for _ in 0..400 {
         (0..50).for_each(|_| rig.refuse(0, false));
@@ -119,7 +128,7 @@ fn a_crowd_stays_within_the_cap_and_does_not_hide_the_heavy_client() {
 
 #[test]
 fn a_sink_that_was_blocked_hears_the_total() {
-    let mut rig = Rig::new(100);
+    let mut rig = SamplerRig::new(100);
     rig.is_blocked.store(true, Ordering::Relaxed);
     (0..30).for_each(|client| rig.refuse(client % 3, false));
     rig.tick(100);
@@ -140,7 +149,7 @@ proptest! {
         cap in 1..50u32,
         steps in prop::collection::vec((0..20_000u32, 0..1500u32, any::<[bool; 2]>(), 0..9u32), 1..20),
     ) {
-        let mut rig = Rig::new(cap);
+        let mut rig = SamplerRig::new(cap);
         let mut refused = [0, 0];
         for (first, clients, [shadow, is_blocked], ticks) in steps {
             (first..first + clients).for_each(|client| rig.refuse(client, shadow));

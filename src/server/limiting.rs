@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 
-use super::live::Live;
+use super::reloadable::Reloadable;
 use crate::config::Settings;
 use crate::fleet::FleetNode;
 use crate::limiter::Limiter;
@@ -15,15 +15,15 @@ use crate::store::redis::Redis;
 use crate::telemetry::Metrics;
 
 /// How long start-up waits for Redis, so that the first requests are counted there too.
-const FIRST_CONTACT: Duration = Duration::from_secs(1);
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub struct Counts {
+pub struct Limiting {
     pub limiter: Limiter,
     pub node: Option<FleetNode>,
     pub link: Option<PeerLink>,
 }
 
-impl Counts {
+impl Limiting {
     pub fn new(settings: &Settings, metrics: &Metrics) -> anyhow::Result<Self> {
         let Some(redis) = settings.redis.as_ref().map(Redis::new).transpose()? else {
             return Ok(Self { limiter: Limiter::in_memory(), node: None, link: None });
@@ -43,20 +43,20 @@ impl Counts {
     }
 
     /// What requests wait for runs on `worker`, and the rest here.
-    pub async fn start(&self, worker: &Handle, live: &Arc<Live>) {
+    pub async fn start(&self, worker: &Handle, reloadable: &Arc<Reloadable>) {
         let Some(node @ FleetNode { redis, .. }) = &self.node else { return };
-        node.start(worker, live.rules.clone()).detach_all();
+        node.start(worker, reloadable.rules.clone()).detach_all();
         if let Some(link) = self.link.clone() {
             tokio::spawn(link.run());
         }
         let contact = async {
-            let is_up = redis.ready(FIRST_CONTACT).await.is_ok();
+            let is_up = redis.ready(STARTUP_TIMEOUT).await.is_ok();
             while is_up && redis.shards().is_empty() {
                 sleep(Duration::from_millis(2)).await;
             }
         };
         // The gateway serves without Redis, and the store logs why it cannot be reached.
-        let _ = timeout(FIRST_CONTACT, contact).await;
+        let _ = timeout(STARTUP_TIMEOUT, contact).await;
     }
 
     pub async fn stop(&self) {

@@ -8,14 +8,14 @@ use http::header::{ACCESS_CONTROL_REQUEST_METHOD, ORIGIN};
 use http::{HeaderMap, HeaderValue, Method};
 use parking_lot::Mutex;
 
-use super::entry::Entry;
+use super::entry::LogEntry;
 use crate::admission::Admission;
 use crate::classify::{self, Client, Request};
 use crate::clock::{Clock, Time};
 use crate::limiter::Limiter;
 use crate::rules::{Limit, Rules};
 
-pub struct Trial {
+pub struct Replayer {
     pub rules: Rules,
     admission: Admission,
     /// The time that the limiter sees.
@@ -28,29 +28,29 @@ pub struct Trial {
     pub refused: u64,
     /// Answered 400 or 404 before any limit was asked.
     pub rejected: u64,
-    pub limits: Counts,
+    pub limits: RefusalsByLimit,
     /// Only those that were refused.
-    pub clients: HashMap<Client, Refusals>,
+    pub clients: HashMap<Client, ClientRefusals>,
 }
 
-pub struct Refusals {
+pub struct ClientRefusals {
     pub count: u64,
     pub first: Time,
     pub last: Time,
-    pub limits: Counts,
+    pub limits: RefusalsByLimit,
 }
 
 /// How often each limit had no room, by its address: ids are shared across plans.
 #[derive(Default)]
-pub struct Counts(pub HashMap<*const Limit, (Arc<Limit>, u64)>);
+pub struct RefusalsByLimit(pub HashMap<*const Limit, (Arc<Limit>, u64)>);
 
-impl Counts {
+impl RefusalsByLimit {
     fn add(&mut self, limit: &Arc<Limit>) {
         self.0.entry(Arc::as_ptr(limit)).or_insert_with(|| (limit.clone(), 0)).1 += 1;
     }
 }
 
-impl Trial {
+impl Replayer {
     pub fn new(rules: Rules) -> Self {
         let now = Arc::<Mutex<Time>>::default();
         Self {
@@ -65,14 +65,14 @@ impl Trial {
             allowed: 0,
             refused: 0,
             rejected: 0,
-            limits: Counts::default(),
+            limits: RefusalsByLimit::default(),
             clients: HashMap::default(),
         }
     }
 
     /// Whether the request would have reached the upstream.
-    pub fn run(&mut self, entry: &Entry, now: Time) -> bool {
-        let Entry { method, host, path, address, status, .. } = entry;
+    pub fn run(&mut self, entry: &LogEntry, now: Time) -> bool {
+        let LogEntry { method, host, path, address, status, .. } = entry;
         let headers = if method == Method::OPTIONS { &self.preflight } else { &self.headers };
         let request =
             Request { method, host, path, headers, has_body: false, address: *address, now };
@@ -97,7 +97,12 @@ impl Trial {
             self.allowed += 1;
         } else {
             self.refused += 1;
-            let new = || Refusals { count: 0, first: now, last: now, limits: Counts::default() };
+            let new = || ClientRefusals {
+                count: 0,
+                first: now,
+                last: now,
+                limits: RefusalsByLimit::default(),
+            };
             let refusals = self.clients.entry(found.client.clone()).or_insert_with(new);
             refusals.count += 1;
             refusals.last = now;

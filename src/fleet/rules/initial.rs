@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tracing::warn;
 
-use super::pieces::Contents;
+use super::chunks::ChunkStore;
 use super::{Version, VersionError, registry, saved};
 use crate::config::settings::{RedisSettings, RulesSource};
 use crate::config::{Diagnostic, Settings};
@@ -15,18 +15,18 @@ const CONNECT_WITHIN: Duration = Duration::from_secs(3);
 
 /// The rules file. A gateway that follows published rules can do without it, if it has saved a
 /// version or Redis has one.
-pub async fn first_rules(settings: &Settings) -> Result<Rules, Diagnostic> {
+pub async fn initial_rules(settings: &Settings) -> Result<Rules, Diagnostic> {
     let from_file = Rules::load_for(settings);
     let (Err(fault), RulesSource::Redis, Some(redis)) =
         (&from_file, settings.rules.source, &settings.redis)
     else {
         return from_file;
     };
-    let no_stand_in = |why: String| Diagnostic::new(fault).help(why);
+    let no_fallback = |why: String| Diagnostic::new(fault).help(why);
     let rules = match published(settings, redis).await {
         Ok(Some(rules)) => rules,
-        Ok(None) => return Err(no_stand_in("the file is needed until `weir rules push`".into())),
-        Err(error) => return Err(no_stand_in(format!("nor can published rules serve: {error}"))),
+        Ok(None) => return Err(no_fallback("the file is needed until `weir rules push`".into())),
+        Err(error) => return Err(no_fallback(format!("nor can published rules serve: {error}"))),
     };
     if settings.rules.file.exists() {
         warn!("starting from published rules, with no file to fall back on: {fault}");
@@ -39,25 +39,25 @@ async fn published(
     redis: &RedisSettings,
 ) -> Result<Option<Rules>, VersionError> {
     // The follower tells of a saved version that is of no use.
-    if let Ok(Some((version, contents))) = saved::load(&settings.rules.saved)
-        && let Ok(rules) = compile(settings, &version, &contents)
+    if let Ok(Some((version, chunk_store))) = saved::load(&settings.rules.saved)
+        && let Ok(rules) = compile(settings, &version, &chunk_store)
     {
         return Ok(Some(rules));
     }
     let redis = Redis::new(redis)?;
     redis.ready(CONNECT_WITHIN).await?;
     let Some(version) = registry::current(&redis).await? else { return Ok(None) };
-    let mut contents = Contents::default();
-    registry::download(&redis, &version, &mut contents).await?;
-    compile(settings, &version, &contents).map(Some)
+    let mut chunk_store = ChunkStore::default();
+    registry::download(&redis, &version, &mut chunk_store).await?;
+    compile(settings, &version, &chunk_store).map(Some)
 }
 
 fn compile(
     settings: &Settings,
     version: &Version,
-    contents: &Contents,
+    chunk_store: &ChunkStore,
 ) -> Result<Rules, VersionError> {
-    let rules = version.compile(contents)??;
+    let rules = version.compile(chunk_store)??;
     rules.check_upstreams(settings.upstream_names())?;
     Ok(rules)
 }

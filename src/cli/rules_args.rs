@@ -7,12 +7,12 @@ use clap::Args;
 
 use super::{ConfigFile, backend};
 use crate::config::Settings;
-use crate::fleet::rules::first_rules;
+use crate::fleet::rules::initial_rules;
 use crate::rules::Rules;
 use crate::server;
 
 #[derive(Args)]
-pub struct RulesFile {
+pub struct RulesArgs {
     #[command(flatten)]
     config: ConfigFile,
     /// A rules file to read on its own, in place of the settings and the rules that they name
@@ -20,7 +20,7 @@ pub struct RulesFile {
     rules: Option<PathBuf>,
 }
 
-impl RulesFile {
+impl RulesArgs {
     /// The rules, and any settings that they were found through, if a gateway could serve them. A
     /// faulty file fails even where published rules would stand in: it is what is being checked.
     pub fn checked(&self) -> anyhow::Result<(Rules, Option<Settings>)> {
@@ -31,7 +31,7 @@ impl RulesFile {
         server::check(&settings)?;
         let rules = match settings.rules.file.exists() {
             true => Rules::load_for(&settings)?,
-            false => backend::block_on(async { Ok(first_rules(&settings).await?) })?,
+            false => backend::block_on(async { Ok(initial_rules(&settings).await?) })?,
         };
         Ok((rules, Some(settings)))
     }

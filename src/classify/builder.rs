@@ -6,21 +6,21 @@ use std::sync::Arc;
 use http::HeaderMap;
 use smallvec::SmallVec;
 
-use super::routing::Routing;
+use super::routing::MatchedRoutes;
 use super::{Caller, Charge, Charges};
-use crate::rules::{Counts, Limit, Part, Per, Subject};
+use crate::rules::{Counts, Limit, Per, PerPart, Subject};
 
 /// The values that limits can count by.
-pub(super) struct Ledger<'a> {
+pub(super) struct ChargeBuilder<'a> {
     pub caller: &'a Caller<'a>,
     pub cost: u64,
     /// `None` when a client is looked up by name, as are the two below.
     pub address: Option<IpAddr>,
     pub headers: Option<&'a HeaderMap>,
-    pub routing: Option<&'a Routing<'a>>,
+    pub routing: Option<&'a MatchedRoutes<'a>>,
 }
 
-impl Ledger<'_> {
+impl ChargeBuilder<'_> {
     /// Adds a charge for each of `limits`, unless that count is already charged.
     pub fn charge<'l>(
         &self,
@@ -49,10 +49,10 @@ impl Ledger<'_> {
     }
 
     /// Part of the stored format.
-    fn combined(&self, limit: &Limit, parts: &[Part]) -> Option<Subject> {
+    fn combined(&self, limit: &Limit, parts: &[PerPart]) -> Option<Subject> {
         // Plans share one scope of names. What is not the client's own belongs to one plan, or
         // the free plan's count for an address would be the paid plan's too.
-        let owner = if parts.contains(&Part::Client) { "" } else { limit.owner.key() };
+        let owner = if parts.contains(&PerPart::Client) { "" } else { limit.owner.key() };
         let values: SmallVec<[_; 4]> = parts.iter().map(|part| self.value(limit, part)).collect();
         let address = match values.contains(&None) {
             true => Some(Subject::address(self.address?)),
@@ -70,18 +70,18 @@ impl Ledger<'_> {
     }
 
     /// `None` stands for the address, which is also what a request that lacks the value counts by.
-    fn value(&self, limit: &Limit, part: &Part) -> Option<&[u8]> {
+    fn value(&self, limit: &Limit, part: &PerPart) -> Option<&[u8]> {
         match part {
-            Part::Client => Some(&self.caller.client.subject.0),
-            Part::Ip => None,
-            Part::Header(name) => {
+            PerPart::Client => Some(&self.caller.client.subject.0),
+            PerPart::Ip => None,
+            PerPart::Header(name) => {
                 // An upstream might read either of two values, so neither is believed.
                 let mut values = self.headers?.get_all(name).iter();
                 let value = values.next()?.as_bytes().trim_ascii();
                 (!value.is_empty() && values.next().is_none()).then_some(value)
             }
-            Part::Claim(name) => self.caller.claims.as_ref()?.get(name).map(str::as_bytes),
-            Part::Param(name) => self.routing?.param(name, limit),
+            PerPart::Claim(name) => self.caller.claims.as_ref()?.get(name).map(str::as_bytes),
+            PerPart::Param(name) => self.routing?.param(name, limit),
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::proxy::{Certificates, ProxyMetrics, Routing, Upstreams};
 use crate::rules::{self, Rules};
 use crate::telemetry::Metrics;
 
-pub struct Live {
+pub struct Reloadable {
     /// What the proxy reads.
     pub routing: Arc<ArcSwap<Routing>>,
     /// The same rules, for the parts that need no upstreams. Change them with `offer_rules`.
@@ -33,7 +33,7 @@ pub struct Live {
     metrics: ProxyMetrics,
 }
 
-impl Live {
+impl Reloadable {
     pub async fn new(
         settings: &Settings,
         rules: Rules,
@@ -73,9 +73,9 @@ impl Live {
 
     /// Registers the `weir_rules_` metrics.
     pub fn report_to(self: &Arc<Self>, metrics: &Metrics) {
-        let live = self.clone();
+        let reloadable = self.clone();
         metrics.on_scrape(move |scrape| {
-            let rules = live.rules.load();
+            let rules = reloadable.rules.load();
             scrape.gauge(
                 "weir_rules_info",
                 "The rules in force.",
@@ -84,7 +84,7 @@ impl Live {
             );
             let help = "The published version in force; 0 for rules from a file.";
             scrape.gauge("weir_rules_version", help, &[], rules.version.unwrap_or(0) as f64);
-            for (result, total) in ["ok", "error"].into_iter().zip(&live.reloads) {
+            for (result, total) in ["ok", "error"].into_iter().zip(&reloadable.reloads) {
                 let (help, total) = ("Attempts to load new rules.", total.load(Ordering::Relaxed));
                 scrape.counter("weir_rules_reloads_total", help, &[("result", result)], total);
             }
@@ -120,22 +120,23 @@ impl Live {
 
     /// Follows the settings in `file`, and every file that they name.
     pub fn follow(self: &Arc<Self>, file: PathBuf) -> io::Result<Vec<Watcher>> {
-        let live = self.clone();
+        let reloadable = self.clone();
         let rules = self.rules.load().watch(&self.at_start.rules.file, move |loaded| {
-            if live.rules.load().version.is_some() {
+            if reloadable.rules.load().version.is_some() {
                 tracing::warn!("the rules file has changed, but published rules are in force; use `weir rules push`");
-            } else if let Err(fault) = live.offer_rules(loaded) {
+            } else if let Err(fault) = reloadable.offer_rules(loaded) {
                 tracing::error!("keeping the last good rules: {fault}");
             }
         })?;
-        let (live, runtime, mut latest) = (self.clone(), Handle::current(), self.at_start.clone());
+        let (reloadable, runtime, mut latest) =
+            (self.clone(), Handle::current(), self.at_start.clone());
         let settings = config::watch(files(&file, &latest), move |watched| {
             match Settings::load_to_serve(&file) {
-                Ok(settings) => live.adopt(settings, &mut latest, &runtime),
+                Ok(settings) => reloadable.adopt(settings, &mut latest, &runtime),
                 Err(fault) => tracing::error!("keeping the last good settings: {fault}"),
             }
             // Certificates are renewed even while the settings are broken.
-            live.reload_certificates(&latest);
+            reloadable.reload_certificates(&latest);
             *watched = files(&file, &latest);
         })?;
         Ok(vec![rules, settings])

@@ -3,22 +3,22 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::token::{Fetched, Tokens};
+use super::token::{FetchedKeys, Tokens};
 use super::trust::Trust;
 use crate::rules::{SigningKeys, Subject};
 
 #[derive(Default)]
-pub struct Context {
+pub struct IdentityCache {
     pub(super) tokens: Tokens,
     pub(super) trust: Trust,
 }
 
-impl Context {
+impl IdentityCache {
     /// Takes `jwks` as the key set at `url`. A set that cannot be used leaves the last one in place.
     pub fn set_signing_keys(&self, url: &str, jwks: &str) -> Result<(), String> {
         let keys = SigningKeys::from_jwks(jwks)?;
         let Subject(version) = Subject::of(&[jwks.as_bytes()]);
-        self.tokens.fetched.store(Arc::new(Fetched { url: url.into(), version, keys }));
+        self.tokens.fetched.store(Arc::new(FetchedKeys { url: url.into(), version, keys }));
         Ok(())
     }
 

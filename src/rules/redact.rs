@@ -10,7 +10,7 @@ use crate::config::{Diagnostic, Document};
 impl Sources {
     /// The same rules with each API key replaced by its digest. Comments and the key file's other
     /// columns go too, since old keys linger in them. The sources must compile.
-    pub fn sealed(self) -> Result<Self, Diagnostic> {
+    pub fn redacted(self) -> Result<Self, Diagnostic> {
         let document = Document { name: self.name.clone(), text: self.rules };
         let mut rules: Table = document.parse()?;
         let secret = rules.get("jwt").and_then(|jwt| jwt.get("secret")?.as_str());
@@ -25,14 +25,14 @@ impl Sources {
         let lists = (customers.into_iter().flatten())
             .filter_map(|(_, customer)| customer.get_mut("keys")?.as_array_mut());
         for key in lists.flatten() {
-            *key = seal(key.as_str().unwrap_or_default()).into();
+            *key = redact(key.as_str().unwrap_or_default()).into();
         }
-        let keys = self.keys.map(|text| key_file::rewrite(&text, seal)).transpose()?;
+        let keys = self.keys.map(|text| key_file::rewrite(&text, redact)).transpose()?;
         Ok(Self { rules: rules.to_string(), keys, ..self })
     }
 }
 
-fn seal(key: &str) -> String {
+fn redact(key: &str) -> String {
     match key.trim().split_once(':') {
         Some((prefix, _)) if prefix.eq_ignore_ascii_case("sha256") => key.into(),
         _ => format!("sha256:{}", hex::encode(Sha256::digest(key.trim()))),
@@ -46,31 +46,31 @@ mod tests {
 
     #[test]
     fn a_signing_secret_is_never_published() {
-        let seal = |secret| Sources::from_text(format!("jwt.secret = '{secret}'")).sealed();
-        let fault = seal("open-sesame-open-sesame-open-sesame").err().unwrap().render(false);
+        let redact = |secret| Sources::from_text(format!("jwt.secret = '{secret}'")).redacted();
+        let fault = redact("open-sesame-open-sesame-open-sesame").err().unwrap().render(false);
         assert!(fault.contains("${NAME}") && !fault.contains("sesame"), "{fault}");
-        assert!(seal("${SIGNING_SECRET}").is_ok());
+        assert!(redact("${SIGNING_SECRET}").is_ok());
     }
 
     #[test]
-    fn sealed_rules_mean_the_same_and_hold_no_key() {
+    fn redacted_rules_mean_the_same_and_hold_no_key() {
         let rules = format!(
             "keys.file = 'keys.csv'
              plans.default.limits.minute = '5/minute'
              plans.pro.limits.minute = '50/minute'
              # keys = ['secret-0']
              customers.acme.keys = [' secret-1 ', '{}']",
-            seal("secret-2").to_uppercase()
+            redact("secret-2").to_uppercase()
         );
         let keys = "Our keys\r\n\r\nPlan;API key;Customer;Old key\r\npro; secret-3 ;\"a, b\";secret-4\r\n\
                     # secret-5\r\n;;;\r\n;secret-6;;\r\n";
         let sources = Sources { keys: Some(keys.into()), ..Sources::from_text(rules) };
-        let sealed = sources.clone().sealed().unwrap();
-        assert!(!serde_json::to_string(&sealed).unwrap().contains("secret"));
+        let redacted = sources.clone().redacted().unwrap();
+        assert!(!serde_json::to_string(&redacted).unwrap().contains("secret"));
 
-        let [before, after] = [&sources, &sealed].map(|text| Rules::compile(text).unwrap());
+        let [before, after] = [&sources, &redacted].map(|text| Rules::compile(text).unwrap());
         assert_eq!(after.accounts.keys().len(), 4);
         assert_eq!(changes(&before, &after), ["only comments, layout or signing keys differ"]);
-        assert!(sealed.clone().sealed().unwrap() == sealed);
+        assert!(redacted.clone().redacted().unwrap() == redacted);
     }
 }

@@ -7,24 +7,24 @@ use http::request::Parts;
 use http::uri::Authority;
 use http::{StatusCode, header};
 
-use super::reply::Problem;
+use super::reply::ApiError;
 use crate::config::settings::Token;
 
-pub fn admit(request: &Parts, token: Option<&Token>) -> Result<(), Problem> {
+pub fn authorize(request: &Parts, token: Option<&Token>) -> Result<(), ApiError> {
     let path = request.uri.path();
     if matches!(path, "/healthz" | "/readyz") {
         return Ok(());
     }
     // A link to the status page may be followed from anywhere: the page itself does nothing.
     if path != "/" && is_from_another_site(request) {
-        return Err(Problem::new(StatusCode::FORBIDDEN, "pages of other sites may not call this"));
+        return Err(ApiError::new(StatusCode::FORBIDDEN, "pages of other sites may not call this"));
     }
     match token {
-        None if !names_this_machine(request) => Err(Problem::new(
+        None if !names_this_machine(request) => Err(ApiError::new(
             StatusCode::FORBIDDEN,
             "without an admin token, the Host header must be localhost or an IP address",
         )),
-        Some(token) if path != "/metrics" && !bears(request, token) => Err(Problem::new(
+        Some(token) if path != "/metrics" && !has_token(request, token) => Err(ApiError::new(
             StatusCode::UNAUTHORIZED,
             "send the admin token as `Authorization: Bearer TOKEN`, or as a browser's password",
         )),
@@ -56,7 +56,7 @@ fn names_this_machine(request: &Parts) -> bool {
     })
 }
 
-fn bears(request: &Parts, token: &Token) -> bool {
+fn has_token(request: &Parts, token: &Token) -> bool {
     let credentials = text(request, header::AUTHORIZATION).and_then(|text| text.split_once(' '));
     let Some((scheme, value)) = credentials else { return false };
     if scheme.eq_ignore_ascii_case("basic") {
@@ -78,7 +78,7 @@ mod tests {
             .iter()
             .fold(http::Request::post(path), |request, &(name, value)| request.header(name, value));
         let (request, ()) = request.body(()).unwrap().into_parts();
-        admit(&request, settings.token.as_ref()).map_or_else(|no| no.status.as_u16(), |()| 200)
+        authorize(&request, settings.token.as_ref()).map_or_else(|no| no.status.as_u16(), |()| 200)
     }
 
     #[test]
