@@ -1,7 +1,8 @@
 //! Builds the parts of a gateway and runs their life cycle.
 //!
-//! The main thread has the signals, the admin listener and every background job. Worker threads
-//! have the clients' connections, and the first of them also has the listeners and Redis's links.
+//! The main thread runs the signal handlers, the admin listener and every background job. Worker
+//! threads serve clients' connections. The first worker also accepts them, and drives the
+//! connections to Redis.
 
 mod admin;
 mod limiting;
@@ -44,7 +45,7 @@ pub enum Launch {
     Given(Box<(Settings, Rules)>),
 }
 
-/// Where a gateway turned out to listen, which for port 0 is news.
+/// The addresses that a gateway has bound, with the real port where the settings say 0.
 pub struct Addresses {
     pub listeners: Vec<SocketAddr>,
     pub admin: SocketAddr,
@@ -200,12 +201,13 @@ impl Gateway {
         self.stop(is_replaced, signals).await;
     }
 
-    /// A second order to stop skips the waiting, but not the handing back.
+    /// A second signal to stop skips the wait for open connections. Reserved tokens are still
+    /// returned to Redis.
     async fn stop(self, is_replaced: bool, signals: &mut Signals) {
         let Self { settings, proxy, limiting, events, sockets, accepting, acceptors, .. } = self;
         drop(self.watchers);
         if is_replaced {
-            // Probes belong to the successor now.
+            // From now on the new process answers health checks.
             self.admin.abort();
         } else {
             tracing::info!("stopping");

@@ -1,10 +1,10 @@
 -- Records one gateway's heartbeat, or its leaving, and counts the fleet on Redis's clock.
 --
--- KEYS[1]  a sorted set: when each gateway was last heard, in milliseconds
--- KEYS[2]  a hash: what each gateway last said of itself
+-- KEYS[1]  a sorted set: the time of each gateway's last heartbeat, in milliseconds
+-- KEYS[2]  a hash: each gateway's last status report
 -- KEYS[3]  how many gateways have left cleanly
--- ARGV     the gateway's id; how long a silent gateway is counted, in milliseconds; and what it
---          says of itself, or nothing if it is leaving
+-- ARGV     the gateway's id; how long a silent gateway is counted, in milliseconds; and its
+--          status report, or nothing if it is leaving
 -- Reply    the number of gateways, and the number that have left
 
 local last_seen, reports, departures = KEYS[1], KEYS[2], KEYS[3]

@@ -13,7 +13,7 @@ use crate::rules::Rules;
 
 pub(super) const NO_ANSWER: (u16, &str) = (503, "Redis did not answer.");
 
-/// Says why a gateway with these settings could not run some rules.
+/// Fails if this gateway could not serve the rules, as when they name an unknown upstream.
 pub type RulesCheck = Box<dyn Fn(&Rules) -> Result<(), Diagnostic> + Send + Sync>;
 
 /// The parts of a gateway that the API shows and drives.
@@ -21,13 +21,13 @@ pub struct Api {
     pub gate: Gate,
     pub ops: Ops,
     pub traffic: Traffic,
-    /// This gateway, as it is now.
+    /// Returns this gateway's current status, as its heartbeat would report it.
     pub member: Box<dyn Fn() -> Member + Send + Sync>,
     /// `None` unless the gateway follows published rules.
     pub check_rules: Option<RulesCheck>,
 }
 
-/// Who did something through the API, as far as can be known.
+/// The author to record for a change made through the API. Only the caller's address is known.
 pub(super) fn author(peer: IpAddr) -> String {
     format!("the admin API, from {peer}")
 }

@@ -1,4 +1,4 @@
-//! Who may use the admin listener.
+//! Authorisation on the admin listener: the token, and the defences against cross-site requests.
 
 use std::net::IpAddr;
 

@@ -1,5 +1,5 @@
-//! One operation of the API. Its handler's types give both its parsing and its schemas, so the
-//! OpenAPI document cannot say anything else.
+//! One operation of the API. Its request parsing and its OpenAPI schemas both derive from the
+//! handler's types, so the two cannot disagree.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -86,7 +86,7 @@ fn as_json<A: Serialize>(
     Box::pin(async { reply::json(&response.await?) })
 }
 
-/// serde quotes a string that it finds out of place, and that string may be a key.
+/// A 400 with serde's message, less the quoted value in it, which may be an API key.
 fn malformed(error: serde_json::Error) -> ApiError {
     let text = error.to_string();
     let detail = match (text.find('"'), text.rfind('"')) {

@@ -89,11 +89,12 @@ impl Admin {
         (endpoint.handler)(self.api.clone(), &body, peer)?.await
     }
 
-    /// What there is to GET beside the API's operations.
+    /// The response for a path that is not an API operation: health, metrics, OpenAPI or the page.
     fn document(&self, path: &str) -> Option<Result<ApiResponse, ApiError>> {
         Some(match path {
             "/healthz" => Ok(reply::text("ok\n")),
-            // Redis has no say: a gateway serves without it, and all would leave the pool at once.
+            // Readiness ignores Redis. A gateway serves without it, and an outage must not take
+            // every gateway out of the load balancer at once.
             "/readyz" if self.is_ready.load(Ordering::Relaxed) => Ok(reply::text("ready\n")),
             "/readyz" => Err(ApiError::unavailable("the gateway is starting or stopping")),
             "/metrics" => (self.metrics.render().map_err(ApiError::internal))
@@ -114,7 +115,8 @@ impl HttpService for Admin {
 }
 
 async fn json_body(request: &mut ServiceRequest<'_>, largest: usize) -> Result<Vec<u8>, ApiError> {
-    // No form can send this type, and no script of another site may without our consent.
+    // Against cross-site requests: an HTML form cannot send this type, and another site's script
+    // can only after a CORS preflight, which this listener never grants.
     let kind = auth::text(request.head(), header::CONTENT_TYPE).unwrap_or_default();
     if !kind.split(';').next().unwrap_or(kind).trim().eq_ignore_ascii_case("application/json") {
         let detail = "send `Content-Type: application/json`";

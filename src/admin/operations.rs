@@ -62,7 +62,7 @@ pub(super) fn endpoints() -> Vec<Endpoint> {
 struct AllowRequest {
     /// The caller's API key. Empty for a caller with none.
     key: String,
-    /// 0 is free.
+    /// What the call costs. A cost of 0 is charged to no limit.
     #[serde(default = "one")]
     cost: u64,
     /// The caller's address. Limits per address count it, and an unlisted key counts as it.

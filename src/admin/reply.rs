@@ -40,7 +40,7 @@ pub fn json(value: &impl Serialize) -> Result<ApiResponse, ApiError> {
     Ok(ok("application/json", text + "\n"))
 }
 
-/// An error, and the methods to name in `Allow`.
+/// An error response. `allow` is the `Allow` header of a 405.
 #[derive(Debug)]
 pub struct ApiError {
     pub status: StatusCode,
@@ -63,7 +63,7 @@ impl ApiError {
         Self { status, detail: detail.to_string(), allow: None }
     }
 
-    /// For a path that takes only these `methods`, if any.
+    /// 405 for a path that takes only these `methods`, or 404 if there are none.
     pub fn no_such_operation(methods: &[&str]) -> Self {
         if methods.is_empty() {
             let detail = format!("there is nothing here; {OPENAPI_PATH} lists the API");

@@ -19,7 +19,7 @@ use crate::rules::Rules;
 
 const RANKING_SPAN: Duration = Duration::from_secs(300);
 const HOT_KEYS_SHOWN: usize = 8;
-/// The page matters most when Redis is in trouble, so it does not wait long.
+/// Short, so that the page still loads while Redis is slow.
 const REDIS_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, JsonSchema)]
@@ -31,7 +31,7 @@ pub struct StatusReport {
     shared: bool,
     /// This gateway's decisions in each of the last 121 seconds, oldest first.
     traffic: Vec<Totals>,
-    /// This gateway's busiest tallies.
+    /// The busiest of the keys that this gateway serves from a local tally.
     hot_keys: Vec<HotKeyReport>,
     /// Across the fleet, in the last five minutes or 2,000 events. Null if Redis did not answer.
     most_refused: Option<Vec<Refused>>,
@@ -42,7 +42,7 @@ pub struct StatusReport {
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "HotKey")]
 struct HotKeyReport {
-    /// Null unless the rules list it: a gateway keeps only the digest of any other.
+    /// Null unless the rules list the client: of any other, a gateway keeps only the digest.
     client: Option<String>,
     digest: String,
     limit: Arc<str>,

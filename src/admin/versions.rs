@@ -18,7 +18,7 @@ use crate::region::PeerReport;
 use crate::rules::Sources;
 use crate::store::redis::Redis;
 
-/// A key file of about 200,000 rows. `weir rules push` takes any.
+/// In bytes: room for a key file of about 200,000 rows. `weir rules push` has no such limit.
 const LARGEST_PUSH: usize = 16 << 20;
 
 const CONFLICT: (u16, &str) =
@@ -122,7 +122,8 @@ async fn publish(api: &Api, proposal: Proposal<'_>, note: Note) -> Result<Publis
     Ok(report)
 }
 
-/// Compiling rules can take seconds, which health checks must not wait for.
+/// Runs `work` on a blocking thread. Compiling rules can take seconds, which would stall health
+/// checks.
 async fn off_thread<T: Send + 'static>(
     work: impl Future<Output = Result<T, ApiError>> + Send + 'static,
 ) -> Result<T, ApiError> {

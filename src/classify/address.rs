@@ -7,8 +7,8 @@ use ipnet::{IpNet, Ipv6Net};
 
 const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
-/// The socket's peer or, behind trusted proxies, the rightmost `X-Forwarded-For` hop outside them.
-/// Whatever stands further left, the client may have written.
+/// The socket's peer or, behind trusted proxies, the rightmost `X-Forwarded-For` hop that is not
+/// one of them. Hops further left are ignored, since the client may have forged them.
 pub fn client_address(peer: IpAddr, headers: &HeaderMap, trusted: &[IpNet]) -> IpAddr {
     let is_trusted = |address: &IpAddr| trusted.iter().any(|network| network.contains(address));
     let mut address = peer.to_canonical();

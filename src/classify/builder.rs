@@ -10,7 +10,7 @@ use super::routing::MatchedRoutes;
 use super::{Caller, Charge, Charges};
 use crate::rules::{Counts, Limit, Per, PerPart, Subject};
 
-/// The values that limits can count by.
+/// Holds the values of one request that limits can count by.
 pub(super) struct ChargeBuilder<'a> {
     pub caller: &'a Caller<'a>,
     pub cost: u64,
@@ -48,10 +48,12 @@ impl ChargeBuilder<'_> {
         }
     }
 
-    /// Part of the stored format.
+    /// The subject of a limit that counts by several `parts`. Its digest is part of the stored
+    /// format.
     fn combined(&self, limit: &Limit, parts: &[PerPart]) -> Option<Subject> {
-        // Plans share one scope of names. What is not the client's own belongs to one plan, or
-        // the free plan's count for an address would be the paid plan's too.
+        // Limits of one name share a `LimitId` across plans. So a subject that does not include the
+        // client includes the limit's owner, or the free and the paid plan would share an address's
+        // count.
         let owner = if parts.contains(&PerPart::Client) { "" } else { limit.owner.key() };
         let values: SmallVec<[_; 4]> = parts.iter().map(|part| self.value(limit, part)).collect();
         let address = match values.contains(&None) {
@@ -60,7 +62,7 @@ impl ChargeBuilder<'_> {
         };
         let mut input: SmallVec<[&[u8]; 8]> = SmallVec::from_slice(&[b"per", owner.as_bytes()]);
         for value in values {
-            // Tagged, so that no value can pass for somebody's address.
+            // Tagged, so that a crafted value cannot collide with somebody's address.
             input.extend(match value {
                 Some(value) => [b"=", value],
                 None => [b"@", &address.as_ref()?.0[..]],
@@ -69,13 +71,14 @@ impl ChargeBuilder<'_> {
         Some(Subject::of(&input))
     }
 
-    /// `None` stands for the address, which is also what a request that lacks the value counts by.
+    /// The request's value for `part`. `None` means to count by the address: for `ip`, or for a
+    /// value that the request lacks.
     fn value(&self, limit: &Limit, part: &PerPart) -> Option<&[u8]> {
         match part {
             PerPart::Client => Some(&self.caller.client.subject.0),
             PerPart::Ip => None,
             PerPart::Header(name) => {
-                // An upstream might read either of two values, so neither is believed.
+                // A repeated header counts as absent, since an upstream might read either value.
                 let mut values = self.headers?.get_all(name).iter();
                 let value = values.next()?.as_bytes().trim_ascii();
                 (!value.is_empty() && values.next().is_none()).then_some(value)

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use crate::rules::{Limit, Subject};
 
-/// One request's claim on one limit.
+/// What one request costs one subject under one limit.
 #[derive(Clone, Debug)]
 pub struct Charge {
     pub limit: Arc<Limit>,

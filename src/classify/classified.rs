@@ -32,7 +32,7 @@ pub struct Classified {
     pub header_styles: HeaderStyles,
     /// No two have the same limit and subject.
     pub charges: Charges,
-    /// The charges from this index on guard against made-up keys.
+    /// The charges from this index on are deposits; see `trust.rs`.
     pub(super) deposits_from: usize,
     pub(super) unlisted_key: Option<UnlistedKey>,
     pub(super) cost_header: Option<HeaderName>,
@@ -60,7 +60,7 @@ impl Classified {
         header.and_then(|header| reported_cost(headers, header)).unwrap_or(charge.cost)
     }
 
-    /// Notes what the upstream's `status` says of a key taken on trust. Call it for each response.
+    /// Records whether the upstream accepted an unlisted key. Call it for each response.
     pub fn learn(&self, identities: &IdentityCache, status: StatusCode) {
         if let Some(unlisted_key) = self.unlisted_key {
             identities.trust.record_response(unlisted_key, status);

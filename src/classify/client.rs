@@ -1,4 +1,4 @@
-//! Who is asking.
+//! Identifies the client of a request.
 
 use std::fmt;
 use std::net::IpAddr;

@@ -1,4 +1,5 @@
-//! What a gateway has learned that the rules do not say. It outlives their reloads.
+//! What a gateway has learned about credentials: signing keys, verified tokens, and the unlisted
+//! keys that upstreams accept. It survives reloads of the rules.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;

@@ -1,4 +1,4 @@
-//! A request's head and the rules in; its client, route and charges out.
+//! Works out a request's client, route and charges from its head and the rules. No I/O.
 
 mod address;
 mod builder;

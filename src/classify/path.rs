@@ -1,4 +1,5 @@
-//! The ways in which upstreams may read a path, so that no spelling of one is a way round a route.
+//! Parses a path in each way that an upstream might, so that no spelling of it evades a route's
+//! limits.
 
 use std::borrow::Cow;
 

@@ -1,4 +1,4 @@
-//! The routes that cover a request, and what they say of it together.
+//! The routes that cover a request, and the settings that it inherits from them.
 
 use std::borrow::Cow;
 
@@ -69,8 +69,8 @@ impl<'a> MatchedRoutes<'a> {
     }
 
     /// The greatest value among the routes that an upstream might serve the path from. A route
-    /// overrides those above it only for a path that spells it exactly: an upstream that minds
-    /// case serves `/HEALTH` from its catch-all, so that is not free just because `/health` is.
+    /// overrides less specific ones only for a path that spells it exactly: a case-sensitive
+    /// upstream serves `/HEALTH` from its catch-all, so that is not free just because `/health` is.
     fn strictest<T: Ord + Copy>(&self, default: T, setting: impl Fn(&Route) -> Option<T>) -> T {
         let of_reading = |reading| {
             let mut greatest = None;

@@ -48,7 +48,8 @@ pub(super) struct Tokens {
     pub fetched: ArcSwap<FetchedKeys>,
     /// A token named a key that the fetched set lacks, as happens when keys are rotated.
     pub is_key_missing: AtomicBool,
-    /// By a digest of the token, the rules and the keys, so that a change to either forgets it.
+    /// Keyed by a digest of the token, the rules and the signing keys, so that after a change of
+    /// rules or keys a token is verified again.
     verified: OnceLock<Cache<Subject, Arc<Claims>>>,
 }
 

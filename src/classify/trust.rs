@@ -1,9 +1,9 @@
-//! The guard against made-up keys under `unknown = "trust"`.
+//! Stops made-up keys from each getting a fresh budget under `unknown = "trust"`.
 //!
-//! A key not yet seen to work puts down a deposit from its address's anonymous budget, and forfeits
-//! it if the upstream turns the key away. An address that brings one good key after another, such
-//! as a partner's proxy, is excused until one fails: deposits would cap how many of its requests
-//! can be in flight, and double their calls to Redis.
+//! A request whose key the upstream has not yet accepted is also charged to its address's anonymous
+//! budget. This deposit is refunded unless the upstream answers 401 or 403. An address that brings
+//! many good keys in a row, such as a partner's proxy, is exempt until one fails: deposits would
+//! cap its requests in flight, and double their calls to Redis.
 
 use std::net::IpAddr;
 use std::sync::OnceLock;
@@ -15,7 +15,7 @@ use quick_cache::sync::Cache;
 use super::address::counted_address;
 use crate::rules::Subject;
 
-/// How many new keys in a row must work before their address is excused.
+/// How many new keys in a row must be accepted before their address is exempt from deposits.
 const GOOD_KEYS_TO_EXEMPT: u8 = 32;
 const ADDRESSES: usize = 20_000;
 
@@ -45,7 +45,7 @@ impl Trust {
 
     pub fn record_response(&self, unlisted_key: UnlistedKey, status: StatusCode) {
         if is_auth_failure(status) {
-            // A key that once passed on a path that checks none is found out here.
+            // The key may have been marked as proven by a path that checks no key.
             self.proven.remove(unlisted_key.key);
             self.streaks().remove(&unlisted_key.address);
         } else if unlisted_key.is_new
@@ -67,8 +67,8 @@ pub(super) fn is_auth_failure(status: StatusCode) -> bool {
     matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
 }
 
-/// Room for two million keys. With one million, about one in 2,000 is crowded out and has to prove
-/// itself again.
+/// Room for two million keys. With one million, about one in 2,000 is evicted and pays a deposit
+/// again.
 const BUCKETS: usize = 1 << 17;
 
 /// Fingerprints, with 0 for none, in one cache line.
@@ -76,7 +76,7 @@ const BUCKETS: usize = 1 << 17;
 #[repr(align(64))]
 struct FingerprintBucket([AtomicU32; 16]);
 
-/// The keys seen to work, in a fixed 8 MB with no lock.
+/// The keys that an upstream has accepted, in a fixed 8 MB with no lock.
 #[derive(Default)]
 struct ProvenKeys(OnceLock<Box<[FingerprintBucket]>>);
 

@@ -1,4 +1,4 @@
-//! Where the operator's commands ask: Redis itself, or a gateway's admin API.
+//! What the operator's commands talk to: Redis itself, or a gateway's admin API.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
@@ -41,7 +41,7 @@ pub struct BackendArgs {
 pub enum Backend {
     /// Works with no gateway running.
     Redis(Redis, Box<Settings>),
-    /// The only way to counts that are in a gateway's memory.
+    /// Needed without Redis, when the counts are in a gateway's memory.
     Gateway(AdminClient),
 }
 
@@ -68,7 +68,7 @@ impl BackendArgs {
     }
 }
 
-/// Runs a command's body.
+/// Runs an async command to its end, on this thread.
 pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }
@@ -87,7 +87,7 @@ pub async fn published_rules(settings: &Settings) -> anyhow::Result<Option<Rules
     Ok(Draft::current(&connect(redis).await?).await?.map(|current| current.rules))
 }
 
-/// A desk on the rules that a gateway with these settings runs.
+/// Client operations against `redis`, under the rules that a gateway with these settings runs.
 pub async fn ops(redis: Redis, settings: &Settings) -> anyhow::Result<Ops> {
     let published = published_rules(settings).await?;
     let rules = published.map_or_else(|| Rules::load(&settings.rules.file), Ok)?;
@@ -101,7 +101,7 @@ pub async fn ops(redis: Redis, settings: &Settings) -> anyhow::Result<Ops> {
     })
 }
 
-/// Who is running this command, for the record.
+/// `user@host`, recorded as the author of a change.
 pub fn operator() -> String {
     let user = ["SUDO_USER", "USER", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok());
     let user = user.as_deref().unwrap_or("someone");
@@ -129,7 +129,8 @@ pub struct AdminClient {
 impl AdminClient {
     fn new(url: &str, token: Option<String>) -> Self {
         let scheme = if url.contains("://") { "" } else { "http://" };
-        // Requests carry keys and the token, which are for this gateway alone.
+        // No proxy and no redirects: requests carry API keys and the token, which only this gateway
+        // may see.
         let config = ureq::Agent::config_builder().proxy(None).max_redirects(0);
         let config = config.http_status_as_error(false).timeout_connect(Some(CONNECT_WITHIN));
         Self {

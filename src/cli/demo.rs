@@ -1,4 +1,4 @@
-//! `weir demo`: the example rules, counted in memory, before a built-in upstream.
+//! `weir demo`: the example rules, counted in memory, in front of a built-in upstream.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::ExitCode;

@@ -103,7 +103,7 @@ impl ExplainCommand {
     }
 }
 
-/// The host and the path. The path is left as typed, since its spelling may be the question.
+/// The host and the path. The path is left as typed, since how it is spelt can decide the route.
 fn split_url(url: &str) -> (&str, &str) {
     if url.starts_with('/') {
         return ("", url);

@@ -99,7 +99,7 @@ impl ConfigFile {
     }
 }
 
-/// Runs the command on the command line. An error is told once, and the exit status is 1.
+/// Runs the command on the command line. On an error it prints the message and returns status 1.
 pub fn main() -> ExitCode {
     Cli::parse().command.run().unwrap_or_else(|error| {
         if let Some(diagnostic) = error.downcast_ref::<Diagnostic>() {

@@ -18,7 +18,8 @@ pub fn report<T: Serialize>(
     Ok(ExitCode::SUCCESS)
 }
 
-/// Text from Redis or a gateway cannot steer the terminal, and a reader such as `head` may leave.
+/// Prints `text` with control characters blanked, since it may come from Redis or a gateway. A
+/// closed pipe, as after `head`, is not an error.
 pub fn text(text: &str) -> io::Result<()> {
     let text = text.replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), " ");
     let mut output = io::stdout().lock();

@@ -62,7 +62,8 @@ fn in_words(Declaration { peer, down, .. }: &Declaration) -> String {
     }
 }
 
-/// A line on what a command did in the other region. A failure is told as the command's error.
+/// A line on what a command did in the other region. Empty for a failure, which the command returns
+/// as its error.
 pub fn peer_report_in_words(report: Option<&PeerReport>, done: &str) -> String {
     match report {
         Some(PeerReport { region, outcome: PeerOutcome::Done, .. }) => {

@@ -60,7 +60,7 @@ pub struct PublishArgs {
     /// Only say what would change
     #[arg(long)]
     dry_run: bool,
-    /// Do not ask first. Only a terminal is ever asked
+    /// Do not ask for confirmation. Without a terminal, none is asked for
     #[arg(short, long)]
     yes: bool,
     /// Publish only if this version is the current one; 0 for none
@@ -121,7 +121,7 @@ async fn connect(settings: &Settings) -> anyhow::Result<Redis> {
     backend::connect(settings.redis.as_ref().context(absent)?).await
 }
 
-/// Settings that are only for commands may list no upstreams.
+/// Skipped if the settings list no upstreams, as a file that is only for commands need not.
 fn check_upstreams(rules: &Rules, settings: &Settings) -> Result<(), Diagnostic> {
     if settings.upstreams.is_empty() {
         return Ok(());

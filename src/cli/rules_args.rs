@@ -21,8 +21,8 @@ pub struct RulesArgs {
 }
 
 impl RulesArgs {
-    /// The rules, and any settings that they were found through, if a gateway could serve them. A
-    /// faulty file fails even where published rules would stand in: it is what is being checked.
+    /// The rules, and any settings that led to them, checked as a gateway checks them at start-up.
+    /// A faulty rules file is an error even if a gateway would fall back on published rules.
     pub fn checked(&self) -> anyhow::Result<(Rules, Option<Settings>)> {
         if let Some(path) = &self.rules {
             return Ok((Rules::load(path)?, None));

@@ -1,4 +1,4 @@
-//! A fault in a file, told to the operator who must fix it.
+//! An error in a file, written for the operator who must fix it.
 
 use std::fmt;
 use std::ops::Range;
@@ -8,8 +8,9 @@ use serde::Serialize;
 
 /// What is wrong, where, and the likely fix.
 ///
-/// `Display` is one line, for logs; [`Diagnostic::render`] is the full form, for terminals.
-/// Whoever writes the message keeps secrets out of it. The excerpt shows no value that it does not.
+/// `Display` is one line, for logs; [`Diagnostic::render`] is the full form, for terminals. Keep
+/// secrets out of the message: the excerpt hides values that may be secret unless the message
+/// quotes them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Diagnostic(Box<Details>);
 
@@ -117,7 +118,7 @@ impl fmt::Display for Diagnostic {
 
 impl std::error::Error for Diagnostic {}
 
-/// Keeps a file's text from starting a new log line or steering a terminal.
+/// Blanks control characters, so that a file's text cannot forge a log line or a terminal escape.
 fn printable(text: impl fmt::Display) -> String {
     text.to_string().replace(char::is_control, " ")
 }

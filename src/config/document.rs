@@ -112,7 +112,8 @@ impl Document {
     }
 }
 
-/// What pasting, or another system's editor, has left on a line. The excerpt would not show it.
+/// Advice on a character that pasting or another system's editor left on the line, and that the
+/// excerpt would not show.
 fn invisible_mistake(line: &str) -> Option<&'static str> {
     let code = line.split('#').next()?;
     let is_odd_space =

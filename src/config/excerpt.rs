@@ -41,7 +41,7 @@ pub(super) fn excerpt(line: &str, fault: Range<usize>, message: &str) -> Excerpt
     Excerpt { text, fault }
 }
 
-/// Whether what stands where a name should may be a misplaced key.
+/// Whether a setting's name looks like an API key that was put in the wrong place.
 pub(super) fn is_like_a_secret(name: &str) -> bool {
     let is_random = |c: char| c.is_ascii_digit() || c.is_ascii_uppercase();
     name.split('.').any(|part| part.len() >= 16 && part.contains(is_random))

@@ -4,8 +4,9 @@ use std::fmt;
 
 use serde::de::{self, Unexpected, Visitor};
 
-/// Reads a type by its `FromStr`, whose error may end in `; ` and a likely fix. With `or a number`,
-/// a bare number is read as its digits.
+/// Implements `Deserialize` and `JsonSchema` by the type's `FromStr`, whose error may end in `; `
+/// and a likely fix. With `or a number`, a bare number is read as its digits. With `as "Name"`, the
+/// schema calls the type that.
 macro_rules! written_as_text {
     ($type:ty, $example:literal) => {
         written_as_text!($type, stringify!($type), $example, false, "string");

@@ -1,8 +1,8 @@
 //! Tells when files have changed and their writer has finished.
 //!
-//! What counts is what each path resolves to now, so a save by rename and a Kubernetes ConfigMap's
-//! swapped symlink look like any other change. Events from the files' directories bring the news
-//! sooner, and polling covers the file systems that send none.
+//! Files are compared by what each path resolves to now, so a save by rename and a Kubernetes
+//! ConfigMap's swapped symlink look like any other change. Events from the files' directories
+//! detect a change sooner, and polling covers the file systems that send none.
 
 use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
@@ -74,7 +74,7 @@ pub fn watch_since(
 }
 
 impl Watcher {
-    /// Has the callback run whether or not anything has changed.
+    /// Runs the callback, whether or not anything has changed.
     pub fn reread(&self) {
         self.0.send(WatchMessage::Reread).ok();
     }

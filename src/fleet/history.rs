@@ -15,9 +15,9 @@ use crate::telemetry::Events;
 use crate::telemetry::events::Event;
 
 const STREAM: JsonStream<Event> = JsonStream::at("weir:1:{events}");
-/// About 5 MB.
+/// Events kept without Redis: about 5 MB.
 const MAX_IN_MEMORY: u32 = 20_000;
-/// Events held for a Redis that is down.
+/// Events that may queue while Redis is down.
 const BACKLOG: usize = 4096;
 const SEND_INTERVAL: Duration = Duration::from_millis(250);
 const FLUSH_WITHIN: Duration = Duration::from_secs(1);
@@ -43,7 +43,8 @@ impl EventHistory {
         history
     }
 
-    /// Shows `visit` the events, the last reported first, until it breaks off or they run out.
+    /// Calls `visit` with each event, the most recently reported first, until it breaks or they run
+    /// out.
     pub async fn scan(
         &self,
         mut visit: impl FnMut(&Event) -> ControlFlow<()>,
@@ -63,7 +64,7 @@ impl EventHistory {
     }
 }
 
-/// Carries one gateway's events to the fleet's stream.
+/// Appends one gateway's events to the fleet's stream in Redis.
 pub struct EventPublisher {
     redis: Redis,
     gateway: String,
@@ -93,7 +94,8 @@ impl EventPublisher {
         let mut has_warned = false;
         loop {
             sleep(SEND_INTERVAL).await;
-            // The shards log outages. Only a refusal, such as an ACL's, may be news.
+            // The Redis client logs outages. Warn here only if Redis rejects the command, as an ACL
+            // may.
             if let Err(error @ RedisError::Refused { .. }) = self.send().await
                 && !std::mem::replace(&mut has_warned, true)
             {

@@ -1,4 +1,4 @@
-//! Fresh budgets, and the record of who gave them.
+//! The audit record of resets.
 //!
 //! A reset may be made straight in Redis, with no gateway involved. So it is noted in a stream, and
 //! every gateway copies that stream to its log.
@@ -30,7 +30,7 @@ impl ResetRecord {
         tracing::info!(?client, ?limits, ?by, "a budget was reset");
     }
 
-    /// Has every gateway on `redis` log this.
+    /// Appends this to the stream, so that every gateway on `redis` logs it.
     pub async fn announce(&self, redis: &Redis) -> Result<(), RedisError> {
         let batch = BatchId { writer: "last", number: fastrand::u64(..) };
         STREAM.append(redis, batch, std::slice::from_ref(self), KEPT).await
@@ -41,7 +41,8 @@ impl ResetRecord {
 pub async fn log_resets(redis: Redis) {
     let mut seen = None;
     loop {
-        // The shards log outages, and the stream keeps what is missed meanwhile.
+        // Errors are ignored: the Redis client logs outages, and the next poll reads what was
+        // missed.
         match &mut seen {
             None => {
                 let latest = STREAM.before(&redis, None).await;

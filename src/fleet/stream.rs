@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use crate::store::redis::{Redis, RedisError};
 
 const APPEND: &str = include_str!("../../lua/fleet/append.lua");
-/// A stream that nothing is added to goes after this long.
+/// The stream expires this long after its last append.
 const LIFETIME: Duration = Duration::from_secs(7 * 86_400);
 /// Entries per command: a fraction of a millisecond of the shard's time.
 pub(super) const PAGE: usize = 200;
@@ -18,7 +18,7 @@ pub(super) const PAGE: usize = 200;
 type RawEntry = (String, (String, Vec<u8>));
 
 pub(super) struct JsonStream<T> {
-    /// Has a hash tag.
+    /// Must hold a hash tag, so that the keys derived from it are on the same shard.
     key: &'static str,
     values: PhantomData<T>,
 }

@@ -1,4 +1,5 @@
-//! Answers about one client. The admin API and the command line both ask here.
+//! The operator's actions, shared by the admin API and the command line: a client's usage, why it
+//! was refused, resets, and publishing rules.
 
 mod publish;
 mod refusals;
@@ -31,7 +32,7 @@ pub struct Ops {
     pub region: Option<Region>,
 }
 
-/// None repeats the name that was asked about, which may be a key.
+/// No message includes the client's name as it was given, since that may be an API key.
 #[derive(Debug, thiserror::Error)]
 pub enum OpsError {
     #[error(
@@ -61,7 +62,8 @@ impl Ops {
         let since = now - Duration::from_secs(query.within_seconds.into());
         let mut found = refusals::of(&self.history, &caller.client.to_string(), since).await?;
 
-        // A budget with 5 left is still spent for a client whose refused requests cost 10.
+        // Check each limit at the highest cost that it refused: with 5 left, a budget is still
+        // spent for a client whose requests cost 10.
         let mut charges = caller.own_counts(&rules);
         for charge in charges.iter_mut().filter(|charge| charge.limit.counts == Counts::Cost) {
             let causes = found.causes.iter().filter(|cause| cause.rule == *charge.limit.full_name);
@@ -70,7 +72,8 @@ impl Ops {
             charge.cost = highest_cost.unwrap_or(1).min(charge.limit.quota.capacity()).max(1);
         }
         let usage = self.read(&rules, &caller, &charges).await?;
-        // Where a client has many counts, a lookup finds only one of them.
+        // Replace the wait that the client was last given with the current one. Skip limits per
+        // header, claim or parameter: the counter read here may not be the one that refused.
         let budgets = charges.iter().zip(&usage.limits);
         for (_, budget) in budgets.filter(|(charge, _)| charge.limit.per.is_one_for_each_caller()) {
             for cause in found.causes.iter_mut().filter(|cause| cause.rule == budget.rule) {
@@ -88,8 +91,7 @@ impl Ops {
         })
     }
 
-    /// Gives a client a fresh budget here, and then in the other region. Limits that clients share
-    /// are never reset.
+    /// Gives a client a fresh budget, in every region. Limits that clients share are never reset.
     pub async fn reset(&self, request: &ResetRequest, by: &str) -> Result<ResetReport, OpsError> {
         let rules = self.rules.load_full();
         let caller = lookup(&rules, &request.client).ok_or(OpsError::UnknownClient)?;
@@ -111,7 +113,7 @@ impl Ops {
             limits: charges.iter().map(|charge| charge.limit.full_name.to_string()).collect(),
             by: by.into(),
         };
-        // The record comes first, so that no reset goes without one.
+        // Record the reset before making it, so that none goes unrecorded.
         match &self.redis {
             Some(redis) => reset.announce(redis).await?,
             None => reset.log(),

@@ -1,4 +1,4 @@
-//! Adds up the events in the history.
+//! Totals of refusals, from the event history.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -16,10 +16,10 @@ use crate::fleet::EventHistory;
 use crate::store::redis::RedisError;
 use crate::telemetry::events::Event;
 
-/// Events are in the order of their reporting, which trails their time by seconds, or by an outage.
-/// So a scan ends only after this many in a row that are too old.
+/// Events are stored as they are reported, which can be seconds or a whole outage after they
+/// happened. So one old event does not end a scan; this many in a row do.
 const MAX_OLD_EVENTS_IN_A_ROW: usize = 5000;
-/// The status page asks every second, so it reads no more than this.
+/// The status page polls every second, so its ranking reads only this many events.
 const MAX_EVENTS_RANKED: usize = 2000;
 const RANKING_LENGTH: usize = 8;
 

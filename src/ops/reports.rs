@@ -1,4 +1,5 @@
-//! The desk's questions and answers. The comments are the OpenAPI document's descriptions.
+//! The requests and reports of the client operations. The doc comments become the OpenAPI
+//! document's descriptions.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -41,7 +42,7 @@ pub struct ResetRequest {
     pub limit: Option<String>,
 }
 
-/// The usage that a reset forgot in this region.
+/// The client's usage in this region just before the reset.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "ResetDone")]
 pub struct ResetReport {
@@ -52,7 +53,7 @@ pub struct ResetReport {
     pub peer: Option<PeerReport>,
 }
 
-/// What a client has left under each limit that it has to itself.
+/// What a client has left under each limit that it does not share with other clients.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Usage {
     pub client: String,
@@ -70,7 +71,7 @@ pub struct Budget {
     /// Such as `1,000 a minute`.
     pub rate: String,
     pub shadow: bool,
-    /// What an idle client has.
+    /// The most that can remain: the budget of a client that has been idle.
     pub capacity: u64,
     /// What could pass right now.
     pub remaining: u64,
@@ -100,14 +101,14 @@ impl Budget {
 pub struct Why {
     #[serde(flatten)]
     pub usage: Usage,
-    /// Requests refused, by any limit but a shadow.
+    /// Requests refused. Shadow limits are not counted.
     pub refused: u64,
     /// The limit that refused most comes first.
     pub causes: Vec<Cause>,
     /// The start of the time asked about.
     #[schemars(with = "String")]
     pub since: Timestamp,
-    /// The time of the oldest event kept, if none is as old as `since`.
+    /// Set if the history does not reach back to `since`: the time of its oldest event.
     #[schemars(with = "Option<String>")]
     pub history_starts: Option<Timestamp>,
     /// Refusals in that time that were reported with no client. Some may be this one's.

@@ -13,7 +13,7 @@ use crate::limiter::Limiter;
 /// How long a command waits for a first answer from the peer.
 const CONNECT_WITHIN: Duration = Duration::from_secs(5);
 
-/// What came of a command in the other region.
+/// The result of repeating a command in the other region.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Reached")]
 pub struct PeerReport {
@@ -50,7 +50,8 @@ impl Region {
         .await
     }
 
-    /// Does `work` in the peer's Redis, unless the peer is declared down.
+    /// Runs `work`, which uses the peer's Redis, once that is connected. Skips it if the peer is
+    /// declared down.
     pub(super) async fn run_in_peer(
         &self,
         work: impl Future<Output = anyhow::Result<()>>,

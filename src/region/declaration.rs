@@ -1,7 +1,7 @@
-//! An operator's word that the peer is down, or back.
+//! An operator's declaration that the peer is down, or back.
 //!
-//! It is kept in this region's Redis. Each gateway remembers the latest that it has seen, and puts
-//! it back if Redis forgets.
+//! It is stored in this region's Redis. Each gateway remembers the latest that it has seen, and
+//! stores it again if Redis loses it.
 
 use std::time::Duration;
 
@@ -13,15 +13,15 @@ use super::{Region, RegionError};
 use crate::clock::Time;
 
 const SCRIPT: &str = include_str!("../../lua/fleet/declare.lua");
-/// Renewed at every reading, so it runs out only where no gateway runs.
+/// The key's time to live. Every poll renews it, so it expires only if no gateway runs.
 const LIFETIME: Duration = Duration::from_secs(30 * 86_400);
 
-/// An operator's word on the other region.
+/// An operator's declaration that the other region is down, or back.
 // A stored format, whose version is in its key: fields may be added, but none may change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Declaration {
     pub peer: String,
-    /// While the peer is down, this region gives whole budgets.
+    /// While the peer is down, this region gives each client its whole limit rather than a share.
     pub down: bool,
     /// On Redis's clock, and later than the declaration before.
     #[schemars(with = "String")]
@@ -54,7 +54,7 @@ impl Region {
         self.merge_declaration(Some(&new)).await?.ok_or(RegionError::Unreadable)
     }
 
-    /// Stores `known` if it is the later.
+    /// Stores `known` if it is later than the stored declaration, and returns the later of the two.
     pub(super) async fn merge_declaration(
         &self,
         known: Option<&Declaration>,

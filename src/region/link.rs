@@ -15,12 +15,13 @@ use crate::limiter::Limiter;
 use crate::store::redis::{BreakerState, Redis};
 use crate::telemetry::{Metrics, Scrape};
 
-/// With the second for which a refusal is remembered, a declaration is in force within two.
+/// Gateways cache a refusal for up to a second, so a declaration takes effect within two.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
-/// As long as a counter waits for a delivery before it turns to shares.
+/// The link counts as cut after this long without a good probe. It matches how long a counter waits
+/// for the peer before it falls back to this region's share of the limit.
 const CUT_AFTER: Duration = Duration::from_secs(3);
-/// Far longer than a probe takes.
+/// The time to live of a probe's marker key: far longer than a probe takes.
 const MARK_SECONDS: u64 = 60;
 const OWN_REDIS: &str = "its `urls` lead to this region's own Redis, so nothing is sent there";
 
@@ -74,7 +75,8 @@ impl PeerLink {
         loop {
             let known = self.known.lock().declaration.clone();
             let latest = timeout(CUT_AFTER, self.region.merge_declaration(known.as_ref())).await;
-            // The shards log outages, and what is known holds through them.
+            // A failure is ignored: the Redis client logs outages, and the last declaration stays
+            // in force.
             if let Ok(Ok(Some(latest))) = latest
                 && Some(&latest) != known.as_ref()
             {
@@ -109,8 +111,9 @@ impl PeerLink {
         }
     }
 
-    /// Leaves a mark in this region's Redis and looks for it in the peer's. If it is there the two
-    /// are one, under whatever names, and usage sent to the peer would be counted twice.
+    /// Returns the round trip to the peer. It writes a marker key in this region's Redis and looks
+    /// for it in the peer's. If it is there, both addresses lead to one Redis, and usage sent to
+    /// the peer would be counted twice.
     async fn probe(&self, mark: &str) -> anyhow::Result<Duration> {
         let Region { home, peer, .. } = &self.region;
         let mut set = redis::cmd("SET");
@@ -142,7 +145,7 @@ impl PeerLink {
     fn record(&self, contact: Result<Duration, String>) {
         let peer = &*self.region.peer_name;
         let mut known = self.known.lock();
-        // An outage is logged once, however its symptoms vary.
+        // Log only a change between up, unreachable and misconfigured, not each new error text.
         let kind = |contact: &Result<_, String>| contact.as_ref().err().map(|why| why == OWN_REDIS);
         if known.contact.as_ref().map(kind) != Some(kind(&contact)) {
             match &contact {

@@ -1,7 +1,8 @@
-//! The other region: what an operator says of it and does in it, and how the link to it stands.
+//! Everything that exists only for a second region, the peer: repeating commands there, declaring
+//! it down or back, and watching the link to it.
 //!
-//! Usage itself travels by [`Replicator`], and each counter finds out for itself that the
-//! link is cut. Nothing here is on the request path.
+//! [`Replicator`] sends usage to the peer in the background. Each counter detects a cut link by
+//! itself, so no request waits for anything here.
 
 mod command;
 mod declaration;

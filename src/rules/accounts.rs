@@ -4,7 +4,7 @@ use hashbrown::HashTable;
 
 use super::Subject;
 
-/// A plan's place in the rules' list of them.
+/// A plan's index in the rules' list of plans.
 pub(super) type PlanId = u32;
 
 /// A customer, or a listed key that has none.
@@ -23,13 +23,14 @@ pub struct Accounts {
     by_subject: HashTable<u32>,
     /// Sorted by digest.
     keys: Vec<ListedKey>,
-    /// Where the keys of each prefix start. Digests are uniform, so each run is a few keys long.
+    /// For each bucket of digests, the index in `keys` where it starts. Digests are uniform, so a
+    /// bucket holds only a few keys.
     bucket_starts: Vec<u32>,
 }
 
 struct AccountRecord {
     subject: Subject,
-    /// One more than the id; 0 for none.
+    /// The `PlanId` plus one; 0 for none.
     plan: u32,
     name_end: u32,
 }
@@ -62,7 +63,8 @@ impl Accounts {
         self.keys.iter().map(|key| (key.digest, self.account(key.record)))
     }
 
-    /// The record of a customer, or with no name of a key, made if it is new.
+    /// The index of the record for `subject`. `name` is the customer's, or empty for a key with
+    /// none.
     pub(super) fn find_or_insert(&mut self, subject: Subject, name: &str) -> u32 {
         self.find(subject).unwrap_or_else(|| {
             let record = self.records.len() as u32;
@@ -87,8 +89,8 @@ impl Accounts {
         self.keys.push(ListedKey { digest, record, line });
     }
 
-    /// Makes room for up to `rows` more, judging by those so far. Growing step by step would leave
-    /// each smaller copy resident.
+    /// Reserves room for up to `rows` more, in the proportions seen so far. Growing step by step
+    /// would leave each smaller allocation resident in memory.
     pub(super) fn reserve(&mut self, rows: usize) {
         let owners = rows.min(rows * self.records.len() / self.keys.len().max(1));
         let rehash = |&record: &u32| hash(self.records[record as usize].subject);
@@ -98,7 +100,7 @@ impl Accounts {
         self.keys.reserve(rows);
     }
 
-    /// Makes the keys findable. Call it once, after the last is added.
+    /// Sorts and indexes the keys for `by_key`. Call it once, after the last is added.
     pub(super) fn index(&mut self) -> Result<(), DuplicateKey<'_>> {
         self.keys.sort_unstable_by_key(|key| (hash(key.digest), key.digest, key.line));
         self.keys.dedup_by_key(|key| (key.digest, key.record));
@@ -144,12 +146,12 @@ fn hash(subject: Subject) -> u64 {
     u64::from_be_bytes(std::array::from_fn(|index| subject.0[index]))
 }
 
-/// Never decreases as the digest grows, so that sorted keys fall into runs.
+/// Never decreases as the digest grows, so each bucket is a contiguous range of the sorted keys.
 fn bucket_of(subject: Subject, buckets: usize) -> usize {
     ((u128::from(hash(subject)) * buckets as u128) >> 64) as usize
 }
 
-/// Whether a name can be told to an upstream in a header, and written to a log, as it is.
+/// Whether a name can go into a header or a log line with no escaping.
 pub fn is_customer_name(name: &str) -> bool {
     (1..=256).contains(&name.len()) && name.trim() == name && !name.contains(char::is_control)
 }

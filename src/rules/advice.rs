@@ -10,7 +10,8 @@ use crate::algorithm::{Algorithm, Period};
 const LARGE_RATE: u64 = 1000;
 /// From this many entries, a client's log takes megabytes of Redis.
 const LARGE_LOG: u64 = 100_000;
-/// Below this, one request is more than the tenth by which a region may run ahead.
+/// Two regions may together exceed a limit by a tenth. Below this limit, one request is more than
+/// that.
 const SMALL_FOR_REGIONS: u64 = 10;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -29,7 +30,7 @@ pub enum Severity {
     Note,
 }
 
-/// What the settings say of where the rules will run.
+/// The facts from the settings that advice depends on.
 #[derive(Clone, Copy, Default)]
 pub struct Deployment {
     /// `None` without Redis, or when the settings are not at hand.
@@ -61,7 +62,8 @@ impl Rules {
         advice
     }
 
-    /// Ways round the limits as a whole: the key, whether it is open, and what to say.
+    /// Ways to evade the limits as a whole: the key in the rules, whether it applies, and the
+    /// advice.
     fn loopholes(&self) -> [(&'static str, bool, &'static str); 3] {
         let has_no_deposit =
             self.plans.anonymous().limits.iter().all(|limit| !limit.can_take_deposit());

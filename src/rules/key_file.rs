@@ -10,7 +10,7 @@ use crate::config::Diagnostic;
 
 /// Keeps every offset within 32 bits.
 pub(super) const MAX_BYTES: u64 = 2 << 30;
-/// From these, and a sixteenth to spare, the size of the tables is estimated.
+/// After this many rows, the tables are sized for the whole file, with a sixteenth to spare.
 const SAMPLE_ROWS: u64 = 10_000;
 /// Keeps a run of short rows from inflating the estimate.
 const SHORTEST_ROW: u64 = 16;

@@ -38,7 +38,7 @@ struct Columns {
     count: usize,
 }
 
-/// Hands over each row that lists a key. No message quotes a cell, which might be one.
+/// Calls `visit` with each row that lists a key. No message quotes a cell, since it might be a key.
 pub(super) fn each(
     name: &str,
     mut input: impl BufRead,

@@ -25,7 +25,7 @@ pub struct Limit {
     pub per_region: bool,
     pub owner: Owner,
     pub per: Per,
-    /// The one subject of a limit that is per `all`, digested ahead of time.
+    /// The subject that every client shares if the limit is per `all`, digested ahead of time.
     pub pool: Subject,
     pub counts: Counts,
     /// The responses that cost nothing. `None` leaves it to the route.
@@ -57,7 +57,8 @@ impl Limit {
         self.quota.algorithm() == Algorithm::Concurrency
     }
 
-    /// Whether, on the anonymous plan, it is a budget that an address can spend on made-up keys.
+    /// Whether this limit of the anonymous plan can take the deposit for an unlisted key; see
+    /// `classify/trust.rs`.
     pub fn can_take_deposit(&self) -> bool {
         self.per.is_one_for_each_caller()
             && self.per != Per::All
@@ -94,7 +95,8 @@ pub enum OnStoreFailure {
     Deny,
 }
 
-/// What a count follows through reloads: scope, name, algorithm and period, but not the rate.
+/// Identifies a limit's counters. It digests the scope, name, algorithm and period but not the
+/// rate, so counts survive a change of rate.
 ///
 /// Part of the stored format: changing the digest's input orphans every count in Redis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -61,7 +61,7 @@ pub struct Rules {
     pub router: Router,
     /// Those under `[limits]`.
     pub global: Vec<Arc<Limit>>,
-    /// Holds each address's CORS preflights.
+    /// The limit on each address's CORS preflights.
     pub preflights: Arc<Limit>,
     pub header_styles: HeaderStyles,
     /// Tells the upstream the verified customer. A client's own copy must never be forwarded.
@@ -117,7 +117,7 @@ impl Rules {
         self.plans.iter().filter(|plan| plan.alert).filter_map(|plan| plan.customer.as_ref())
     }
 
-    /// Whether an upstream may know a client by the header of this lower-case name.
+    /// Whether the header of this lower-case name may identify a client to an upstream.
     pub fn is_credential(&self, name: &str) -> bool {
         matches!(name, "authorization" | "cookie")
             || self.keys.header == name

@@ -35,7 +35,7 @@ pub struct Plans {
 }
 
 impl Plans {
-    /// What stands in for a missing `default` is called something that no plan can be.
+    /// The name of the empty plan that replaces a missing `default`. No real plan can have it.
     pub(super) const NONE: &str = "(none)";
 
     pub(super) fn new(named: Vec<Plan>) -> Self {
@@ -65,7 +65,7 @@ impl Plans {
         self.get(account.plan.unwrap_or(self.default))
     }
 
-    /// The plan of a customer that a token names. What the rules say of it comes before `claimed`.
+    /// The plan of a customer that a token names. A plan listed in the rules overrides `claimed`.
     pub fn of_token(&self, account: Option<Account>, claimed: Option<&str>) -> &Plan {
         let listed = account.and_then(|account| account.plan);
         self.get(listed.or_else(|| self.id(claimed?)).unwrap_or(self.default))
@@ -102,7 +102,8 @@ impl Plans {
     }
 
     pub(super) fn unknown(&self, name: &str) -> Diagnostic {
-        // In a key file whose columns are mixed up, this is a key.
+        // Quote the name only if it looks like one: in a key file with mixed-up columns it is an
+        // API key.
         let is_like_a_name = name.len() <= 16 && name.chars().all(char::is_alphabetic);
         let shown = if is_like_a_name { format!("`{name}`") } else { "of this name".into() };
         Diagnostic::new(format!("there is no plan {shown}"))
@@ -111,7 +112,7 @@ impl Plans {
     }
 }
 
-/// In any case.
+/// Ignores case.
 fn find(plans: &BTreeMap<Arc<str>, PlanId>, name: &str) -> Option<PlanId> {
     let in_other_case = || plans.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
     plans.get(name).or_else(|| Some(in_other_case()?.1)).copied()

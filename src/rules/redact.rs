@@ -1,4 +1,4 @@
-//! Rules in a form that may leave the operator's machine.
+//! Removes API keys and secrets from the rules before they are published.
 
 use sha2::{Digest, Sha256};
 use toml::{Table, Value};

@@ -244,7 +244,7 @@ fn segment(text: &str) -> Result<Segment, &'static str> {
 /// One form for all spellings that an upstream might take to differ only by case.
 pub fn fold_case(text: &[u8]) -> Cow<'_, [u8]> {
     match str::from_utf8(text) {
-        // By way of upper case, where `ſ` and `ı` meet `s` and `i`.
+        // Upper-case first, which maps `ſ` and `ı` to `S` and `I`.
         Ok(text) if !text.is_ascii() => text.to_uppercase().to_lowercase().into_bytes().into(),
         _ if text.iter().any(u8::is_ascii_uppercase) => text.to_ascii_lowercase().into(),
         _ => text.into(),

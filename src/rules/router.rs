@@ -1,4 +1,5 @@
-//! Finds every route that covers a request, in time that follows its path and not the routes.
+//! Finds every route that covers a request. The time depends on the path's length, not on the
+//! number of routes.
 
 use std::borrow::Cow;
 use std::cmp::Reverse;

@@ -5,7 +5,8 @@ use std::net::IpAddr;
 use sha2::{Digest, Sha256};
 use smallvec::SmallVec;
 
-/// Whom a limit counts: a digest, so that no API key reaches Redis and no text can shape a key.
+/// Whom a limit counts. It is a digest, so no API key reaches Redis, and a client's text never
+/// becomes part of a Redis key.
 ///
 /// Part of the stored format: changing the digest's input orphans every count in Redis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,8 +36,8 @@ impl Subject {
         }
     }
 
-    /// A key as sent, of which a gateway keeps nothing else. `None` if it holds a NUL, which no
-    /// header can: every input of [`Subject::of`] has one, so no key can share such a digest.
+    /// The digest of an API key as sent. `None` if it holds a NUL, which no header can. Every input
+    /// of [`Subject::of`] has a NUL, so a key can never collide with a customer or an address.
     pub fn key(key: &[u8]) -> Option<Self> {
         (!key.contains(&0)).then(|| Self::cut(&Sha256::digest(key)))
     }

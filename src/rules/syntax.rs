@@ -112,7 +112,7 @@ impl FromStr for RouteMethod {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        // A misspelt method would match nothing, and so lift a limit unseen.
+        // Only known methods: a misspelt one would match nothing, and silently disable a limit.
         const KNOWN: &str = "GET HEAD POST PUT PATCH DELETE OPTIONS TRACE QUERY PURGE PROPFIND \
             PROPPATCH MKCOL MKCALENDAR COPY MOVE LOCK UNLOCK REPORT SEARCH LINK UNLINK";
         let known = KNOWN.split(' ').find(|known| known.eq_ignore_ascii_case(text));

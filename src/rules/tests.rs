@@ -228,7 +228,7 @@ fn changes_are_told_in_words_that_hold_no_key() {
 }
 
 #[test]
-fn advice_names_the_limits_that_give_way() {
+fn advice_names_the_limits_that_can_be_exceeded() {
     let rules = rules(
         "keys.unknown = 'trust'
          plans.anonymous.unlimited = true

@@ -42,7 +42,8 @@ impl Limiting {
         }
     }
 
-    /// What requests wait for runs on `worker`, and the rest here.
+    /// Starts the background tasks, and waits briefly for Redis. Tasks that requests wait for run
+    /// on `worker`, and the rest on the current runtime.
     pub async fn start(&self, worker: &Handle, reloadable: &Arc<Reloadable>) {
         let Some(node @ FleetNode { redis, .. }) = &self.node else { return };
         node.start(worker, reloadable.rules.clone()).detach_all();

@@ -16,7 +16,8 @@ use crate::store::redis::Redis;
 use crate::telemetry::Events;
 use crate::{Gate, clock};
 
-/// If the rules come from Redis, returns once the best version within reach is in force.
+/// If the rules come from Redis, starts following them. Returns once Redis's version is in force,
+/// or failing that the one saved on disk, if there is either.
 pub fn follow_published_rules(
     settings: &Settings,
     reloadable: &Arc<Reloadable>,
@@ -29,7 +30,7 @@ pub fn follow_published_rules(
     Ok(())
 }
 
-/// Starts keeping the history that `weir why` reads. At shutdown, flush the courier.
+/// Starts keeping the history that `weir why` reads. At shutdown, flush the publisher.
 pub fn keep_history(
     settings: &Settings,
     limiting: &Limiting,

@@ -21,12 +21,13 @@ pub struct Reloadable {
     pub routing: Arc<ArcSwap<Routing>>,
     /// The same rules, for the parts that need no upstreams. Change them with `offer_rules`.
     pub rules: Arc<ArcSwap<Rules>>,
-    /// The latest of each. Rules that name a new upstream wait here for the settings that add it,
-    /// and the other way round, so the two files may be saved in either order.
+    /// The latest rules and upstreams loaded, even if they do not yet agree. Rules that name a new
+    /// upstream wait here for the settings that add it, and the other way round, so the two files
+    /// may be saved in either order.
     offered: Mutex<Routing>,
     /// One for each listener.
     certificates: Vec<Option<Arc<Certificates>>>,
-    /// Those that succeeded, and those that failed.
+    /// Reloads of the rules that succeeded, and that failed.
     reloads: [AtomicU64; 2],
     at_start: Settings,
     workers: usize,
@@ -57,8 +58,8 @@ impl Reloadable {
         }))
     }
 
-    /// Puts freshly loaded rules in force, unless they need an upstream that there is not. Once a
-    /// published version is in force, the file has no say.
+    /// Puts freshly loaded rules in force, unless they name an unknown upstream. Once a published
+    /// version is in force, rules from the file are ignored.
     pub fn offer_rules(&self, loaded: Result<Rules, Diagnostic>) -> Result<(), Diagnostic> {
         let outcome = loaded.map(Arc::new).and_then(|rules| {
             self.offer(|routing| {

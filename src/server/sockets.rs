@@ -14,7 +14,8 @@ use tokio::runtime::Handle;
 use super::{Addresses, admin};
 use crate::config::Settings;
 
-/// Names a successor's sockets, as in `127.0.0.1:8080=7 127.0.0.1:9090=8`.
+/// The environment variable that passes sockets to the new process in an upgrade, as in
+/// `127.0.0.1:8080=7 127.0.0.1:9090=8`.
 pub const INHERITED_SOCKETS: &str = "WEIR_INHERITED_SOCKETS";
 
 pub struct Sockets {
@@ -23,7 +24,7 @@ pub struct Sockets {
 }
 
 pub struct ListeningSocket {
-    /// As the settings give it, which is how a successor knows it.
+    /// As the settings give it. After an upgrade, the new process finds the socket by this.
     address: SocketAddr,
     listener: TcpListener,
 }
@@ -65,11 +66,12 @@ impl ListeningSocket {
         let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         socket.set_reuse_address(true)?;
         socket.set_nonblocking(true)?;
-        // Connections inherit this, so a client that vanishes mid-stream gives up what it holds.
+        // Connections inherit TCP keepalive, so one whose client vanishes is closed and frees its
+        // slots.
         let probes = TcpKeepalive::new().with_time(Duration::from_secs(60));
         socket.set_tcp_keepalive(&probes.with_interval(Duration::from_secs(10)))?;
         socket.bind(&address.into())?;
-        // The kernel lowers this to its own most, `somaxconn`.
+        // The kernel lowers this backlog to `somaxconn`.
         socket.listen(i32::MAX)?;
         Ok(Self { address, listener: socket.into() })
     }

@@ -1,4 +1,5 @@
-//! The process among other processes: its service manager, its predecessor and its successor.
+//! Dealings with other processes: the service manager, the pid file, and the handover in an
+//! upgrade.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;

@@ -101,7 +101,7 @@ impl LineWriter {
         }
     }
 
-    /// As `write`, for a caller that has its own plan for a full queue.
+    /// As `write`, but a full queue returns false and is not counted as a dropped line.
     pub(super) fn offer(&self, line: &[u8]) -> bool {
         let mut queue = self.0.queue.lock();
         if queue.bytes.len() + line.len() >= CAPACITY {

@@ -109,7 +109,7 @@ fn a_trusted_key_puts_down_a_deposit_until_it_is_seen_to_work() {
 }
 
 #[test]
-fn an_address_with_a_run_of_good_keys_is_excused_until_one_fails() {
+fn an_address_with_a_streak_of_good_keys_is_exempt_until_one_fails() {
     let classifier = classifier("unknown = 'trust'");
     let deposits = |key: usize, status| {
         let found = classifier.with(&[(KEY, &key.to_string())]);

@@ -11,7 +11,7 @@ use crate::rules::Sources;
 const NOW: Time = Time::from_secs(1_800_000_000);
 const DEFAULT_PLAN: &str = "plans.default.limits.minute = '1000/minute'\n";
 
-/// Rules, and what a gateway has learned under them.
+/// Rules, with the identity cache that a gateway keeps beside them.
 struct Classifier {
     rules: Rules,
     identities: IdentityCache,

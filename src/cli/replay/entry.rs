@@ -28,7 +28,7 @@ pub struct LogEntry<'a> {
 /// Why a line cannot be read. It never quotes the line, whose query may hold a key.
 pub type SkipReason = &'static str;
 
-/// Remembers the last line's minute, which the next nearly always shares.
+/// Caches the last line's parsed minute, since the next line nearly always has the same.
 #[derive(Default)]
 pub struct LogParser {
     minute: Vec<u8>,

@@ -10,7 +10,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use crate::config::decode_text;
 
 const BUFFER: usize = 1 << 16;
-/// The rest of a longer line is passed over. What a replay needs stands near the start.
+/// In bytes. The rest of a longer line is skipped: the fields that a replay needs come first.
 const MAX_LINE: u64 = 1 << 16;
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 
@@ -34,7 +34,7 @@ impl LogLines {
         Ok(Self(BufReader::with_capacity(BUFFER, input)))
     }
 
-    /// Hands over each line, trimmed, with its number.
+    /// Calls `visit` with each line's number and its trimmed text.
     pub fn each(mut self, mut visit: impl FnMut(u64, &[u8])) -> io::Result<()> {
         let mut straddling = Vec::new();
         for number in 1.. {

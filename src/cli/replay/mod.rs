@@ -23,8 +23,8 @@ use super::rules_args::RulesArgs;
 use crate::clock::Time;
 use crate::rules::Rules;
 
-/// Servers log a request when it ends, so lines run a little out of order. One this late or less
-/// is replayed at the newest time seen.
+/// Servers log a request when it ends, so lines are slightly out of order. A line up to this late
+/// is replayed at the newest time seen, and a later one is skipped.
 const MAX_LATENESS: Duration = Duration::from_secs(300);
 const SKIPS_SHOWN: usize = 5;
 

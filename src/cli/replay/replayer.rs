@@ -20,7 +20,7 @@ pub struct Replayer {
     admission: Admission,
     /// The time that the limiter sees.
     now: Arc<Mutex<Time>>,
-    /// A log holds none.
+    /// Always empty: a log holds no headers.
     headers: HeaderMap,
     /// Nearly every OPTIONS request is a preflight, so each is given the headers of one.
     preflight: HeaderMap,
@@ -40,7 +40,7 @@ pub struct ClientRefusals {
     pub limits: RefusalsByLimit,
 }
 
-/// How often each limit had no room, by its address: ids are shared across plans.
+/// Refusals by each limit. Keyed by pointer, since limits of different plans can share a `LimitId`.
 #[derive(Default)]
 pub struct RefusalsByLimit(pub HashMap<*const Limit, (Arc<Limit>, u64)>);
 

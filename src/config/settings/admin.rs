@@ -24,7 +24,7 @@ struct AdminTable {
     /// The address to listen on. Any but loopback needs `token`.
     #[serde(default = "default_address")]
     address: SocketAddr,
-    /// Asked of every request but those for health and metrics.
+    /// Required on every request but those for health and metrics.
     token: Option<String>,
 }
 
@@ -72,7 +72,7 @@ impl AdminSettings {
 pub struct Token(String);
 
 impl Token {
-    /// Takes the same time wherever the two differ, in content or in length.
+    /// Compares in constant time, whatever the content or the length.
     pub fn matches(&self, offered: &[u8]) -> bool {
         Sha256::digest(&self.0).as_slice().ct_eq(Sha256::digest(offered).as_slice()).into()
     }

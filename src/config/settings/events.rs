@@ -15,7 +15,8 @@ use crate::telemetry::events::EventOptions;
 pub struct EventsSettings {
     /// A file to append JSON lines to. Without it they go to standard output.
     pub file: Option<PathBuf>,
-    /// The most events that one gateway writes in a second. Refusals beyond it are rolled up.
+    /// The most events that one gateway writes in a second. Further refusals are summed in an event
+    /// that names no client.
     pub max_per_second: NonZeroU32,
     /// About how many of the fleet's latest events Redis keeps for `weir why`. 0 sends it none.
     pub stream_length: u32,

@@ -1,4 +1,4 @@
-//! `weir.toml`: where things are.
+//! `weir.toml`: one gateway's listeners, upstreams, Redis and other settings.
 
 mod admin;
 mod environment;
@@ -34,7 +34,7 @@ pub use upstream::{
 
 use super::{Diagnostic, Document};
 
-/// Where things are. Paths are relative to this file, and any string may hold `${ENV_VAR}`.
+/// A gateway's settings. Paths are relative to this file, and any string may hold `${ENV_VAR}`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
@@ -65,7 +65,7 @@ pub struct AccessLogSettings {
     pub file: Option<PathBuf>,
 }
 
-/// What follows SIGTERM.
+/// How the gateway shuts down after SIGTERM.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ShutdownSettings {
@@ -121,7 +121,7 @@ impl Settings {
         Ok(settings)
     }
 
-    /// What no single value can say about itself.
+    /// The checks that involve more than one setting.
     fn check(&self, document: &Document) -> Result<(), Diagnostic> {
         for (index, listener) in self.listeners.iter().enumerate() {
             if listener.proxy_protocol && listener.trusted_proxies.is_empty() {

@@ -17,7 +17,7 @@ pub struct RedisSettings {
     pub urls: RedisUrls,
     pub timeout: Duration,
     pub sentinel: Option<String>,
-    /// For the servers that hold the counts.
+    /// For the data servers. Sentinels get the login in `urls`.
     pub login: Login,
     /// `None` for `redis://`.
     pub tls: Option<RedisTls>,
@@ -93,7 +93,7 @@ impl TryFrom<RedisTable> for RedisSettings {
     }
 }
 
-/// Another region's Redis, which no request waits for.
+/// The other region's Redis. No request waits for it, so its default timeout is longer.
 #[derive(Deserialize)]
 #[serde(try_from = "RedisTable")]
 pub(super) struct PeerRedis(pub RedisSettings);
@@ -123,7 +123,7 @@ impl TryFrom<String> for RedisTimeout {
     }
 }
 
-/// How to check a `rediss://` server, and how to be known to it.
+/// How to verify a `rediss://` server, and the client certificate to present to it.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RedisTls {

@@ -52,8 +52,8 @@ impl TryFrom<RegionTable> for RegionSettings {
 }
 
 impl RegionSettings {
-    /// A region that told itself its own usage would count it twice. Other names for the same
-    /// Redis are found out by the running gateway.
+    /// Rejects a peer that is this region, which would count its own usage twice. The running
+    /// gateway also detects the same Redis under another address.
     pub(super) fn check(
         &self,
         home: Option<&RedisSettings>,

@@ -47,7 +47,7 @@ pub struct UpstreamSettings {
     pub retries: u8,
     /// Failures in a row that take a server out of use. 0 never does.
     pub eject_after: u32,
-    /// How long an ejected server rests.
+    /// How long an ejected server stays out of use.
     pub eject_for: Timeout,
     /// How often host names are looked up again.
     pub resolve_interval: Timeout,

@@ -14,7 +14,7 @@ pub struct LinkStatus {
     pub round_trip_ms: Option<u64>,
     /// Why it cannot be used.
     pub problem: Option<String>,
-    /// How long the oldest usage that this gateway is to carry has waited.
+    /// The age of the oldest usage that this gateway has yet to send to the peer.
     pub lag_ms: u64,
 }
 

@@ -1,4 +1,4 @@
-//! Gateways count each other, and say how they are, by heartbeats in Redis.
+//! Gateways count each other and report their status, by heartbeats in Redis.
 
 mod link_status;
 mod size;
@@ -27,12 +27,12 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a silent gateway stays on the list.
 const LEASE: Duration = Duration::from_secs(10);
 
-/// What a gateway says of itself.
+/// A gateway's status, as its heartbeat reports it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Member {
     /// The host's name and a suffix that is new at each start.
     pub id: String,
-    /// Of Weir.
+    /// The version of Weir that it runs.
     pub version: String,
     #[schemars(with = "String")]
     pub started: jiff::Timestamp,
@@ -69,7 +69,7 @@ impl Member {
     }
 }
 
-/// This gateway's place in the fleet. Cheap to clone.
+/// This gateway's membership of the fleet. Cheap to clone.
 #[derive(Clone)]
 pub struct Membership(Arc<MembershipState>);
 
@@ -81,7 +81,8 @@ struct MembershipState {
     started: jiff::Timestamp,
     size: AtomicU32,
     link: OnceLock<ReadLinkStatus>,
-    /// Held through each exchange, so that no beat follows the leaving.
+    /// Locked during each call to Redis, so that no heartbeat can follow `leave` and rejoin the
+    /// fleet.
     has_left: Mutex<bool>,
 }
 
@@ -112,7 +113,8 @@ impl Membership {
         self.0.size.load(Relaxed)
     }
 
-    /// Beats until [`leave`](Self::leave), and calls `resized` whenever the size changes.
+    /// Sends heartbeats until [`leave`](Self::leave), and calls `resized` whenever the size
+    /// changes.
     pub async fn run(self, rules: impl Fn() -> RulesInUse, resized: impl Fn(u32)) {
         let mut estimate = FleetSize::assuming(self.size());
         let mut heartbeats = interval(HEARTBEAT_INTERVAL);
@@ -127,7 +129,8 @@ impl Membership {
             let report = serde_json::to_string(&self.member(rules())).expect("plain data");
             match timeout(2 * HEARTBEAT_INTERVAL, self.send_heartbeat(Some(report))).await {
                 Ok(Ok(reply)) => estimate.record_reply(reply),
-                // The shards log outages. Only a refusal, such as an ACL's, may be news.
+                // The Redis client logs outages. Warn here only if Redis rejects the command, as an
+                // ACL may.
                 Ok(Err(error @ RedisError::Refused { .. })) if !has_warned => {
                     tracing::warn!(
                         "cannot count the fleet, so its size stays {}: {error}",
@@ -154,7 +157,7 @@ impl Membership {
         let _ = timeout(HEARTBEAT_INTERVAL, leave).await;
     }
 
-    /// The gateways heard from lately, in order of their ids.
+    /// The gateways with a recent heartbeat, in order of their ids.
     pub async fn members(redis: &Redis) -> Result<Vec<Member>, RedisError> {
         let reports: Vec<String> = redis.query(REPORTS, redis::cmd("HVALS").arg(REPORTS)).await?;
         let mut members: Vec<Member> =
@@ -163,7 +166,7 @@ impl Membership {
         Ok(members)
     }
 
-    /// This gateway as it would describe itself now.
+    /// This gateway's current status.
     pub fn member(&self, rules: RulesInUse) -> Member {
         let alone = Member::alone(self.0.id.clone(), self.0.started, rules);
         Member {

@@ -1,19 +1,20 @@
-//! The fleet's size, from what heartbeats count.
+//! An estimate of the fleet's size, from the counts that Redis returns to heartbeats.
 //!
-//! Too small a size gives every gateway too large a share in an outage. So the size grows at once,
-//! and shrinks at once only for gateways that said they were leaving.
+//! An underestimate gives every gateway too large a share of each limit in an outage. So the size
+//! grows at once, but shrinks gradually, except for gateways that left cleanly.
 
-/// After this many beats in a row, every running gateway has been heard.
+/// After this many successful heartbeats in a row, every running gateway has sent one too, so the
+/// count replaces the configured size.
 const HEARTBEATS_TO_SETTLE: u32 = 3;
 
-/// After this many beats in a row that count fewer, the size drops by a tenth.
+/// After this many heartbeats in a row that count fewer gateways, the size drops by up to a tenth.
 const HEARTBEATS_TO_SHRINK: u32 = 10;
 
 /// What Redis answers to a heartbeat.
 #[derive(Clone, Copy)]
 pub struct HeartbeatReply {
     pub gateways: u32,
-    /// Clean departures, since a moment that is the same for all.
+    /// A running total of gateways that left cleanly. Only its increase matters.
     pub departures: u64,
 }
 
@@ -21,7 +22,7 @@ pub struct FleetSize {
     size: u32,
     settled: bool,
     departures: Option<u64>,
-    /// Beats in a row that gave no cause to change the size yet, and the most that they counted.
+    /// The heartbeats in a row towards settling or shrinking, and the highest count among them.
     streak: (u32, u32),
 }
 

@@ -1,4 +1,4 @@
-//! Files cut into chunks that are named by their content.
+//! Content-defined chunking: files are split into chunks, each named by its digest.
 //!
 //! No Redis command carries more than one chunk, so a key file of a million rows never holds up a
 //! shard. The cuts depend on the lines and not on their positions, so an edit changes only the
@@ -30,12 +30,12 @@ impl FileChunk {
     }
 }
 
-/// The content of some chunks.
+/// The bytes of chunks, by digest.
 #[derive(Clone, Default)]
 pub struct ChunkStore(HashMap<FileChunk, Bytes>);
 
 impl ChunkStore {
-    /// Takes in a file, and lists its chunks.
+    /// Splits a file into chunks, stores them, and lists them in order.
     pub fn cut(&mut self, text: String) -> Vec<FileChunk> {
         let mut rest = Bytes::from(text);
         let mut chunks = Vec::new();
@@ -45,7 +45,8 @@ impl ChunkStore {
         chunks
     }
 
-    /// Names `content` by its own digest, so that damaged content is never taken for a chunk.
+    /// Stores `content` under its own digest. Compare the result with the expected chunk to detect
+    /// damage.
     pub fn insert(&mut self, content: Bytes) -> FileChunk {
         let chunk = FileChunk(hex::encode(&Sha256::digest(&content)[..12]), content.len());
         self.0.insert(chunk.clone(), content);

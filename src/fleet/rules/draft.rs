@@ -18,7 +18,7 @@ pub struct Draft {
     pub is_rollback: bool,
 }
 
-/// A draft, set against what one Redis held when it was asked.
+/// A draft, compared with the versions that one Redis held at the time.
 pub struct Proposal<'a> {
     redis: &'a Redis,
     pub draft: &'a Draft,
@@ -110,9 +110,9 @@ impl Draft {
         Ok(Self { rules, files: version.files.clone(), chunk_store, is_rollback: false })
     }
 
-    /// Works out what publishing would change. With `expected`, that version must be the current
-    /// one, where 0 stands for none; or else this draft must be what came next, so that a command
-    /// can be repeated.
+    /// Works out what publishing would change. Fails unless version `expected` is current, where 0
+    /// stands for none. It also passes if the current version follows `expected` and is this draft,
+    /// so that a command can be repeated.
     pub async fn propose<'a>(
         &'a self,
         redis: &'a Redis,

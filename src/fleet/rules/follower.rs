@@ -1,4 +1,4 @@
-//! Keeps one gateway on the newest version, and keeps that version in Redis.
+//! Keeps one gateway on the newest published version, and publishes it again if Redis loses it.
 
 use std::path::PathBuf;
 use std::sync::mpsc;
@@ -21,7 +21,7 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 /// How long a starting gateway waits for Redis to answer at all.
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Puts rules in force, or says why not. It also hears of those that do not compile, so that every
+/// Puts rules in force, or returns why it cannot. It is also given compile errors, so that every
 /// reload is counted in one place.
 type InstallRules = Box<dyn Fn(Result<Rules, Diagnostic>) -> Result<(), Diagnostic> + Send>;
 
@@ -34,9 +34,9 @@ pub struct Follower {
     is_confirmed: bool,
     /// The running version's text, if it could not be saved.
     unsaved: Option<ChunkStore>,
-    /// The stamp that was current at the last failure, and when that was.
+    /// The stamp of Redis's current version at the last failure, and the time of that failure.
     failed: Option<(Option<i64>, Instant)>,
-    /// The last fault logged.
+    /// Kept so that a repeated error is logged once.
     last_logged_error: String,
 }
 
@@ -94,7 +94,7 @@ impl Follower {
             sleep(POLL_INTERVAL).await;
             if Instant::now() >= next_renewal {
                 next_renewal = Instant::now() + RENEW_INTERVAL;
-                // There are weeks of further tries.
+                // A failure is harmless: the keys live for 30 days, and this runs every hour.
                 let _ = registry::renew(&self.redis).await;
             }
         }
@@ -102,7 +102,8 @@ impl Follower {
 
     async fn poll(&mut self) {
         match self.catch_up().await {
-            // The shards log outages, and a race is run again.
+            // The Redis client logs outages, and a lost race to publish is retried at the next
+            // poll.
             Ok(())
             | Err(VersionError::Overtaken | VersionError::Redis(RedisError::Unusable { .. })) => {}
             Err(fault) => {

@@ -1,4 +1,4 @@
-//! The rules that a gateway starts from, before it follows anything.
+//! The rules that a gateway starts with.
 
 use std::time::Duration;
 
@@ -13,8 +13,8 @@ use crate::store::redis::Redis;
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(3);
 
-/// The rules file. A gateway that follows published rules can do without it, if it has saved a
-/// version or Redis has one.
+/// Loads the rules file. If that fails and the gateway follows published rules, it falls back on
+/// the version saved on disk, and then on the current one in Redis.
 pub async fn initial_rules(settings: &Settings) -> Result<Rules, Diagnostic> {
     let from_file = Rules::load_for(settings);
     let (Err(fault), RulesSource::Redis, Some(redis)) =
@@ -38,7 +38,7 @@ async fn published(
     settings: &Settings,
     redis: &RedisSettings,
 ) -> Result<Option<Rules>, VersionError> {
-    // The follower tells of a saved version that is of no use.
+    // An unusable saved version is skipped silently here; the follower logs it later.
     if let Ok(Some((version, chunk_store))) = saved::load(&settings.rules.saved)
         && let Ok(rules) = compile(settings, &version, &chunk_store)
     {

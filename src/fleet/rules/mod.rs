@@ -3,7 +3,7 @@
 //! ```text
 //! Draft -> Proposal -> publish -> registry -> Follower -> the gateway
 //!                                     ^           `-> saved on disk
-//!                                     `-- put back if Redis forgets --'
+//!                                     `-- restored if Redis loses it -'
 //! ```
 
 mod chunks;

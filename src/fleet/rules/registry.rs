@@ -15,12 +15,13 @@ const PUBLISH: &str = include_str!("../../../lua/fleet/publish.lua");
 const VERSIONS: &str = "weir:1:{rules}";
 const HEAD: &str = "head";
 
-/// Every key expires, and gateways [`renew`] them once a day.
+/// The time to live of every key of the published rules. Gateways renew it once a day.
 pub const LIFETIME_MS: i64 = 30 * DAY_MS;
 const DAY_MS: i64 = 86_400_000;
 
 const MAX_VERSIONS: usize = 20;
-/// Older versions go early if their text, shared chunks counted once, would pass this.
+/// Older versions are dropped early if the total size, with shared chunks counted once, would pass
+/// this.
 const MAX_BYTES: usize = 256 << 20;
 
 fn key(chunk: &FileChunk) -> String {
@@ -111,7 +112,8 @@ pub async fn publish(
     chunk_store: &ChunkStore,
     history: &[Version],
 ) -> Result<(), VersionError> {
-    // Only a publication removes chunks, and one that came between would fail this one.
+    // The chunks cannot vanish before the script runs: only a publication removes any, and one that
+    // came in between would make this one fail.
     upload(redis, version, chunk_store).await?;
     let (forgotten, unused) = prune(version, history);
     let unused: Vec<String> = unused.into_iter().map(key).collect();

@@ -28,7 +28,7 @@ pub fn load(path: &Path) -> io::Result<Option<(Version, ChunkStore)>> {
     Ok(Some((version, chunk_store)))
 }
 
-/// Replaces the file whole or not at all.
+/// Replaces the file atomically.
 pub fn save(path: &Path, version: &Version, chunk_store: &ChunkStore) -> io::Result<()> {
     let draft = path.with_added_extension(format!("{:08x}", fastrand::u32(..)));
     let saved = write(&draft, version, chunk_store).and_then(|()| fs::rename(&draft, path));

@@ -20,7 +20,8 @@ const LONGEST_NOTE: usize = 200;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Version {
     format: u32,
-    /// Drawn at a Redis's first push and inherited after. It tells one fleet's rules from another's.
+    /// A random number, chosen at the first push to a Redis and copied to each later version. It
+    /// tells one fleet's rules from another's.
     pub(super) lineage: u32,
     pub number: u64,
     /// On Redis's clock, and later than the version before. Numbers start again if Redis is emptied
@@ -145,7 +146,8 @@ impl Version {
         Ok(compiled)
     }
 
-    /// The number alone does not say: a Redis that loses a version gives its number out again.
+    /// Whether `rules` are this version. The digest is compared too, since a Redis that loses a
+    /// version reuses its number.
     pub fn is(&self, rules: &RulesInUse) -> bool {
         rules.version == Some(self.number) && rules.digest == self.digest
     }

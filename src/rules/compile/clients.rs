@@ -132,7 +132,8 @@ fn listed_twice(customers: &Location, key_file: &str, duplicate: &DuplicateKey) 
     }
 }
 
-/// With plans but no `default`, whoever would get it would have no limit while the others do.
+/// Rejects rules that have plans but no `default` if any client would fall to it, and so be
+/// unlimited.
 fn check_all_have_plans(
     root: &Location,
     file: &RulesFile,

@@ -15,14 +15,14 @@ use crate::rules::syntax::Name;
 use crate::rules::{Counts, Limit, Owner, Per, PerPart, Route, Router, Statuses, Subject};
 
 const DEFAULT_LEASE: Period = Period::Seconds(NonZeroU32::new(10).unwrap());
-/// Of one table. A request's charges are few, so that one script call can carry them.
+/// The most limits in one table. It keeps a request's charges few enough for one script call.
 const MAX_LIMITS: usize = 16;
 
 pub(super) struct LimitCompiler<'a> {
     router: &'a Router,
     /// Each route once for each of its hosts.
     by_name: HashMap<&'a str, Vec<&'a Route>>,
-    /// The routes that set a cost, dearest first.
+    /// The routes that set a cost, highest first.
     costly: Vec<(u64, &'a Route)>,
     has_jwt: bool,
     claims: BTreeSet<Box<str>>,
@@ -130,7 +130,7 @@ impl<'a> LimitCompiler<'a> {
             .help(format!("raise its {setting} to {cost} or more, or add counts = \"requests\"")))
     }
 
-    /// Whether `dear` decides the cost of any request that `route` covers.
+    /// Whether `costly` sets the cost of any request that `route` covers.
     fn sets_cost_of(&self, costly: &Route, route: &Route) -> bool {
         let nearest = || self.router.containing(route).find(|other| other.cost.is_some());
         costly.overlaps(route)
@@ -176,7 +176,8 @@ fn limit(
         per_region: table.per_region,
         per,
         counts: if is_slots { Counts::Requests } else { table.counts.unwrap_or(counts) },
-        // A slot comes back whatever the status, and never twice.
+        // A concurrency slot is released when the request ends. A refund too would release it
+        // twice.
         refund: if is_slots { Some(Statuses::of(&[])) } else { refund },
         ..Limit::new(&scope, name, quota)
     })

@@ -17,7 +17,7 @@ use super::{Cors, Counts, HeaderStyles, Keys, Limit, Owner, Per, PerPart, Rate, 
 use crate::algorithm::{Algorithm, Period, Quota};
 use crate::config::{Diagnostic, Document, Snapshot};
 
-/// A table or value of the file, for pointing at.
+/// The path to a table or value of the file, so that an error can point at its line.
 #[derive(Clone)]
 struct Location<'a> {
     document: &'a Document,
@@ -93,7 +93,7 @@ fn cors(location: &Location, table: &CorsTable) -> Result<Cors, Diagnostic> {
     Ok(cors)
 }
 
-/// Generous, since a refused preflight fails a browser's call with no status to read.
+/// The default is high, since a refused preflight fails a browser's call with no status to read.
 fn preflights(location: &Location, rate: Option<Rate>) -> Result<Arc<Limit>, Diagnostic> {
     let Rate { amount, period } = rate.unwrap_or(Rate { amount: 6000, period: Period::MINUTE });
     let quota = Quota::new(Algorithm::RollingWindow, amount, period, None)

@@ -13,7 +13,8 @@ use crate::clock::Time;
 #[derive(Debug)]
 pub struct RefusalRecord<'a, C: ?Sized> {
     pub at: Time,
-    /// Hashed each time, and displayed once. What it displays must hold no API key.
+    /// Hashed for every refusal, but formatted only for the client's first. Its text must hold no
+    /// API key.
     pub client: &'a C,
     pub address: Option<IpAddr>,
     pub limit: &'a str,
@@ -25,7 +26,8 @@ pub struct RefusalRecord<'a, C: ?Sized> {
     pub retry_after: Duration,
 }
 
-/// Some refusals of one client, by one limit, on one route; or, with no client, of any others.
+/// Some refusals of one client, by one limit, on one route. With no `client`, it is the sum of the
+/// refusals that could not be reported by name.
 ///
 /// A stored format: fields may be added, but none may change its meaning.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -45,7 +45,7 @@ struct EventsState {
 }
 
 impl Events {
-    /// Starts writing events, each signed with the name of this `gateway`, as JSON lines.
+    /// Starts writing events as JSON lines, each marked with the name of this `gateway`.
     pub fn start(options: EventOptions, gateway: &str, metrics: &Metrics) -> io::Result<Self> {
         let lines = LineWriter::spawn(options.destination)?;
         let events = Self(Arc::new(EventsState {
@@ -74,7 +74,7 @@ impl Events {
     /// Reports every refusal recorded so far, and waits briefly for the file. Call it at shutdown,
     /// after the last request.
     pub fn flush(&self) {
-        // The first wait makes room for what the file is owed.
+        // Empty the queue first, so that the last events have room in it.
         self.0.lines.flush();
         self.0.sampler.lock().drain(&self.0.table, clock::now());
         self.0.lines.flush();

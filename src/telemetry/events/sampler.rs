@@ -18,7 +18,7 @@ type Sink = Box<dyn FnMut(&Event) -> bool + Send>;
 pub(super) struct Sampler {
     gateway: Arc<str>,
     max_per_second: f64,
-    /// How many events may go now. It fills at the cap's rate, up to one second's worth.
+    /// A token bucket of events. It refills at `max_per_second`, up to one second's worth.
     allowance: f64,
     last_tick: Time,
     last_sweep: Time,
@@ -29,7 +29,7 @@ pub(super) struct Sampler {
 
 struct Subscriber {
     sink: Sink,
-    /// Refusals that this sink has yet to hear of, and will without a name.
+    /// Refusals that this sink had no room for. They are offered again in an event with no client.
     undelivered: UnnamedRefusals,
     written: IntCounter,
     unnamed: IntCounter,
@@ -73,7 +73,7 @@ impl Sampler {
         }
     }
 
-    /// Reports everything: the heaviest clients by name, within the cap, and the rest as others.
+    /// Reports everything: the most refused clients by name, within the cap, and the rest unnamed.
     pub fn drain(&mut self, table: &RefusalTable, now: Time) {
         self.refill(now);
         for key in table.heaviest(self.allowance as usize, None) {
@@ -94,7 +94,8 @@ impl Sampler {
         self.subscribers.iter_mut().for_each(|subscriber| subscriber.offer(&event));
     }
 
-    /// These events always go, and the named ones that follow pay for them.
+    /// Unnamed events are sent even over the cap. They draw on the allowance, so fewer named ones
+    /// follow.
     fn report_unnamed(&mut self, mut unnamed_refusals: UnnamedRefusals) {
         for (shadow, refusals) in unnamed_refusals.take() {
             self.allowance = (self.allowance - 1.0).max(-1.0);

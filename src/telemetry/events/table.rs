@@ -21,7 +21,7 @@ const ROWS_PER_STRIPE: usize = 512;
 const INTERVAL: Duration = Duration::from_secs(5);
 /// A client not refused for this long has stopped, and its remainder is reported.
 const QUIET: Duration = Duration::from_secs(1);
-/// A client not refused for this long gives up its row.
+/// The row of a client not refused for this long is freed.
 const IDLE: Duration = Duration::from_secs(10);
 
 /// A number of refusals, and the time that they span.
@@ -55,7 +55,7 @@ impl RefusalCount {
     }
 }
 
-/// Refusals that have lost their client's name: the enforced, and the shadow.
+/// Refusals to report with no client's name: those by enforced limits, then those by shadow limits.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct UnnamedRefusals([RefusalCount; 2]);
 
@@ -77,8 +77,8 @@ impl UnnamedRefusals {
 }
 
 struct RefusalRow {
-    /// A hash stands for the client, limit and route. Two of 8,192 rows share one about once in
-    /// 10^11 full tables, and then only the name on a count is wrong.
+    /// A hash of the client, limit and route. A full table of 8,192 rows has a collision about once
+    /// in 10^11, and then a count is only reported under the wrong name.
     key: u64,
     client: Arc<str>,
     limit: Arc<str>,
@@ -88,7 +88,7 @@ struct RefusalRow {
     address: Option<IpAddr>,
     retry_after: Duration,
     unreported: RefusalCount,
-    /// The client's first refusal has had its event.
+    /// The client's first refusal has been reported.
     is_announced: bool,
 }
 
@@ -106,7 +106,7 @@ struct RefusalStripe {
     unnamed_refusals: UnnamedRefusals,
 }
 
-/// Bounded. When it is full the clients in it keep their rows, and new ones count as others.
+/// Bounded. When it is full the clients in it keep their rows, and new ones are counted unnamed.
 #[derive(Default)]
 pub(super) struct RefusalTable {
     hasher: RandomState,
@@ -143,7 +143,8 @@ impl RefusalTable {
         }
     }
 
-    /// The keys of the `most` rows with most to report: of those due at `now`, or else of all.
+    /// The keys of up to `most` rows with the highest unreported counts: among those due at `now`,
+    /// or with `None` among all.
     pub fn heaviest(&self, most: usize, now: Option<Time>) -> Vec<u64> {
         if most == 0 {
             return Vec::new();
@@ -163,7 +164,8 @@ impl RefusalTable {
         rows.into_iter().map(|(_, key)| key).collect()
     }
 
-    /// Empties a row into an event. Unless `whole`, a client's first refusal gets one to itself.
+    /// Moves a row's count into an event. Unless `whole`, a client's first refusal is reported
+    /// alone.
     pub fn report(&self, key: u64, whole: bool, gateway: &Arc<str>) -> Option<Event> {
         let mut stripe = self.stripe(key).lock();
         let row = stripe.rows.find_mut(key, |row| row.key == key)?;
@@ -185,7 +187,8 @@ impl RefusalTable {
         })
     }
 
-    /// Frees the rows idle at `now`, or else all rows, and hands over what has no row.
+    /// Frees the rows idle at `now`, or with `None` all rows. Returns their unreported refusals,
+    /// and those that never had a row.
     pub fn sweep(&self, now: Option<Time>) -> UnnamedRefusals {
         let is_idle =
             |row: &mut RefusalRow| now.is_none_or(|now| now.since(row.unreported.last) >= IDLE);
@@ -205,7 +208,7 @@ impl RefusalTable {
     }
 
     fn stripe(&self, key: u64) -> &Mutex<RefusalStripe> {
-        // `HashTable` uses the lowest and the highest bits.
+        // Choose by the middle bits, since `HashTable` uses the lowest and the highest.
         &self.stripes[(key >> 32) as usize % STRIPES]
     }
 }

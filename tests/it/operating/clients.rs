@@ -54,7 +54,7 @@ fn the_stream_is_capped_and_expires() {
     assert!(keys.iter().all(|key| redis.run::<i64>(&["PTTL", key]) != -1), "{keys:?}");
 }
 
-/// The same story on either store.
+/// The same scenario, run against Redis and against a gateway's memory.
 fn spend_look_and_reset(gateway: &Gateway) {
     let mut client = gateway.client().key(KEY);
     assert_eq!(client.statuses("/search", 3), [200, 200, 429]);
@@ -162,7 +162,7 @@ fn a_tokens_customer_is_shown_on_every_plan_and_refused_by_its_own() {
         assert_eq!(why["causes"][0]["rule"], "plans.trial.limits.hourly");
         assert!(why["causes"][0]["clears_in_ms"].as_u64() > Some(3_000_000), "{why}");
 
-        // Looking under the other plans' terms has changed nothing.
+        // Reading the counts under the other plans' limits has not changed them.
         let usage = ask(&gateway, &["usage", "customer:ada"]);
         let left = |rule: &str| {
             let mut budgets = usage["limits"].as_array().unwrap().iter();

@@ -46,7 +46,7 @@ fn said(mut command: Command) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-/// What a command that must fail complained of.
+/// The error output of a command that must fail.
 #[track_caller]
 fn complaint(mut command: Command) -> String {
     let output = command.output().unwrap();

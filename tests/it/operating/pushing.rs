@@ -125,7 +125,7 @@ async fn only_twenty_versions_are_kept_and_every_key_expires() {
 }
 
 #[test]
-fn the_key_file_goes_along_in_small_pieces_and_no_key_does() {
+fn the_key_file_is_published_in_small_chunks_with_keys_redacted() {
     let (redis, upstream) = (RedisServer::start(), Upstream::start());
     let [here, there] = [(); 2].map(|()| following(&rules(3), &redis.url(), &upstream).start());
     let rows: String = (0..20_000).map(|n| format!("ak_secret_{n};customer {n};\r\n")).collect();
@@ -164,7 +164,8 @@ fn a_gateway_starts_from_its_disk_and_puts_back_what_redis_forgot() {
     assert_eq!(limit(&damaged), 3);
     assert!(damaged.log().contains("ignoring the rules saved in"));
 
-    // The stale gateway refills the empty Redis first, and a newer one is not taken in by that.
+    // The stale gateway refills the empty Redis first. A gateway on a newer version must not adopt
+    // that.
     redis.restart();
     stale.wait_for_log("Redis had lost version 1");
     let fresh = from_disk(&newer).start();
@@ -242,7 +243,7 @@ fn a_gateway_keeps_its_rules_until_it_can_run_the_new_ones() {
     let able = following(&named(3), &redis.url(), &upstream).settings(&second).start();
     let mut unable = following(&named(3), &redis.url(), &upstream).start();
     said(push(&able, &named(400), &["--wait"]));
-    // Once a version is in force, the file has no say.
+    // Once a version is in force, the file is ignored.
     unable.write("rules.toml", named(7));
 
     said(push(&able, &named(500).replace("cost = 2", "cost = 2, upstream = 'search'"), &[]));

@@ -53,7 +53,7 @@ fn left(gateway: &Gateway) -> u64 {
     ask(gateway, &["usage", "acme"])["limits"][0]["remaining"].as_u64().unwrap()
 }
 
-/// Ten requests that cost two each: too much of a limit of 100 to go untold.
+/// Ten requests that cost two each: enough of a limit of 100 to be replicated to the peer.
 fn spend_twenty(gateway: &Gateway) {
     let mut client = gateway.client().key(KEY);
     (0..10).for_each(|_| eventually("a search passes", || client.get("/search").status == 200));

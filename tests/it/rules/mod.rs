@@ -27,7 +27,7 @@ fn reported(command: &mut Command) -> serde_json::Value {
     serde_json::from_str(&printed(command.arg("--json"))).unwrap()
 }
 
-/// Holds a checked-in file equal to `text`. With `WEIR_BLESS=1`, rewrites it instead.
+/// Asserts that a checked-in file equals `text`. With `WEIR_BLESS=1`, rewrites it instead.
 #[track_caller]
 fn assert_checked_in(path: &str, text: &str) {
     if env::var_os("WEIR_BLESS").is_some() {
