@@ -34,7 +34,7 @@ use crate::admission::{Admission, Reporter};
 use crate::config::{Settings, Watcher};
 use crate::fleet::EventPublisher;
 use crate::fleet::rules::initial_rules;
-use crate::proxy::{Census, Drain, Listener, Proxy, ProxyMetrics, Upstreams, Warnings};
+use crate::proxy::{ConnectionTracker, Drain, Listener, Proxy, ProxyMetrics, Upstreams, Warnings};
 use crate::rules::Rules;
 use crate::telemetry::{self, Destination, Events, LineWriter, Metrics};
 
@@ -137,12 +137,12 @@ impl Gateway {
             http: settings.http.clone(),
             access_log,
             metrics: proxy_metrics,
-            census: Census::new(workers::spawn(threads)?),
+            connections: ConnectionTracker::new(workers::spawn(threads)?),
             drain: Drain::default(),
             warnings: Warnings::default(),
         });
         proxy.report_to(&metrics);
-        let first_worker = &proxy.census.workers()[0].runtime;
+        let first_worker = &proxy.connections.workers()[0].runtime;
         limiting.start(first_worker, &reloadable).await;
 
         let is_ready = Arc::new(AtomicBool::new(true));
@@ -230,9 +230,9 @@ impl Gateway {
         if !is_drained {
             tracing::warn!(
                 "closing {} connections that are still in use",
-                proxy.census.connections()
+                proxy.connections.open()
             );
-            proxy.drain.cut_short();
+            proxy.drain.force_close();
             all_closed(&proxy).await;
         }
         limiting.stop().await;
@@ -249,7 +249,7 @@ impl Gateway {
 }
 
 async fn all_closed(proxy: &Proxy) {
-    while proxy.census.connections() > 0 {
+    while proxy.connections.open() > 0 {
         sleep(Duration::from_millis(5)).await;
     }
 }

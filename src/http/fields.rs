@@ -9,12 +9,14 @@ use super::malformed;
 
 /// The headers of a message that is being written.
 pub enum Fields<'a> {
+    /// HTTP/1: the bytes of the head.
     Lines(&'a mut Vec<u8>),
+    /// HTTP/2: the map that `h2` will encode.
     Map(&'a mut HeaderMap),
 }
 
 impl Fields<'_> {
-    /// Both come from a parsed header, a `HeaderValue` or the source, so neither holds a newline.
+    /// Neither may hold a newline: pass only literals, `HeaderValue`s and parts of a parsed head.
     #[inline]
     pub fn add(&mut self, name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
         let (name, value) = (name.as_ref(), value.as_ref());
@@ -39,20 +41,9 @@ impl Fields<'_> {
 
 fn append(map: &mut HeaderMap, name: &[u8], value: &[u8]) {
     if let (Ok(name), Ok(value)) = (HeaderName::from_bytes(name), HeaderValue::from_bytes(value)) {
-        // A full map holds 24,576 names: more than any head that can be read.
+        // This fails only at 24,576 names, which is more than a parsed head can have.
         let _ = map.try_append(name, value);
     }
-}
-
-/// Each header with its name as the sender spelled it. `spellings` is Pingora's record of those,
-/// which is empty for HTTP/2.
-pub fn spelled<'a>(
-    headers: &'a HeaderMap,
-    mut spellings: impl Iterator<Item = &'a [u8]>,
-) -> impl Iterator<Item = (&'a HeaderName, &'a [u8], &'a HeaderValue)> {
-    headers
-        .iter()
-        .map(move |(name, value)| (name, spellings.next().unwrap_or(name.as_ref()), value))
 }
 
 /// The members of a comma-separated header, across all its lines.
@@ -70,14 +61,16 @@ pub fn content_length(headers: &HeaderMap) -> io::Result<Option<u64>> {
     })
 }
 
-/// Whether `chunked` is the only transfer coding. Any other would be lost in the re-framing.
-pub fn is_plainly_chunked(headers: &HeaderMap) -> bool {
+/// Whether `chunked` is the only transfer coding. Weir writes its own `Transfer-Encoding`, so
+/// the receiver would not learn of any other.
+pub fn is_only_chunked(headers: &HeaderMap) -> bool {
     let mut codings = tokens(headers, header::TRANSFER_ENCODING);
     codings.next().is_some_and(|only| only.eq_ignore_ascii_case(b"chunked"))
         && codings.next().is_none()
 }
 
-/// The headers of one message that concern only the connection that it came on.
+/// The headers of one message that must not be forwarded (RFC 9110, 7.6.1), and `Content-Length`,
+/// which Weir writes itself.
 pub struct HopByHop<'a>(SmallVec<[&'a [u8]; 2]>);
 
 impl<'a> HopByHop<'a> {

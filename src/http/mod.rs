@@ -1,39 +1,59 @@
-//! Bytes in and out, in the same terms for clients and upstreams, HTTP/1 and HTTP/2.
+//! HTTP messages in and out, in the same terms for clients and upstreams, HTTP/1 and HTTP/2.
 //!
-//! Pingora reads HTTP/1: it parses heads, validates them and finds where bodies end. Writing needs
-//! none of that, so heads go straight into a connection's buffer, without a second header map.
+//! Pingora reads HTTP/1: it parses heads, validates them and finds where bodies end. Weir writes
+//! HTTP/1 itself, straight into a connection's buffer, which saves building a second header map.
+//! HTTP/2 goes through the `h2` crate.
+//!
+//! No other module touches a Pingora session. This one relies on more than Pingora documents:
+//! `assumptions.rs` lists and tests all of it. Read that before you upgrade Pingora.
 
-mod alarm;
+#[cfg(test)]
+mod assumptions;
+mod deadline;
 mod fields;
+mod head;
+mod http1;
 mod http2;
-mod link;
-mod rest;
+mod request_reader;
+mod response_reader;
+#[cfg(test)]
+mod scripted;
 mod service;
-mod socket;
+mod sized_body;
+mod transport;
+mod upstream_request;
+mod upstream_stream;
 
 use std::io;
 use std::pin::pin;
 use std::task::{Context, Poll};
 
-pub use alarm::Alarm;
 use bytes::Bytes;
-pub use fields::{Fields, HopByHop, content_length, is_plainly_chunked, spelled, tokens};
+pub use deadline::DeadlineTimer;
+pub use fields::{Fields, HopByHop, tokens};
+pub use head::{RequestHead, ResponseHead, UpstreamHead, current_date};
 use http::HeaderMap;
-pub use http2::{Outflow, poll_inflow};
-pub use link::{Framing, Link};
-pub use rest::Rest;
+pub use http1::Http1Connection;
+pub use http2::{
+    Http2Connection, Http2Sender, accept_http2, poll_http2_body, was_cancelled, was_unprocessed,
+};
+pub use request_reader::RequestReader;
 pub use service::{HttpService, ServiceRequest, serve_connection};
-pub use socket::Transport;
+pub use transport::{TcpBacked, Transport};
+pub use upstream_request::UpstreamRequest;
+pub use upstream_stream::{UpstreamConnection, UpstreamProtocol, UpstreamStream};
 
 /// The size of a body, as its head declares it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Length {
+pub enum BodyLength {
+    /// The message has no body, and no `Content-Length`.
     Absent,
     Exact(u64),
+    /// The body is chunked, or ends with its stream or connection.
     Unknown,
 }
 
-impl Length {
+impl BodyLength {
     pub fn is_empty(self) -> bool {
         matches!(self, Self::Absent | Self::Exact(0))
     }
@@ -41,14 +61,14 @@ impl Length {
 
 /// A part of a body.
 #[derive(Clone, Debug)]
-pub enum Piece {
+pub enum BodyFrame {
     Data(Bytes),
     /// The end of the body, which may be empty.
     Last(Bytes),
     Trailers(Box<HeaderMap>),
 }
 
-impl Piece {
+impl BodyFrame {
     pub fn new(data: Option<Bytes>, is_last: bool) -> Self {
         match data {
             Some(data) if !is_last => Self::Data(data),
@@ -68,23 +88,24 @@ impl Piece {
     }
 }
 
-/// One end of an exchange: a body to read from it, and a body to write to it.
+/// The client's or the upstream's side of one exchange: a body to read from it, and one to write.
 ///
 /// No call blocks the other direction, so a peer may answer while it is still being sent to.
-pub trait End {
-    fn poll_read(&mut self, cx: &mut Context) -> Poll<io::Result<Piece>>;
+pub trait BodyIo {
+    fn poll_read(&mut self, cx: &mut Context) -> Poll<io::Result<BodyFrame>>;
 
-    /// Ready when the peer has taken enough of what was written. This is what bounds memory.
-    fn poll_room(&mut self, cx: &mut Context) -> Poll<io::Result<()>>;
+    /// Ready when there is room for another `write`. Waiting for it is what bounds memory.
+    fn poll_ready(&mut self, cx: &mut Context) -> Poll<io::Result<()>>;
 
-    fn write(&mut self, piece: Piece) -> io::Result<()>;
+    /// Queues a frame without blocking.
+    fn write(&mut self, frame: BodyFrame) -> io::Result<()>;
 
     fn poll_flush(&mut self, cx: &mut Context) -> Poll<io::Result<()>>;
 }
 
-/// Polls one of Pingora's reads once. Only for those that keep their progress in the session:
-/// bodies, the response head, and the watch on an idle client.
-pub fn poll_session<T>(
+/// Polls one of Pingora's reads once, and drops it. Use it only for the reads that
+/// `assumptions.rs` shows to lose nothing when dropped.
+fn poll_session<T>(
     read: impl Future<Output = pingora_core::Result<T>>,
     cx: &mut Context,
 ) -> Poll<io::Result<T>> {
@@ -92,7 +113,7 @@ pub fn poll_session<T>(
 }
 
 /// Keeps the kind of a Pingora error, and drops its text, which can quote headers.
-pub fn session_error(error: &pingora_core::Error) -> io::Error {
+fn session_error(error: &pingora_core::Error) -> io::Error {
     use pingora_core::ErrorType::{ConnectionClosed, ReadError};
     match error.etype() {
         ConnectionClosed | ReadError => closed(),
@@ -104,7 +125,7 @@ fn closed() -> io::Error {
     io::Error::new(io::ErrorKind::ConnectionAborted, "the connection was closed")
 }
 
-pub fn malformed() -> io::Error {
+fn malformed() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, "the message is not valid HTTP")
 }
 

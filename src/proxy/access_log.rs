@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use http::header;
 use serde::Serialize;
 
-use super::exchange::{Exchange, Passage};
+use super::exchange::{Exchange, Routed};
 use crate::clock;
 use crate::telemetry::LineWriter;
 
@@ -15,7 +15,7 @@ const CLIENT_LEFT: u16 = 499;
 
 /// A stored format: fields may be added, but none may change its meaning.
 #[derive(Serialize)]
-struct Line<'a> {
+struct AccessLogLine<'a> {
     /// When the request's head had arrived.
     time: jiff::Timestamp,
     request_id: Cow<'a, str>,
@@ -38,34 +38,32 @@ struct Line<'a> {
     user_agent: Option<Cow<'a, str>>,
 }
 
-impl<D> Exchange<'_, D> {
-    pub fn log(&self, log: &LineWriter, passage: Option<&Passage>) {
-        let head = self.request.head;
-        let classified = passage.map(|passage| &passage.classified);
-        let user_agent = head.headers.get(header::USER_AGENT);
-        let line = Line {
-            time: self.started.timestamp(),
-            request_id: String::from_utf8_lossy(self.id.as_bytes()),
-            address: self.address,
-            method: head.method.as_str(),
-            host: self.request.host,
-            path: self.request.path(),
-            status: self.status.map_or(CLIENT_LEFT, |status| status.as_u16()),
-            problem: self.problem,
-            client: classified.map(|it| it.client.to_string()),
-            plan: classified.map(|it| &*it.plan),
-            route: classified.and_then(|it| it.route.as_deref()),
-            cost: classified.map(|it| it.cost),
-            upstream: passage.map(|it| &*it.upstream.name),
-            server: self.server,
-            bytes_received: self.relay.upload.bytes,
-            bytes_sent: self.relay.download.bytes,
-            duration_ms: clock::now().since(self.started).as_micros() as f64 / 1000.0,
-            user_agent: user_agent.map(|agent| String::from_utf8_lossy(agent.as_bytes())),
-        };
-        let mut json = Vec::with_capacity(512);
-        if serde_json::to_writer(&mut json, &line).is_ok() {
-            log.write(&json);
-        }
+pub fn write<D>(log: &LineWriter, exchange: &Exchange<D>, routed: Option<&Routed>) {
+    let head = exchange.request.head;
+    let classified = routed.map(|routed| &routed.classified);
+    let user_agent = head.headers.get(header::USER_AGENT);
+    let line = AccessLogLine {
+        time: exchange.started.timestamp(),
+        request_id: String::from_utf8_lossy(exchange.id.as_bytes()),
+        address: exchange.address,
+        method: head.method.as_str(),
+        host: exchange.request.host,
+        path: exchange.request.path(),
+        status: exchange.status.map_or(CLIENT_LEFT, |status| status.as_u16()),
+        problem: exchange.problem,
+        client: classified.map(|it| it.client.to_string()),
+        plan: classified.map(|it| &*it.plan),
+        route: classified.and_then(|it| it.route.as_deref()),
+        cost: classified.map(|it| it.cost),
+        upstream: routed.map(|it| &*it.upstream.name),
+        server: exchange.server,
+        bytes_received: exchange.relay.upload.bytes,
+        bytes_sent: exchange.relay.download.bytes,
+        duration_ms: clock::now().since(exchange.started).as_micros() as f64 / 1000.0,
+        user_agent: user_agent.map(|agent| String::from_utf8_lossy(agent.as_bytes())),
+    };
+    let mut json = Vec::with_capacity(512);
+    if serde_json::to_writer(&mut json, &line).is_ok() {
+        log.write(&json);
     }
 }

@@ -18,14 +18,15 @@ use crate::config::read_text;
 use crate::config::settings::CertificateFiles;
 
 #[derive(Debug)]
-pub struct Certificates(ArcSwap<Vec<Arc<CertifiedKey>>>);
+pub struct CertificateResolver(ArcSwap<Vec<Arc<CertifiedKey>>>);
 
-impl Certificates {
+impl CertificateResolver {
     pub fn load(files: &[CertificateFiles]) -> anyhow::Result<Self> {
         Ok(Self(ArcSwap::from_pointee(files.iter().map(read_pair).collect::<Result<_, _>>()?)))
     }
 
-    /// Whether any has changed. On an error, all stay as they were.
+    /// Reads the files again, and returns whether any certificate has changed. On an error, all
+    /// stay as they were.
     pub fn reload(&self, files: &[CertificateFiles]) -> anyhow::Result<bool> {
         let new = Self::load(files)?.0.into_inner();
         let old = self.0.swap(new.clone());
@@ -43,8 +44,8 @@ impl Certificates {
     }
 }
 
-impl ResolvesServerCert for Certificates {
-    /// The first that holds the name asked for, or else the first of all.
+impl ResolvesServerCert for CertificateResolver {
+    /// The first certificate that is valid for the SNI name, or else the first of all.
     fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
         let pairs = self.0.load();
         let name = hello.server_name().and_then(|name| ServerName::try_from(name).ok());

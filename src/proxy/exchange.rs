@@ -1,4 +1,4 @@
-//! A request's way: classify, shed, limit, forward, settle.
+//! One request from its head to its log line: classify, shed, limit, forward, settle.
 
 use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
@@ -6,35 +6,38 @@ use std::sync::Arc;
 
 use http::StatusCode;
 
-use super::forwarding_headers::RequestId;
-use super::inbound::{Connection, Downstream};
+use super::forward::Forwarder;
+use super::forwarding_headers::{RequestId, warn_of_untrusted_proxy};
+use super::inbound::{ClientConnection, Downstream};
 use super::problem::Problem;
-use super::relay::Relay;
-use super::request::Request;
+use super::relay::BodyRelay;
+use super::request::ClientRequest;
 use super::upstream::Upstream;
+use super::{access_log, response};
 use crate::classify::{self, Classified, client_address};
 use crate::clock::{self, Time};
-use crate::http::Alarm;
+use crate::http::DeadlineTimer;
 use crate::limiter::Outcome;
 
 /// One request and its response.
 pub struct Exchange<'a, D> {
-    pub connection: &'a Connection<'a>,
-    pub request: &'a Request<'a>,
-    pub relay: Relay<'a, D>,
+    pub connection: &'a ClientConnection<'a>,
+    pub request: &'a ClientRequest<'a>,
+    pub relay: BodyRelay<'a, D>,
     pub id: &'a RequestId<'a>,
     pub started: Time,
-    /// The client's, which may lie behind trusted proxies.
+    /// The client's address. Behind trusted proxies, it is not the connection's peer.
     pub address: IpAddr,
     /// `None` until a response has begun.
     pub status: Option<StatusCode>,
     /// The code of the gateway's own answer, or of what cut the response short.
     pub problem: Option<&'static str>,
+    /// The upstream server that was tried last.
     pub server: Option<SocketAddr>,
 }
 
-/// Whose a request is, and where it goes.
-pub struct Passage<'a> {
+/// A classified request, and where it is to be forwarded.
+pub struct Routed<'a> {
     pub classified: Classified,
     pub upstream: Arc<Upstream>,
     /// The path and query that the upstream gets.
@@ -42,31 +45,32 @@ pub struct Passage<'a> {
 }
 
 /// Why a request got no response from its upstream.
-pub enum Stop {
+pub enum ForwardError {
+    /// The gateway answers with this instead.
     Answer(Problem),
     ClientGone,
 }
 
-impl From<Problem> for Stop {
+impl From<Problem> for ForwardError {
     fn from(problem: Problem) -> Self {
         Self::Answer(problem)
     }
 }
 
-/// `fault` is what is wrong with the request's head, if anything.
+/// Serves one request. If its head is `invalid`, it is only answered with that problem.
 pub async fn run(
-    connection: &Connection<'_>,
-    request: &Request<'_>,
-    fault: Option<Problem>,
+    connection: &ClientConnection<'_>,
+    request: &ClientRequest<'_>,
+    invalid: Option<Problem>,
     client: &mut impl Downstream,
-    alarm: &mut Alarm,
+    timer: &mut DeadlineTimer,
 ) {
     let (proxy, headers) = (connection.proxy, &request.head.headers);
     let trusted = if connection.is_trusted { &*connection.listener.trusted_proxies } else { &[] };
     let mut exchange = Exchange {
         connection,
         request,
-        relay: Relay::new(client, request.length, &proxy.http, alarm),
+        relay: BodyRelay::new(client, request.length, &proxy.http, timer),
         id: &RequestId::of(headers),
         started: clock::now(),
         address: client_address(connection.peer, headers, trusted),
@@ -74,24 +78,24 @@ pub async fn run(
         problem: None,
         server: None,
     };
-    let passage = fault.map_or_else(|| exchange.classify(), Err);
-    match &passage {
-        Ok(passage) => exchange.pass(passage).await,
-        Err(problem) => exchange.answer(problem, None),
+    let routed = invalid.map_or_else(|| exchange.route(), Err);
+    match &routed {
+        Ok(routed) => exchange.admit_and_forward(routed).await,
+        Err(problem) => response::send_problem(&mut exchange, problem, None),
     }
-    // A gRPC client that streams may never end its request unasked.
-    exchange.relay.conclude(!request.is_grpc).await;
+    // A streaming gRPC client may never end its request, so do not wait for the rest of that.
+    exchange.relay.finish(!request.is_grpc).await;
     if let Some(log) = &proxy.access_log {
-        exchange.log(log, passage.as_ref().ok());
+        access_log::write(log, &exchange, routed.as_ref().ok());
     }
 }
 
 impl<'a, D: Downstream> Exchange<'a, D> {
-    fn classify(&self) -> Result<Passage<'a>, Problem> {
+    fn route(&self) -> Result<Routed<'a>, Problem> {
         let (proxy, request) = (self.connection.proxy, self.request);
-        self.notice_untrusted_proxy();
+        warn_of_untrusted_proxy(self.connection, &request.head.headers);
         let routing = proxy.routing.load();
-        let asked = classify::Request {
+        let to_classify = classify::Request {
             method: &request.head.method,
             host: request.host.unwrap_or_default(),
             path: request.path(),
@@ -100,35 +104,39 @@ impl<'a, D: Downstream> Exchange<'a, D> {
             address: self.address,
             now: self.started,
         };
-        let classified = proxy.admission.classify(&routing.rules, &asked)?;
+        let classified = proxy.admission.classify(&routing.rules, &to_classify)?;
         let upstream = routing.upstreams.get(classified.upstream.as_deref());
         let upstream = upstream.ok_or(Problem::NO_SERVER)?.clone();
         let prefix = upstream.settings.strip_prefix.as_ref().map(|prefix| prefix.path());
         let target = request.target_for(classified.path.as_deref(), prefix);
         let target = target.ok_or(Problem::OUTSIDE_PREFIX)?;
-        Ok(Passage { classified, upstream, target })
+        Ok(Routed { classified, upstream, target })
     }
 
-    async fn pass(&mut self, passage: &Passage<'_>) {
-        let (proxy, Passage { classified, upstream, .. }) = (self.connection.proxy, passage);
+    async fn admit_and_forward(&mut self, routed: &Routed<'_>) {
+        let (proxy, Routed { classified, upstream, .. }) = (self.connection.proxy, routed);
         let priority = classified.priority;
-        if upstream.shedder.as_ref().is_some_and(|load| load.would_shed(priority, self.started)) {
+        if upstream.shedder.as_ref().is_some_and(|it| it.would_shed(priority, self.started)) {
             upstream.metrics.shed(priority);
-            return self.answer(&Problem::OVERLOADED, None);
+            return response::send_problem(self, &Problem::OVERLOADED, None);
         }
 
         let mut settlement = proxy.admission.admit(classified, self.started).await;
-        let passed = match settlement.verdict.outcome {
-            Outcome::Allowed { delay } => self.forward(delay, passage, &mut settlement).await,
+        let forwarded = match settlement.verdict.outcome {
+            Outcome::Allowed { delay } => {
+                Forwarder::new(self, routed).forward(delay, &mut settlement).await
+            }
             Outcome::Refused { retry_after } => {
                 Err(Problem { retry_after: Some(retry_after), ..Problem::RATE_LIMITED }.into())
             }
             Outcome::Unavailable { .. } => Err(Problem::STORE_UNAVAILABLE.into()),
         };
-        match passed {
+        match forwarded {
             Ok(()) => {}
-            Err(Stop::Answer(problem)) => self.answer(&problem, Some(&settlement)),
-            Err(Stop::ClientGone) => self.relay.client.abort(),
+            Err(ForwardError::Answer(problem)) => {
+                response::send_problem(self, &problem, Some(&settlement))
+            }
+            Err(ForwardError::ClientGone) => self.relay.client.abort(),
         }
     }
 }

@@ -6,269 +6,309 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderMap, Method, StatusCode, header};
+use http::{HeaderMap, StatusCode, header};
 use smallvec::SmallVec;
 
-use super::exchange::{Exchange, Passage, Stop};
+use super::exchange::{Exchange, ForwardError, Routed};
 use super::forwarding_headers::add_request_fields;
-use super::inbound::{Downstream, ResponseHead};
+use super::inbound::Downstream;
 use super::problem::Problem;
-use super::relay::{Fault, Patience};
-use super::shed::Slot;
-use super::upstream::{Origin, Outgoing, Protocol, Server, Upstream};
+use super::relay::{IdleTimeout, RelayError};
+use super::response::send_upstream_head;
+use super::retry::{self, AttemptFailure, RetryContext, RetryDecision};
+use super::shed::Permit;
+use super::upstream::{Server, Upstream};
 use crate::admission::Settlement;
 use crate::clock::{self, Time};
 use crate::config::settings::HashOn;
-use crate::http::{Fields, Length, content_length};
+use crate::http::{
+    BodyLength, Fields, ResponseHead, UpstreamProtocol, UpstreamRequest, UpstreamStream,
+    was_cancelled,
+};
 
-impl<'a, D: Downstream> Exchange<'a, D> {
+pub struct Forwarder<'f, 'a, D> {
+    exchange: &'f mut Exchange<'a, D>,
+    routed: &'f Routed<'f>,
+    upstream: &'f Upstream,
+}
+
+/// How sending the request on one connection ended.
+enum AttemptOutcome {
+    /// The head of a response came, at this time.
+    Responded(Time),
+    /// The server failed. [`retry::decide`] says what follows.
+    Failed(AttemptFailure, io::Error),
+    /// The client failed, or the server cancelled the request. Neither is retried.
+    Abandoned(RelayError),
+}
+
+/// A response whose head has come, and whose body is still to be read.
+struct UpstreamResponse {
+    stream: UpstreamStream,
+    server: Arc<Server>,
+    head_at: Time,
+}
+
+impl<'f, 'a, D: Downstream> Forwarder<'f, 'a, D> {
+    pub fn new(exchange: &'f mut Exchange<'a, D>, routed: &'f Routed<'f>) -> Self {
+        Self { exchange, routed, upstream: &routed.upstream }
+    }
+
+    /// Waits out the limiter's `delay`, takes a permit from the shedder, and relays both ways.
     pub async fn forward(
         &mut self,
         delay: Duration,
-        passage: &Passage<'_>,
         settlement: &mut Settlement<'_>,
-    ) -> Result<(), Stop> {
-        let (upstream, priority) = (&*passage.upstream, passage.classified.priority);
+    ) -> Result<(), ForwardError> {
+        let (upstream, priority) = (self.upstream, self.routed.classified.priority);
         let mut now = clock::now();
         if !delay.is_zero() {
             now = now + delay;
-            self.relay.wait_until(now).await.map_err(|fault| self.stop_for(fault))?;
+            self.exchange.relay.wait_until(now).await.map_err(|error| self.abandon(error))?;
         }
-        let mut slot = None;
+        let mut permit = None;
         if let Some(shedder) = &upstream.shedder {
-            slot = shedder.admit(priority, now).await;
-            if slot.is_none() {
+            permit = shedder.admit(priority, now).await;
+            if permit.is_none() {
                 upstream.metrics.shed(priority);
                 return Err(Problem::OVERLOADED.into());
             }
             now = clock::now();
         }
 
-        if self.request.expects_continue {
-            self.relay.client.invite_body();
+        if self.exchange.request.expects_continue {
+            self.exchange.relay.client.send_continue();
         }
         settlement.charge_in_full();
-        let reached = self.reach(passage, slot.as_ref(), now).await;
-        if let Err(Stop::Answer(problem)) = &reached {
+        let response = self.send_with_retries(permit.as_ref(), now).await;
+        if let Err(ForwardError::Answer(problem)) = &response {
             settlement.settle_at_head(problem.status, &HeaderMap::new());
         }
-        let mut reached = reached?;
-        if self.relay_response(&mut reached, slot, passage, settlement).await? {
-            let last_used = self.relay.moved_at.max(reached.at);
-            reached.origin.recycle(&reached.server, self.connection.worker, last_used);
+        let mut response = response?;
+        if self.relay_response(&mut response, permit, settlement).await?
+            && let Some(connection) = response.stream.into_connection()
+        {
+            let last_used = self.exchange.relay.last_progress.max(response.head_at);
+            response.server.pool_connection(self.exchange.connection.worker, connection, last_used);
         }
         Ok(())
     }
 
-    /// Tries servers until one begins to answer.
-    ///
-    /// A request that cannot have been acted on is always tried again. One that may have been is
-    /// only if it is idempotent, and never after a timeout, which would add to an overload.
-    async fn reach(
+    /// Makes attempts until a server sends the head of a response, or [`retry::decide`] gives up.
+    async fn send_with_retries(
         &mut self,
-        passage: &Passage<'_>,
-        slot: Option<&Slot<'_>>,
+        permit: Option<&Permit<'_>>,
         mut now: Time,
-    ) -> Result<Reached, Stop> {
-        let (connection, request, upstream) = (self.connection, self.request, &*passage.upstream);
-        let (id, address) = (self.id, self.address);
-        let is_http2 = request.is_grpc || upstream.settings.http2 && !request.is_websocket;
-        let outgoing = Outgoing {
-            method: &request.head.method,
-            target: &passage.target,
-            host: request.host,
-            length: request.length,
-            protocol: if is_http2 { Protocol::Http2 } else { Protocol::Http1 },
-            is_websocket: request.is_websocket,
-            add_fields: |fields: &mut Fields| {
-                add_request_fields(fields, connection, request, &passage.classified, id, address);
-            },
-        };
-        let key = self.hash_key(passage);
-        let mut tried = SmallVec::<[SocketAddr; 2]>::new();
-        let (mut problem, mut may_reuse) = (Problem::NO_SERVER, true);
+    ) -> Result<UpstreamResponse, ForwardError> {
+        let (upstream, worker) = (self.upstream, self.exchange.connection.worker);
+        let (request, key) = (self.upstream_request(), self.hash_key());
+        let mut failed_servers = SmallVec::<[SocketAddr; 2]>::new();
+        let (mut problem, mut may_use_pool) = (Problem::NO_SERVER, true);
         loop {
-            let chosen = upstream.members.load().choose(&key, &tried, now).cloned();
-            let server = chosen.ok_or(problem)?;
-            if self.server.replace(server.address).is_some() {
-                upstream.metrics.retries.inc();
-            }
-            let reuse = || upstream.reuse(&server, connection.worker, &outgoing, now);
-            let reused = may_reuse.then(reuse).flatten();
-            let is_reused = reused.is_some();
-            let opened = match reused {
-                Some(opened) => opened,
+            let server = self.choose_server(&key, &failed_servers, now).ok_or(problem)?;
+            let pooled = may_use_pool.then(|| upstream.reuse(&server, worker, &request, now));
+            let was_pooled = matches!(pooled, Some(Some(_)));
+            let started = match pooled.flatten() {
+                Some(started) => started,
                 None => {
-                    let opened = upstream.connect(&server, &outgoing).await;
+                    let started = upstream.connect(&server, &request).await;
                     now = clock::now();
-                    opened.inspect(|origin| origin.share(&server, connection.worker, now))
-                }
-            };
-            let (error, is_safe);
-            (problem, error, is_safe) = match opened {
-                Err(error) if error.kind() == io::ErrorKind::TimedOut => {
-                    (Problem::UPSTREAM_TIMEOUT, error, true)
-                }
-                Err(error) => (Problem::UPSTREAM_UNREACHABLE, error, true),
-                Ok(mut origin) => {
-                    let patience = self.patience(upstream, false);
-                    match self.relay.until_head(&mut origin, patience, now).await {
-                        Ok(()) => {
-                            let (sent, now) = (self.relay.moved_at, clock::now());
-                            upstream.metrics.latency.observe(now.since(sent).as_secs_f64());
-                            slot.inspect(|slot| slot.note_latency(sent, now));
-                            return Ok(Reached { origin, server, at: now });
-                        }
-                        Err(Fault::Upstream(error)) if !was_cancelled(&error) => {
-                            let is_safe = request.head.method.is_idempotent() || was_unseen(&error);
-                            (Problem::UPSTREAM_FAILED, error, is_safe && self.relay.can_replay())
-                        }
-                        Err(Fault::UpstreamSilent) => {
-                            slot.inspect(|slot| {
-                                slot.note_latency(self.relay.moved_at, clock::now())
-                            });
-                            (Problem::UPSTREAM_TIMEOUT, io::ErrorKind::TimedOut.into(), false)
-                        }
-                        Err(fault) => return Err(self.stop_for(fault)),
+                    if let Some(shared) =
+                        started.as_ref().ok().and_then(|it| it.shared_connection())
+                    {
+                        server.pool_connection(worker, shared, now);
                     }
+                    started
                 }
             };
-            now = clock::now();
-            let retries = usize::from(upstream.settings.retries);
-            // A server may close an idle connection just as it is used. That is not its failure.
-            if is_reused && is_safe && retries > 0 {
-                may_reuse = false;
-                continue;
-            }
-            if is_reused && error.kind() == io::ErrorKind::ConnectionAborted {
-                return Err(problem.into());
-            }
-            upstream.note_failure(&server, &error, now);
-            tried.push(server.address);
-            if !is_safe || tried.len() > retries {
-                return Err(problem.into());
+            let (failure, error) = match started {
+                Err(error) => (AttemptFailure::while_connecting(&error), error),
+                Ok(mut stream) => match self.attempt(&mut stream, permit, now).await {
+                    AttemptOutcome::Responded(head_at) => {
+                        return Ok(UpstreamResponse { stream, server, head_at });
+                    }
+                    AttemptOutcome::Failed(failure, error) => (failure, error),
+                    AttemptOutcome::Abandoned(error) => return Err(self.abandon(error)),
+                },
+            };
+            (problem, now) = (failure.problem(), clock::now());
+            let context = RetryContext {
+                is_idempotent: request.method.is_idempotent(),
+                can_replay: self.exchange.relay.can_replay(),
+                was_pooled,
+                retries_left: usize::from(upstream.settings.retries) - failed_servers.len(),
+            };
+            match retry::decide(failure, context) {
+                RetryDecision::RetryOnNewConnection => may_use_pool = false,
+                RetryDecision::RetryOnAnotherServer => {
+                    upstream.note_failure(&server, &error, now);
+                    failed_servers.push(server.address);
+                }
+                RetryDecision::GiveUp => {
+                    upstream.note_failure(&server, &error, now);
+                    return Err(problem.into());
+                }
+                RetryDecision::GiveUpWithoutBlame => return Err(problem.into()),
             }
         }
     }
 
-    /// True if the exchange ended cleanly in both directions.
+    /// Picks the server for the next attempt, and records it for the access log and the metrics.
+    fn choose_server(
+        &mut self,
+        key: &[u8],
+        failed: &[SocketAddr],
+        now: Time,
+    ) -> Option<Arc<Server>> {
+        let server = self.upstream.balancer.load().choose(key, failed, now)?.clone();
+        if self.exchange.server.replace(server.address).is_some() {
+            self.upstream.metrics.retries.inc();
+        }
+        Some(server)
+    }
+
+    /// Sends the request on `stream`, waits for the head of a response, and records the latency.
+    async fn attempt(
+        &mut self,
+        stream: &mut UpstreamStream,
+        permit: Option<&Permit<'_>>,
+        now: Time,
+    ) -> AttemptOutcome {
+        let timeout = self.idle_timeout(false);
+        let result = self.exchange.relay.send_request(stream, timeout, now).await;
+        let sent = self.exchange.relay.last_progress;
+        match result {
+            Ok(()) => {
+                let now = clock::now();
+                self.upstream.metrics.latency.observe(now.since(sent).as_secs_f64());
+                permit.inspect(|permit| permit.note_latency(sent, now));
+                AttemptOutcome::Responded(now)
+            }
+            Err(RelayError::Upstream(error)) if !was_cancelled(&error) => {
+                AttemptOutcome::Failed(AttemptFailure::while_awaiting_head(&error), error)
+            }
+            Err(RelayError::UpstreamTimeout) => {
+                permit.inspect(|permit| permit.note_latency(sent, clock::now()));
+                AttemptOutcome::Failed(
+                    AttemptFailure::ResponseTimeout,
+                    io::ErrorKind::TimedOut.into(),
+                )
+            }
+            Err(error) => AttemptOutcome::Abandoned(error),
+        }
+    }
+
+    /// Returns whether both bodies were relayed whole, so that the connection may be reused.
     async fn relay_response(
         &mut self,
-        Reached { origin, server, at }: &mut Reached,
-        mut slot: Option<Slot<'_>>,
-        passage: &Passage<'_>,
+        UpstreamResponse { stream, server, head_at }: &mut UpstreamResponse,
+        mut permit: Option<Permit<'_>>,
         settlement: &mut Settlement<'_>,
-    ) -> Result<bool, Stop> {
-        let upstream = &*passage.upstream;
-        let (head, is_whole) = origin.response().ok_or(Problem::UPSTREAM_FAILED)?;
-        let status = head.status;
+    ) -> Result<bool, ForwardError> {
+        let (upstream, request) = (self.upstream, self.exchange.request);
+        let received = stream.head().ok_or(Problem::UPSTREAM_FAILED)?;
+        let status = received.status;
         match status.as_u16() {
-            502..=504 => upstream.note_failure(server, &format_args!("it answered {status}"), *at),
+            502..=504 => {
+                upstream.note_failure(server, &format_args!("it answered {status}"), *head_at)
+            }
             _ => server.note_success(),
         }
-        settlement.settle_at_head(status, &head.headers);
+        settlement.settle_at_head(status, &received.headers);
 
-        let is_switch = status == StatusCode::SWITCHING_PROTOCOLS;
-        let is_bodiless =
-            self.request.head.method == Method::HEAD || status == StatusCode::NOT_MODIFIED;
-        let length = match content_length(&head.headers).map_err(|_| Problem::UPSTREAM_FAILED)? {
-            _ if is_switch || status == StatusCode::NO_CONTENT => Length::Absent,
-            Some(1..) if is_whole && !is_bodiless => return Err(Problem::UPSTREAM_FAILED.into()),
-            Some(length) => Length::Exact(length),
-            None if is_bodiless || self.request.is_grpc => Length::Absent,
-            None if is_whole => Length::Exact(0),
-            None => Length::Unknown,
-        };
-        let has_body = !(is_whole || is_bodiless || status == StatusCode::NO_CONTENT);
-        if has_body && passage.classified.is_preflight {
-            // It needed no key, and an upstream that ignores the method has answered as to a GET.
-            let empty = ResponseHead { status, length: Length::Exact(0), has_body: false };
-            self.respond_with(head, empty, settlement)?;
-            return Ok(origin.skip_body() && self.relay.was_delivered());
+        let head = received.for_client(&request.head.method, request.is_grpc);
+        let head = head.map_err(|_| Problem::UPSTREAM_FAILED)?;
+        if head.has_body && self.routed.classified.is_preflight {
+            // A CORS preflight needs no key. An upstream that ignores the method has answered it as
+            // a GET, so passing the body on would give that away for free.
+            let empty = ResponseHead { status, length: BodyLength::Exact(0), has_body: false };
+            send_upstream_head(self.exchange, received, empty, settlement)?;
+            return Ok(stream.skip_body() && self.exchange.relay.was_request_sent());
         }
-        let kind = head.headers.get(header::CONTENT_TYPE);
+        let kind = received.headers.get(header::CONTENT_TYPE);
         let is_events = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
-        self.respond_with(head, ResponseHead { status, length, has_body }, settlement)?;
+        send_upstream_head(self.exchange, received, head, settlement)?;
 
+        let is_upgrade = status == StatusCode::SWITCHING_PROTOCOLS;
         // An open WebSocket is not a request that the upstream is working on.
-        slot.take_if(|slot| is_switch || slot.ends_with_the_head());
-        if is_switch {
-            origin.become_tunnel();
-            self.relay.become_tunnel();
+        permit.take_if(|permit| is_upgrade || permit.ends_at_response_head());
+        if is_upgrade {
+            stream.become_tunnel();
+            self.exchange.relay.become_tunnel();
         }
-        let patience = self.patience(upstream, is_switch || is_events);
-        if has_body && let Err(fault) = self.relay.until_end(origin, patience).await {
-            if let Fault::Upstream(error) = &fault
-                && !was_cancelled(error)
-            {
-                upstream.note_failure(server, error, clock::now());
-            }
-            if let Stop::Answer(problem) = self.stop_for(fault) {
-                self.problem = Some(problem.code);
-            }
-            self.relay.client.abort();
+        let timeout = self.idle_timeout(is_upgrade || is_events);
+        if head.has_body
+            && let Err(error) = self.exchange.relay.relay_response_body(stream, timeout).await
+        {
+            self.abort_response(server, error);
             return Ok(false);
         }
-        Ok(self.relay.was_delivered())
+        Ok(self.exchange.relay.was_request_sent())
     }
 
-    fn patience(&self, upstream: &Upstream, is_stream: bool) -> Patience {
-        if is_stream || self.request.is_grpc {
-            Patience::Stream(*upstream.settings.stream_timeout)
-        } else {
-            Patience::Response(*upstream.settings.timeout)
+    /// Ends a response that failed after its head was sent, when it is too late for an answer.
+    fn abort_response(&mut self, server: &Server, error: RelayError) {
+        if let RelayError::Upstream(error) = &error
+            && !was_cancelled(error)
+        {
+            self.upstream.note_failure(server, error, clock::now());
         }
+        if let ForwardError::Answer(problem) = self.abandon(error) {
+            self.exchange.problem = Some(problem.code);
+        }
+        self.exchange.relay.client.abort();
     }
 
-    fn stop_for(&mut self, fault: Fault) -> Stop {
-        self.relay.client.close_afterwards();
-        Stop::Answer(match fault {
-            Fault::ClientGone => return Stop::ClientGone,
-            Fault::ClientStalled => Problem::BODY_TIMEOUT,
-            Fault::BodyMalformed => Problem::MALFORMED,
-            Fault::BodyTooLarge => Problem::BODY_TOO_LARGE,
-            Fault::Upstream(error) if was_cancelled(&error) => Problem::UPSTREAM_CANCELLED,
-            Fault::Upstream(_) => Problem::UPSTREAM_FAILED,
-            Fault::UpstreamSilent => Problem::UPSTREAM_TIMEOUT,
+    /// Stops reading the request, and chooses the client's answer to `error`.
+    fn abandon(&mut self, error: RelayError) -> ForwardError {
+        self.exchange.relay.client.disable_keep_alive();
+        ForwardError::Answer(match error {
+            RelayError::ClientGone => return ForwardError::ClientGone,
+            RelayError::ClientStalled => Problem::BODY_TIMEOUT,
+            RelayError::BodyMalformed => Problem::MALFORMED,
+            RelayError::BodyTooLarge => Problem::BODY_TOO_LARGE,
+            RelayError::Upstream(error) if was_cancelled(&error) => Problem::UPSTREAM_CANCELLED,
+            RelayError::Upstream(_) => Problem::UPSTREAM_FAILED,
+            RelayError::UpstreamTimeout => Problem::UPSTREAM_TIMEOUT,
         })
     }
 
-    /// A request that lacks the header to hash on goes by its client.
-    fn hash_key<'p>(&self, passage: &'p Passage) -> Cow<'p, [u8]>
-    where
-        'a: 'p,
-    {
-        let client = &passage.classified.client.subject.0[..];
-        match &passage.upstream.settings.hash_on {
+    fn upstream_request(&self) -> UpstreamRequest<'f, impl Fn(&mut Fields) + use<'f, 'a, D>> {
+        let Exchange { connection, request, id, address, .. } = *self.exchange;
+        let routed = self.routed;
+        let is_http2 = request.is_grpc || self.upstream.settings.http2 && !request.is_websocket;
+        UpstreamRequest {
+            method: &request.head.method,
+            target: &routed.target,
+            host: request.host,
+            length: request.length,
+            protocol: if is_http2 { UpstreamProtocol::Http2 } else { UpstreamProtocol::Http1 },
+            is_websocket: request.is_websocket,
+            add_fields: move |fields: &mut Fields| {
+                add_request_fields(fields, connection, request, &routed.classified, id, address);
+            },
+        }
+    }
+
+    fn idle_timeout(&self, is_stream: bool) -> IdleTimeout {
+        if is_stream || self.exchange.request.is_grpc {
+            IdleTimeout::Stream(*self.upstream.settings.stream_timeout)
+        } else {
+            IdleTimeout::Response(*self.upstream.settings.timeout)
+        }
+    }
+
+    /// What `hash_on` names. A request that lacks the named header is hashed by its client.
+    fn hash_key(&self) -> Cow<'f, [u8]> {
+        let (request, client) =
+            (self.exchange.request, &self.routed.classified.client.subject.0[..]);
+        match &self.upstream.settings.hash_on {
             None | Some(HashOn::Client) => client.into(),
-            Some(HashOn::Ip) => self.address.to_string().into_bytes().into(),
-            Some(HashOn::Path) => self.request.path().as_bytes().into(),
+            Some(HashOn::Ip) => self.exchange.address.to_string().into_bytes().into(),
+            Some(HashOn::Path) => request.path().as_bytes().into(),
             Some(HashOn::Header(name)) => {
-                self.request.head.headers.get(name).map_or(client, |value| value.as_bytes()).into()
+                request.head.headers.get(name).map_or(client, |value| value.as_bytes()).into()
             }
         }
     }
-}
-
-/// A server that has sent the head of its response.
-struct Reached {
-    origin: Origin,
-    server: Arc<Server>,
-    at: Time,
-}
-
-/// HTTP/2 lets a server say that it never began a request: it refuses the stream, or goes away.
-fn was_unseen(error: &io::Error) -> bool {
-    sent_by_server(error).is_some_and(|error| {
-        error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM)
-    })
-}
-
-/// A healthy gRPC server cancels a call whose deadline has passed.
-fn was_cancelled(error: &io::Error) -> bool {
-    sent_by_server(error).is_some_and(|error| error.reason() == Some(h2::Reason::CANCEL))
-}
-
-fn sent_by_server(error: &io::Error) -> Option<&h2::Error> {
-    error.get_ref()?.downcast_ref::<h2::Error>().filter(|error| error.is_remote())
 }

@@ -4,11 +4,10 @@ use std::net::IpAddr;
 
 use http::{HeaderMap, HeaderName, Version, header};
 
-use super::exchange::Exchange;
-use super::inbound::Connection;
-use super::request::Request;
+use super::inbound::ClientConnection;
+use super::request::ClientRequest;
 use crate::classify::Classified;
-use crate::http::{Fields, HopByHop, spelled};
+use crate::http::{Fields, HopByHop};
 
 pub static X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -17,11 +16,11 @@ static X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-prot
 
 pub enum RequestId<'a> {
     Given(&'a str),
-    Made([u8; 32]),
+    Generated([u8; 32]),
 }
 
 impl<'a> RequestId<'a> {
-    /// The request's own, if it has one that is safe in any log.
+    /// The request's own id, if it has one that is safe in any log, or else a random one.
     pub fn of(headers: &'a HeaderMap) -> Self {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:=+/".contains(&byte);
         let given = headers.get(&X_REQUEST_ID).and_then(|id| id.to_str().ok());
@@ -33,22 +32,23 @@ impl<'a> RequestId<'a> {
         let mut digits = [0; 32];
         // The lengths agree, and nothing else can fail.
         let _ = hex::encode_to_slice(fastrand::u128(..).to_le_bytes(), &mut digits);
-        Self::Made(digits)
+        Self::Generated(digits)
     }
 
     pub fn as_bytes(&self) -> &[u8] {
         match self {
             Self::Given(id) => id.as_bytes(),
-            Self::Made(digits) => digits,
+            Self::Generated(digits) => digits,
         }
     }
 }
 
-/// The client's headers, less those that are the gateway's to set, and then those.
+/// Adds the client's headers, except those that only the gateway may set, and then the gateway's
+/// own.
 pub fn add_request_fields(
     fields: &mut Fields,
-    connection: &Connection,
-    request: &Request,
+    connection: &ClientConnection,
+    request: &ClientRequest,
     classified: &Classified,
     id: &RequestId,
     address: IpAddr,
@@ -57,20 +57,19 @@ pub fn add_request_fields(
     let customer_header = &routing.rules.customer_header;
     let hop_by_hop = HopByHop::of(&head.headers);
     let splits_cookies = head.version == Version::HTTP_2;
-    let spellings = head.case_header_iter().map(|(name, _)| name.as_slice());
-    for (name, spelling, value) in spelled(&head.headers, spellings) {
+    for (name, spelling, value) in head.spelled_headers() {
         let name = name.as_str();
         let is_replaced = matches!(name, "host" | "expect")
             || splits_cookies && name == "cookie"
             || classified.is_preflight && routing.rules.is_credential(name)
             || ["x-request-id", "x-real-ip", "x-forwarded-for", customer_header.as_str()]
                 .iter()
-                .any(|ours| reads_as(name, ours));
-        let is_hearsay =
-            name == "forwarded" || name.get(..12).is_some_and(|it| reads_as(it, "x-forwarded-"));
-        // A proxy in front cleans only the spelling with hyphens.
-        let is_believed = || connection.is_trusted && !name.contains('_');
-        if !(is_replaced || hop_by_hop.contains(name) || is_hearsay && !is_believed()) {
+                .any(|ours| is_same_name(name, ours));
+        let is_forwarding = name == "forwarded"
+            || name.get(..12).is_some_and(|it| is_same_name(it, "x-forwarded-"));
+        // A trusted proxy removes a client's `X-Forwarded-*`, but not `X_Forwarded_*`.
+        let is_trusted = || connection.is_trusted && !name.contains('_');
+        if !(is_replaced || hop_by_hop.contains(name) || is_forwarding && !is_trusted()) {
             fields.add(spelling, value);
         }
     }
@@ -103,8 +102,9 @@ pub fn add_request_fields(
     }
 }
 
-/// CGI, WSGI and PHP give `X_Real_IP` and `X-Real-IP` one name.
-fn reads_as(name: &str, other: &str) -> bool {
+/// Compares header names with `_` equal to `-`, since CGI, WSGI and PHP give
+/// `X_Real_IP` and `X-Real-IP` one name.
+fn is_same_name(name: &str, other: &str) -> bool {
     let fold = |byte: u8| if byte == b'_' { b'-' } else { byte };
     name.len() == other.len() && name.bytes().map(fold).eq(other.bytes().map(fold))
 }
@@ -114,21 +114,19 @@ fn joined(headers: &HeaderMap, name: &HeaderName, last: Option<&[u8]>, between: 
     values.chain(last).collect::<Vec<_>>().join(between)
 }
 
-impl<D> Exchange<'_, D> {
-    /// A load balancer that is not listed makes all its callers one client.
-    pub fn notice_untrusted_proxy(&self) {
-        let Connection { proxy, peer, is_trusted, .. } = self.connection;
-        let is_private = match peer {
-            IpAddr::V4(peer) => peer.is_private() || peer.is_loopback(),
-            IpAddr::V6(peer) => peer.is_unique_local() || peer.is_loopback(),
-        };
-        if is_private && !is_trusted && self.request.head.headers.contains_key(&X_FORWARDED_FOR) {
-            proxy.warnings.untrusted_proxy.call_once(|| {
-                tracing::warn!(
-                    "{peer} sends X-Forwarded-For but is not trusted, so all its callers without a \
-                     key share one budget; if it is your proxy, add it to `trusted_proxies`"
-                );
-            });
-        }
+/// Warns, once, of what looks like a load balancer that is missing from `trusted_proxies`.
+pub fn warn_of_untrusted_proxy(connection: &ClientConnection, headers: &HeaderMap) {
+    let ClientConnection { proxy, peer, is_trusted, .. } = connection;
+    let is_private = match peer {
+        IpAddr::V4(peer) => peer.is_private() || peer.is_loopback(),
+        IpAddr::V6(peer) => peer.is_unique_local() || peer.is_loopback(),
+    };
+    if is_private && !is_trusted && headers.contains_key(&X_FORWARDED_FOR) {
+        proxy.warnings.untrusted_proxy.call_once(|| {
+            tracing::warn!(
+                "{peer} sends X-Forwarded-For but is not trusted, so all its callers without a \
+                 key share one budget; if it is your proxy, add it to `trusted_proxies`"
+            );
+        });
     }
 }

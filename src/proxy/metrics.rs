@@ -106,7 +106,7 @@ impl Proxy {
     pub fn report_to(self: &Arc<Self>, metrics: &Metrics) {
         let proxy = self.clone();
         metrics.on_scrape(move |scrape| {
-            let open = proxy.census.connections() as f64;
+            let open = proxy.connections.open() as f64;
             scrape.gauge("weir_connections", "Open client connections.", &[], open);
             proxy.routing.load().upstreams.iter().for_each(|upstream| report(upstream, scrape));
         });
@@ -115,8 +115,8 @@ impl Proxy {
 
 fn report(upstream: &Upstream, scrape: &mut Scrape) {
     let (label, now) = (("upstream", &*upstream.name), clock::now());
-    let members = upstream.members.load();
-    let states = members.servers.iter().map(|server| match server.is_healthy() {
+    let balancer = upstream.balancer.load();
+    let states = balancer.servers.iter().map(|server| match server.is_healthy() {
         false => "unhealthy",
         true if server.is_ejected(now) => "ejected",
         true => "healthy",

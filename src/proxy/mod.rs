@@ -1,10 +1,9 @@
-//! The reverse proxy. `exchange` is a request's way from end to end, and the place to start.
+//! The reverse proxy. Start at `exchange`, which takes one request from its head to its log line.
 //!
-//! It is built on `pingora-core`'s sessions rather than on `pingora-proxy`'s hooks, whose header
+//! It is built on [`crate::http`] rather than on the hooks of Pingora's own proxy, whose header
 //! copies, channels and task per pooled connection cost more than all of Weir's own work.
 
 mod access_log;
-mod answer;
 mod certificates;
 mod exchange;
 mod forward;
@@ -14,6 +13,8 @@ mod metrics;
 mod problem;
 mod relay;
 mod request;
+mod response;
+mod retry;
 mod shed;
 mod upstream;
 mod warnings;
@@ -21,8 +22,8 @@ mod warnings;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-pub use certificates::Certificates;
-pub use inbound::{Census, Drain, Listener};
+pub use certificates::CertificateResolver;
+pub use inbound::{ConnectionTracker, Drain, Listener};
 pub use metrics::ProxyMetrics;
 pub use upstream::Upstreams;
 pub use warnings::Warnings;
@@ -40,7 +41,7 @@ pub struct Proxy {
     pub http: HttpSettings,
     pub access_log: Option<LineWriter>,
     pub metrics: ProxyMetrics,
-    pub census: Census,
+    pub connections: ConnectionTracker,
     pub drain: Drain,
     pub warnings: Warnings,
 }

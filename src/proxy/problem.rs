@@ -70,7 +70,8 @@ impl Problem {
         self.retry_after.map(|wait| secs_up(wait).max(1))
     }
 
-    /// The RFC 9457 body. The names of `limits` need no escaping: the rules see to that.
+    /// The RFC 9457 body. The names of `limits` need no escaping: the rules allow
+    /// no such characters in them.
     pub fn to_json(&self, limits: &[Cow<str>]) -> Vec<u8> {
         let mut json = Vec::with_capacity(320);
         let kind = match self.code {
@@ -96,8 +97,8 @@ impl Problem {
         json
     }
 
-    /// A whole HTTP/1.1 response, for a connection that closes before it has a request.
-    pub fn as_last_words(&self) -> Vec<u8> {
+    /// A whole HTTP/1.1 response, for a connection that is closed before a request has been read.
+    pub fn to_closing_response(&self) -> Vec<u8> {
         let (mut response, body) = (Vec::new(), self.to_json(&[]));
         let retry_after = self.retry_after_secs().map(|secs| format!("Retry-After: {secs}\r\n"));
         let _ = write!(

@@ -1,291 +1,308 @@
-//! Moves the two bodies of an exchange, at once and in constant memory.
+//! Moves the two bodies of an exchange, both at the same time and in constant memory.
 
 use std::future::poll_fn;
 use std::io;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use super::inbound::{Downstream, MOST_DISCARDED};
-use super::upstream::Origin;
+use super::inbound::{Downstream, MAX_DISCARDED};
 use crate::clock::{self, Time};
 use crate::config::settings::HttpSettings;
-use crate::http::{Alarm, End, Length, Piece};
+use crate::http::{BodyFrame, BodyIo, BodyLength, DeadlineTimer, UpstreamStream};
 
 /// How much of a request's body is kept, so that the request can be sent again.
-const MOST_HELD: u64 = 64 << 10;
-const MOST_HELD_PIECES: usize = 64;
+const MAX_REPLAY_BYTES: u64 = 64 << 10;
+const MAX_REPLAY_FRAMES: usize = 64;
 
 #[derive(Debug)]
-pub enum Fault {
+pub enum RelayError {
     ClientGone,
     ClientStalled,
     BodyMalformed,
     BodyTooLarge,
     Upstream(io::Error),
-    UpstreamSilent,
+    UpstreamTimeout,
 }
 
-/// How long an upstream may be silent.
+/// How long an exchange may make no progress.
 #[derive(Clone, Copy)]
-pub enum Patience {
+pub enum IdleTimeout {
+    /// For the upstream. A client that stops sending its body gets `body_timeout` instead.
     Response(Duration),
-    /// Silence is natural, from the client too.
+    /// For both sides of a WebSocket, gRPC call or event stream, where long pauses are normal.
     Stream(Duration),
 }
 
+/// The progress of one body.
 #[derive(Default)]
-pub struct Flow {
+pub struct Transfer {
     pub bytes: u64,
-    /// Its last piece has been read.
+    /// Its last frame has been read.
     is_read: bool,
     /// Its receiver is not taking what it was sent.
     is_blocked: bool,
 }
 
-pub struct Relay<'a, D> {
+pub struct BodyRelay<'a, D> {
     pub client: &'a mut D,
-    pub upload: Flow,
-    pub download: Flow,
-    /// When a piece last moved, as of the last wait.
-    pub moved_at: Time,
-    has_moved: bool,
-    /// Every piece of the upload so far; `None` once that is too much, or of no more use.
-    held: Option<Vec<Piece>>,
+    pub upload: Transfer,
+    pub download: Transfer,
+    /// When a frame was last read. To save clock reads, it is updated only before a wait.
+    pub last_progress: Time,
+    /// A frame has been read since `last_progress` was updated.
+    has_progressed: bool,
+    /// Every frame of the upload so far, for a retry. `None` once there is too much to keep.
+    replay: Option<Vec<BodyFrame>>,
     /// How many of those the present attempt has sent.
-    held_sent: usize,
+    replay_sent: usize,
     /// The upstream has stopped reading. It may still answer.
     is_upload_abandoned: bool,
-    most_uploaded: u64,
+    max_upload: u64,
     http: &'a HttpSettings,
-    alarm: &'a mut Alarm,
+    timer: &'a mut DeadlineTimer,
 }
 
-impl<'a, D: Downstream> Relay<'a, D> {
+impl<'a, D: Downstream> BodyRelay<'a, D> {
     pub fn new(
         client: &'a mut D,
-        length: Length,
+        length: BodyLength,
         http: &'a HttpSettings,
-        alarm: &'a mut Alarm,
+        timer: &'a mut DeadlineTimer,
     ) -> Self {
         Self {
             client,
-            upload: Flow { is_read: length.is_empty(), ..Flow::default() },
-            download: Flow::default(),
-            moved_at: Time::EPOCH,
-            has_moved: false,
-            held: Some(Vec::new()),
-            held_sent: 0,
+            upload: Transfer { is_read: length.is_empty(), ..Transfer::default() },
+            download: Transfer::default(),
+            last_progress: Time::EPOCH,
+            has_progressed: false,
+            replay: Some(Vec::new()),
+            replay_sent: 0,
             is_upload_abandoned: false,
-            most_uploaded: http.max_body_size.0,
+            max_upload: http.max_body_size.0,
             http,
-            alarm,
+            timer,
         }
     }
 
     pub fn can_replay(&self) -> bool {
-        self.held.is_some()
+        self.replay.is_some()
     }
 
-    /// Waits, unless the client leaves first. Its body is read ahead, as far as it can be held,
-    /// since the end of the connection lies behind it.
-    pub async fn wait_until(&mut self, deadline: Time) -> Result<(), Fault> {
+    /// Waits, unless the client leaves first. A close can be seen only after the body that
+    /// precedes it, so the body is read into `replay` meanwhile, as far as it fits.
+    pub async fn wait_until(&mut self, deadline: Time) -> Result<(), RelayError> {
         poll_fn(|cx| {
-            let has_room = |held: &Vec<Piece>| held.len() < MOST_HELD_PIECES;
+            let has_room = |replay: &Vec<BodyFrame>| replay.len() < MAX_REPLAY_FRAMES;
             while !self.upload.is_read
-                && self.upload.bytes < MOST_HELD
-                && self.held.as_ref().is_some_and(has_room)
-                && let Poll::Ready(piece) = self.poll_client(cx)?
+                && self.upload.bytes < MAX_REPLAY_BYTES
+                && self.replay.as_ref().is_some_and(has_room)
+                && let Poll::Ready(frame) = self.poll_client(cx)?
             {
-                self.held.get_or_insert_default().push(piece);
+                self.replay.get_or_insert_default().push(frame);
             }
-            self.watch_client(cx)?;
-            self.alarm.poll(cx, deadline).map(Ok)
+            self.check_client(cx)?;
+            self.timer.poll(cx, deadline).map(Ok)
         })
         .await
     }
 
     /// Sends the request's body from its start, until the head of a response comes.
-    pub async fn until_head(
+    pub async fn send_request(
         &mut self,
-        origin: &mut Origin,
-        patience: Patience,
+        upstream: &mut UpstreamStream,
+        timeout: IdleTimeout,
         now: Time,
-    ) -> Result<(), Fault> {
-        (self.held_sent, self.is_upload_abandoned, self.moved_at) = (0, false, now);
+    ) -> Result<(), RelayError> {
+        (self.replay_sent, self.is_upload_abandoned, self.last_progress) = (0, false, now);
         poll_fn(|cx| {
-            self.drive_upload(cx, origin)?;
-            if let Poll::Ready(head) = origin.poll_head(cx) {
-                return Poll::Ready(head.map_err(Fault::Upstream));
+            self.drive_upload(cx, upstream)?;
+            if let Poll::Ready(head) = upstream.poll_head(cx) {
+                return Poll::Ready(head.map_err(RelayError::Upstream));
             }
-            // This carries a `100 Continue`.
-            let _ = self.client.poll_flush(cx).map_err(|_| Fault::ClientGone)?;
+            // Sends the `100 Continue`, if one is queued.
+            let _ = self.client.poll_flush(cx).map_err(|_| RelayError::ClientGone)?;
             let awaits_client =
                 !(self.upload.is_read || self.upload.is_blocked || self.is_upload_abandoned);
-            self.poll_silence(cx, patience, awaits_client).map(Err)
+            self.poll_timeout(cx, timeout, awaits_client).map(Err)
         })
         .await
     }
 
-    /// From here on, whatever the client sends is one body without a bound.
+    /// After an upgrade: relays all that the client sends as one body, with no size limit.
     pub fn become_tunnel(&mut self) {
-        (self.upload.is_read, self.most_uploaded) = (false, u64::MAX);
+        (self.upload.is_read, self.max_upload) = (false, u64::MAX);
     }
 
-    /// Passes the response's body on, up to its last piece. The end may not have left yet.
-    pub async fn until_end(
+    /// Passes the response's body on, up to its last frame. `finish` flushes the end of it.
+    pub async fn relay_response_body(
         &mut self,
-        origin: &mut Origin,
-        patience: Patience,
-    ) -> Result<(), Fault> {
-        self.has_moved = true;
+        upstream: &mut UpstreamStream,
+        timeout: IdleTimeout,
+    ) -> Result<(), RelayError> {
+        self.has_progressed = true;
         poll_fn(|cx| {
-            if let Poll::Ready(ended) = self.poll_download(cx, origin) {
+            if let Poll::Ready(ended) = self.poll_download(cx, upstream) {
                 return Poll::Ready(ended);
             }
-            self.drive_upload(cx, origin)?;
-            self.poll_silence(cx, patience, false).map(Err)
+            self.drive_upload(cx, upstream)?;
+            self.poll_timeout(cx, timeout, false).map(Err)
         })
         .await
     }
 
     /// Whether the upstream was sent the whole request, so that its connection can be used again.
-    pub fn was_delivered(&self) -> bool {
+    pub fn was_request_sent(&self) -> bool {
         self.upload.is_read && !self.upload.is_blocked && !self.is_upload_abandoned
     }
 
     /// Writes a whole body of the gateway's own.
     pub fn send(&mut self, body: Vec<u8>) -> io::Result<()> {
         self.download.bytes = body.len() as u64;
-        self.client.write(Piece::Last(body.into()))
+        self.client.write(BodyFrame::Last(body.into()))
     }
 
-    /// Gets the end of the response out, and the rest of the request out of the way.
-    pub async fn conclude(&mut self, discards_body: bool) {
+    /// Flushes the response and, if `discards_body`, reads and drops what is left of the request,
+    /// so that the connection can be reused.
+    pub async fn finish(&mut self, discards_body: bool) {
         let mut deadline = None;
-        let most = self.upload.bytes + MOST_DISCARDED;
-        let concluded = poll_fn(|cx| {
+        let max = self.upload.bytes + MAX_DISCARDED;
+        let finished = poll_fn(|cx| {
             let is_flushed = self.client.poll_flush(cx).map_err(drop)?.is_ready();
             let is_read =
-                |relay: &Self| relay.upload.is_read || !discards_body || !relay.client.is_kept();
+                |relay: &Self| relay.upload.is_read || !discards_body || !relay.client.keep_alive();
             while !is_read(self) && self.poll_client(cx).map_err(drop)?.is_ready() {
-                if self.upload.bytes > most {
-                    self.client.close_afterwards();
+                if self.upload.bytes > max {
+                    self.client.disable_keep_alive();
                 }
             }
             if is_flushed && is_read(self) {
                 return Poll::Ready(Ok(()));
             }
             let deadline = deadline.get_or_insert_with(|| clock::now() + *self.http.body_timeout);
-            self.alarm.poll(cx, *deadline).map(Err)
+            self.timer.poll(cx, *deadline).map(Err)
         });
-        if concluded.await.is_err() {
-            self.client.close_afterwards();
+        if finished.await.is_err() {
+            self.client.disable_keep_alive();
         }
     }
 
-    fn poll_client(&mut self, cx: &mut Context) -> Poll<Result<Piece, Fault>> {
-        let piece = ready!(self.client.poll_read(cx)).map_err(blame_client)?;
-        self.has_moved = true;
-        self.upload.add(&piece);
-        Poll::Ready(if self.upload.bytes > self.most_uploaded {
-            Err(Fault::BodyTooLarge)
+    fn poll_client(&mut self, cx: &mut Context) -> Poll<Result<BodyFrame, RelayError>> {
+        let frame = ready!(self.client.poll_read(cx)).map_err(client_error)?;
+        self.has_progressed = true;
+        self.upload.add(&frame);
+        Poll::Ready(if self.upload.bytes > self.max_upload {
+            Err(RelayError::BodyTooLarge)
         } else {
-            Ok(piece)
+            Ok(frame)
         })
     }
 
-    fn watch_client(&mut self, cx: &mut Context) -> Result<(), Fault> {
-        let is_gone = self.upload.is_read && self.client.poll_gone(cx).is_ready();
-        if is_gone { Err(Fault::ClientGone) } else { Ok(()) }
+    fn check_client(&mut self, cx: &mut Context) -> Result<(), RelayError> {
+        let is_gone = self.upload.is_read && self.client.poll_closed(cx).is_ready();
+        if is_gone { Err(RelayError::ClientGone) } else { Ok(()) }
     }
 
-    fn drive_upload(&mut self, cx: &mut Context, origin: &mut Origin) -> Result<(), Fault> {
+    fn drive_upload(
+        &mut self,
+        cx: &mut Context,
+        upstream: &mut UpstreamStream,
+    ) -> Result<(), RelayError> {
         if !self.is_upload_abandoned {
-            match self.poll_upload(cx, origin) {
-                Poll::Ready(Err(Fault::Upstream(_))) => self.is_upload_abandoned = true,
-                Poll::Ready(Err(fault)) => return Err(fault),
+            match self.poll_upload(cx, upstream) {
+                Poll::Ready(Err(RelayError::Upstream(_))) => self.is_upload_abandoned = true,
+                Poll::Ready(Err(error)) => return Err(error),
                 Poll::Ready(Ok(())) | Poll::Pending => {}
             }
         }
-        self.watch_client(cx)
+        self.check_client(cx)
     }
 
-    fn poll_upload(&mut self, cx: &mut Context, origin: &mut Origin) -> Poll<Result<(), Fault>> {
-        let refused = |error: io::Error| match error.kind() {
-            io::ErrorKind::InvalidData => Fault::BodyMalformed,
-            _ => Fault::Upstream(error),
+    fn poll_upload(
+        &mut self,
+        cx: &mut Context,
+        upstream: &mut UpstreamStream,
+    ) -> Poll<Result<(), RelayError>> {
+        let write_error = |error: io::Error| match error.kind() {
+            io::ErrorKind::InvalidData => RelayError::BodyMalformed,
+            _ => RelayError::Upstream(error),
         };
-        for piece in self.held.iter().flatten().skip(self.held_sent) {
-            self.held_sent += 1;
-            origin.write(piece.clone()).map_err(refused)?;
+        for frame in self.replay.iter().flatten().skip(self.replay_sent) {
+            self.replay_sent += 1;
+            upstream.write(frame.clone()).map_err(write_error)?;
         }
         self.upload.is_blocked = true;
         while !self.upload.is_read {
-            ready!(origin.poll_room(cx)).map_err(Fault::Upstream)?;
-            let Poll::Ready(piece) = self.poll_client(cx)? else { break };
-            let fits = self.upload.bytes <= MOST_HELD && self.held_sent < MOST_HELD_PIECES;
-            self.held = self.held.take().filter(|_| fits);
-            if let Some(held) = &mut self.held {
-                held.push(piece.clone());
-                self.held_sent += 1;
+            ready!(upstream.poll_ready(cx)).map_err(RelayError::Upstream)?;
+            let Poll::Ready(frame) = self.poll_client(cx)? else { break };
+            let fits =
+                self.upload.bytes <= MAX_REPLAY_BYTES && self.replay_sent < MAX_REPLAY_FRAMES;
+            self.replay = self.replay.take().filter(|_| fits);
+            if let Some(replay) = &mut self.replay {
+                replay.push(frame.clone());
+                self.replay_sent += 1;
             }
-            origin.write(piece).map_err(refused)?;
+            upstream.write(frame).map_err(write_error)?;
         }
-        ready!(origin.poll_flush(cx)).map_err(Fault::Upstream)?;
+        ready!(upstream.poll_flush(cx)).map_err(RelayError::Upstream)?;
         self.upload.is_blocked = false;
         Poll::Ready(Ok(()))
     }
 
-    /// Flushes only when the upstream has no more for now, so what came together leaves together.
-    fn poll_download(&mut self, cx: &mut Context, origin: &mut Origin) -> Poll<Result<(), Fault>> {
+    /// Flushes only when the upstream has no more for now, so frames that arrive together share a
+    /// write.
+    fn poll_download(
+        &mut self,
+        cx: &mut Context,
+        upstream: &mut UpstreamStream,
+    ) -> Poll<Result<(), RelayError>> {
         self.download.is_blocked = true;
         while !self.download.is_read {
-            ready!(self.client.poll_room(cx)).map_err(|_| Fault::ClientGone)?;
-            let Poll::Ready(piece) = origin.poll_read(cx).map_err(Fault::Upstream)? else {
-                ready!(self.client.poll_flush(cx)).map_err(|_| Fault::ClientGone)?;
+            ready!(self.client.poll_ready(cx)).map_err(|_| RelayError::ClientGone)?;
+            let Poll::Ready(frame) = upstream.poll_read(cx).map_err(RelayError::Upstream)? else {
+                ready!(self.client.poll_flush(cx)).map_err(|_| RelayError::ClientGone)?;
                 self.download.is_blocked = false;
                 return Poll::Pending;
             };
-            self.has_moved = true;
-            self.download.add(&piece);
-            self.client.write(piece).map_err(|_| Fault::ClientGone)?;
+            self.has_progressed = true;
+            self.download.add(&frame);
+            self.client.write(frame).map_err(|_| RelayError::ClientGone)?;
         }
         Poll::Ready(Ok(()))
     }
 
-    /// Ready, with whose fault it is, when nothing has moved for too long.
-    fn poll_silence(
+    /// Ready when nothing has been read for too long, with an error that says which side stalled.
+    fn poll_timeout(
         &mut self,
         cx: &mut Context,
-        patience: Patience,
+        timeout: IdleTimeout,
         awaits_client: bool,
-    ) -> Poll<Fault> {
-        if std::mem::take(&mut self.has_moved) {
-            self.moved_at = clock::now();
+    ) -> Poll<RelayError> {
+        if std::mem::take(&mut self.has_progressed) {
+            self.last_progress = clock::now();
         }
-        let stalled = (*self.http.body_timeout, Fault::ClientStalled);
-        let (longest, fault) = match patience {
+        let stalled = (*self.http.body_timeout, RelayError::ClientStalled);
+        let (limit, error) = match timeout {
             _ if self.download.is_blocked => stalled,
-            Patience::Response(_) if awaits_client => stalled,
-            Patience::Response(longest) | Patience::Stream(longest) => {
-                (longest, Fault::UpstreamSilent)
+            IdleTimeout::Response(_) if awaits_client => stalled,
+            IdleTimeout::Response(limit) | IdleTimeout::Stream(limit) => {
+                (limit, RelayError::UpstreamTimeout)
             }
         };
-        self.alarm.poll(cx, self.moved_at + longest).map(|()| fault)
+        self.timer.poll(cx, self.last_progress + limit).map(|()| error)
     }
 }
 
-impl Flow {
-    fn add(&mut self, piece: &Piece) {
-        self.bytes += piece.data().len() as u64;
-        self.is_read = piece.is_last();
+impl Transfer {
+    fn add(&mut self, frame: &BodyFrame) {
+        self.bytes += frame.data().len() as u64;
+        self.is_read = frame.is_last();
     }
 }
 
-fn blame_client(error: io::Error) -> Fault {
+fn client_error(error: io::Error) -> RelayError {
     if error.kind() == io::ErrorKind::InvalidData {
-        Fault::BodyMalformed
+        RelayError::BodyMalformed
     } else {
-        Fault::ClientGone
+        RelayError::ClientGone
     }
 }

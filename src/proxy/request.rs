@@ -1,75 +1,69 @@
-//! What a request's head says, and whether it says it in only one way.
+//! Reads what the proxy needs from a request's head, and rejects invalid or ambiguous heads.
 
 use std::borrow::Cow;
 
-use http::{Method, Version, header};
-use pingora_core::protocols::http::authority::{
-    RawTargetAuthority, is_http_family_scheme, raw_target_authority,
-};
-use pingora_core::protocols::http::v1::common::is_expect_continue_req;
-use pingora_http::RequestHeader;
-
 use super::problem::Problem;
 use crate::config::settings::HttpSettings;
-use crate::http::{Length, content_length, is_plainly_chunked, tokens};
+use crate::http::{BodyLength, RequestHead, tokens};
+use http::{Method, Version, header};
 
-pub struct Request<'a> {
-    pub head: &'a RequestHeader,
+pub struct ClientRequest<'a> {
+    pub head: &'a RequestHead,
     /// The path and the query.
     pub target: &'a str,
     pub host: Option<&'a str>,
-    pub length: Length,
+    pub length: BodyLength,
     pub is_grpc: bool,
     pub is_websocket: bool,
     pub expects_continue: bool,
 }
 
-impl<'a> Request<'a> {
-    /// The request, and any fault that stops it. `has_frames` says that an HTTP/2 body follows.
-    pub fn read(
-        head: &'a RequestHeader,
+impl<'a> ClientRequest<'a> {
+    /// The request, and the problem to answer it with if it is invalid.
+    /// `has_frames` says that an HTTP/2 body follows.
+    pub fn parse(
+        head: &'a RequestHead,
         has_frames: bool,
         http: &HttpSettings,
     ) -> (Self, Option<Problem>) {
         let is_http2 = head.version == Version::HTTP_2;
-        let length = length(head, has_frames);
+        let length = head.body_length(has_frames);
         let named_host = head.headers.get(header::HOST).map(|host| host.to_str().unwrap_or(""));
         let is_upgrade = head.version == Version::HTTP_11 && head.method == Method::GET;
         let request = Self {
             head,
             target: head.uri.path_and_query().map_or("/", |target| target.as_str()),
             host: head.uri.authority().map(|authority| authority.as_str()).or(named_host),
-            length: length.unwrap_or(Length::Unknown),
+            length: length.unwrap_or(BodyLength::Unknown),
             is_grpc: is_http2 && is_grpc(head),
             is_websocket: is_upgrade
-                && length.is_some_and(Length::is_empty)
+                && length.is_some_and(BodyLength::is_empty)
                 && tokens(&head.headers, header::UPGRADE)
                     .any(|to| to.eq_ignore_ascii_case(b"websocket")),
-            expects_continue: !length.is_some_and(Length::is_empty)
-                && (is_expect_continue_req(head)
-                    || is_http2 && head.headers.contains_key(header::EXPECT)),
+            expects_continue: !length.is_some_and(BodyLength::is_empty) && head.expects_continue(),
         };
-        let fault = match length {
+        let invalid = match length {
             _ if head.method == Method::CONNECT => Some(Problem::CONNECT),
-            _ if !is_path_or_url(head) => Some(Problem::BAD_TARGET),
+            _ if !head.has_valid_target() => Some(Problem::BAD_TARGET),
             _ if !request.host.map_or(head.version == Version::HTTP_10, is_host) => {
                 Some(Problem::BAD_HOST)
             }
             None => Some(Problem::AMBIGUOUS_LENGTH),
-            Some(Length::Exact(size)) if size > http.max_body_size.0 => {
+            Some(BodyLength::Exact(size)) if size > http.max_body_size.0 => {
                 Some(Problem::BODY_TOO_LARGE)
             }
             Some(_) => None,
         };
-        (request, fault)
+        (request, invalid)
     }
 
     pub fn path(&self) -> &'a str {
         self.head.uri.path()
     }
 
-    /// The target with its path `resolved`, and less `prefix`. `None` if it lacks the prefix: it
-    /// would reach what the prefixed path does, without that route's limits.
+    /// The target to forward: the `resolved` path if there is one, without `prefix`, and the query.
+    /// `None` if the path lacks the prefix. Forwarding `/x` as it is would reach the same resource
+    /// as `/prefix/x`, and escape that route's limits.
     pub fn target_for(&self, resolved: Option<&str>, prefix: Option<&str>) -> Option<Cow<'a, str>> {
         if resolved.is_none() && prefix.is_none() {
             return Some(self.target.into());
@@ -83,34 +77,6 @@ impl<'a> Request<'a> {
     }
 }
 
-/// `None` if it could be read in more than one way.
-fn length(head: &RequestHeader, has_frames: bool) -> Option<Length> {
-    if head.headers.contains_key(header::TRANSFER_ENCODING) {
-        return is_plainly_chunked(&head.headers).then_some(Length::Unknown);
-    }
-    match content_length(&head.headers).ok()? {
-        Some(1..) if head.version == Version::HTTP_2 && !has_frames => None,
-        Some(length) => Some(Length::Exact(length)),
-        None if has_frames => Some(Length::Unknown),
-        // Some servers answer 411 to these unless they have a length.
-        None if matches!(head.method, Method::POST | Method::PUT | Method::PATCH) => {
-            Some(Length::Exact(0))
-        }
-        None => Some(Length::Absent),
-    }
-}
-
-/// Pingora shows any other target, such as `admin/x`, as the path `/`.
-fn is_path_or_url(head: &RequestHeader) -> bool {
-    let target = head.raw_path();
-    let is_url = || match raw_target_authority(target) {
-        RawTargetAuthority::Absolute { scheme, .. } => is_http_family_scheme(scheme),
-        _ => false,
-    };
-    head.raw_path_is_utf8()
-        && (target.starts_with(b"/") || head.version != Version::HTTP_2 && is_url())
-}
-
 fn is_host(host: &str) -> bool {
     let is_plain =
         |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_' | b'~');
@@ -122,8 +88,8 @@ fn is_host(host: &str) -> bool {
     is_name && port.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// gRPC-Web is not: it needs no trailers, and travels as any other request does.
-fn is_grpc(head: &RequestHeader) -> bool {
+/// False for gRPC-Web, which needs no trailers and is forwarded like any other request.
+fn is_grpc(head: &RequestHead) -> bool {
     let kind = head.headers.get(header::CONTENT_TYPE).map(|kind| kind.as_bytes());
     matches!(
         kind.and_then(|kind| kind.strip_prefix(b"application/grpc")),

@@ -1,4 +1,4 @@
-//! Faults that can recur with every request, logged so that they cannot flood the log.
+//! Warnings that could recur with every request, throttled so that they cannot flood the log.
 
 use std::fmt;
 use std::sync::Once;
@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use crate::clock;
 
-const QUIET_FOR: Duration = Duration::from_secs(10);
+const MIN_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Warnings {
-    pub(super) accept: Recurring,
-    pub(super) proxy_protocol: Recurring,
+    pub(super) accept: ThrottledWarning,
+    pub(super) proxy_protocol: ThrottledWarning,
     pub(super) untrusted_proxy: Once,
 }
 
@@ -22,14 +22,14 @@ impl Default for Warnings {
     }
 }
 
-/// One kind of fault. Holds when it may next be logged, in microseconds since the epoch.
+/// One kind of warning. Holds when it may next be logged, in microseconds since the epoch.
 #[derive(Default)]
-pub struct Recurring(AtomicI64);
+pub struct ThrottledWarning(AtomicI64);
 
-impl Recurring {
+impl ThrottledWarning {
     pub fn warn(&self, message: fmt::Arguments) {
         let now = clock::now();
-        let claim = |next| (next <= now.micros()).then(|| (now + QUIET_FOR).micros());
+        let claim = |next| (next <= now.micros()).then(|| (now + MIN_INTERVAL).micros());
         if self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim).is_ok() {
             tracing::warn!("{message}");
         }

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use crate::config::{self, Diagnostic, Settings, Watcher};
-use crate::proxy::{Certificates, ProxyMetrics, Routing, Upstreams};
+use crate::proxy::{CertificateResolver, ProxyMetrics, Routing, Upstreams};
 use crate::rules::{self, Rules};
 use crate::telemetry::Metrics;
 
@@ -26,7 +26,7 @@ pub struct Reloadable {
     /// may be saved in either order.
     offered: Mutex<Routing>,
     /// One for each listener.
-    certificates: Vec<Option<Arc<Certificates>>>,
+    certificates: Vec<Option<Arc<CertificateResolver>>>,
     /// Reloads of the rules that succeeded, and that failed.
     reloads: [AtomicU64; 2],
     at_start: Settings,
@@ -38,7 +38,7 @@ impl Reloadable {
     pub async fn new(
         settings: &Settings,
         rules: Rules,
-        certificates: Vec<Option<Arc<Certificates>>>,
+        certificates: Vec<Option<Arc<CertificateResolver>>>,
         workers: usize,
         metrics: ProxyMetrics,
     ) -> anyhow::Result<Arc<Self>> {

@@ -9,15 +9,16 @@ use std::time::Duration;
 use tokio::sync::Notify;
 
 /// Closing a connection just as its client sends on it fails that request. So a connection in use
-/// is closed by a response that says so, and only one that has been idle this long is just closed.
+/// is closed after a response that announces it, and an idle one only after this long.
 const IDLE_WHILE_DRAINING: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Drain {
     begun: Latch,
-    cut_short: Latch,
+    forced: Latch,
 }
 
+/// A flag that is set once, and wakes the tasks that wait for it.
 #[derive(Default)]
 struct Latch {
     is_set: AtomicBool,
@@ -42,8 +43,8 @@ impl Drain {
     }
 
     /// Has each connection close now.
-    pub fn cut_short(&self) {
-        self.cut_short.set();
+    pub fn force_close(&self) {
+        self.forced.set();
     }
 
     pub fn has_begun(&self) -> bool {
@@ -54,14 +55,15 @@ impl Drain {
         if self.has_begun() { usual.min(IDLE_WHILE_DRAINING) } else { usual }
     }
 
-    /// Runs a connection's task, waking it when the drain begins and dropping it if that is cut
-    /// short. The task's waker is left with the latches once, so its later polls take no lock.
+    /// Runs a connection's task, waking it when the drain begins and dropping it on
+    /// `force_close`. Its waker is registered with the latches only once, so later polls take no
+    /// lock.
     pub(super) async fn supervise(&self, mut serve: impl Future<Output = ()> + Unpin) {
         let mut begun = pin!(self.begun.waiters.notified());
-        let mut cut_short = pin!(self.cut_short.waiters.notified());
-        poll_fn(|cx| Poll::Ready(_ = (begun.as_mut().poll(cx), cut_short.as_mut().poll(cx)))).await;
+        let mut forced = pin!(self.forced.waiters.notified());
+        poll_fn(|cx| Poll::Ready(_ = (begun.as_mut().poll(cx), forced.as_mut().poll(cx)))).await;
         poll_fn(
-            |cx| if self.cut_short.is_set() { Poll::Ready(()) } else { pin!(&mut serve).poll(cx) },
+            |cx| if self.forced.is_set() { Poll::Ready(()) } else { pin!(&mut serve).poll(cx) },
         )
         .await;
     }

@@ -11,39 +11,35 @@ use futures_util::stream::FuturesUnordered;
 use h2::server::SendResponse;
 use h2::{Reason, RecvStream};
 use http::{HeaderMap, StatusCode};
-use pingora_core::protocols::http::authority::validate_request_authority;
-use pingora_core::protocols::http::v2::server::default_h2_options;
-use pingora_http::RequestHeader;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
-use super::{Connection, Downstream, LINGER, ResponseHead};
+use super::{ClientConnection, Downstream, LINGER};
 use crate::clock::{self, Time};
-use crate::http::{Alarm, End, Fields, Length, Outflow, Piece, Transport, poll_inflow};
+use crate::http::{
+    BodyFrame, BodyIo, BodyLength, DeadlineTimer, Fields, Http2Sender, RequestHead, ResponseHead,
+    Transport, accept_http2, poll_http2_body,
+};
 use crate::proxy::exchange;
 use crate::proxy::problem::Problem;
-use crate::proxy::request::Request;
+use crate::proxy::request::ClientRequest;
 
-/// Bytes that a client may send ahead, on one stream and on all of them.
-const STREAM_WINDOW: u32 = 512 << 10;
-const CONNECTION_WINDOW: u32 = 2 << 20;
-/// `h2` bounds the streams that are open. This also bounds those that a client has reset and whose
-/// work has not yet noticed.
-const MOST_EXCHANGES: usize = 1000;
+/// `h2` bounds the streams that are open. This also counts the exchanges that are still running
+/// after the client has reset their streams.
+const MAX_EXCHANGES: usize = 1000;
 /// The longest that a client who is still reading is expected to go without a window update.
-const READERS_PAUSE: Duration = Duration::from_secs(10);
+const MAX_READ_PAUSE: Duration = Duration::from_secs(10);
 
-pub(super) async fn serve(connection: &Connection<'_>, mut transport: Transport) -> io::Result<()> {
+pub(super) async fn serve(
+    connection: &ClientConnection<'_>,
+    mut transport: Transport,
+) -> io::Result<()> {
     let http = &connection.proxy.http;
-    let handshake = default_h2_options()
-        .max_header_list_size(http.max_header_size.0.try_into().unwrap_or(u32::MAX))
-        .initial_window_size(STREAM_WINDOW)
-        .initial_connection_window_size(CONNECTION_WINDOW)
-        .handshake::<_, Bytes>(&mut transport);
+    let handshake = accept_http2(&mut transport, http.max_header_size.0);
     let mut h2 = timeout(*http.header_timeout, handshake).await?.map_err(io::Error::other)?;
 
     let mut exchanges = FuturesUnordered::new();
-    let (mut alarm, mut idle_since, mut has_said_goodbye) = (Alarm::default(), None, false);
+    let (mut timer, mut idle_since, mut has_sent_goaway) = (DeadlineTimer::default(), None, false);
     let mut last_busy = Time::EPOCH;
     poll_fn(|cx| {
         loop {
@@ -53,26 +49,26 @@ pub(super) async fn serve(connection: &Connection<'_>, mut transport: Transport)
             let has_timed_out = exchanges.is_empty() && {
                 let since = *idle_since.get_or_insert_with(clock::now);
                 last_busy = if was_busy { since } else { last_busy };
-                let deadline = match has_said_goodbye {
+                let deadline = match has_sent_goaway {
                     false => connection.idle_deadline(since),
                     // The end of a response may still be on its way.
                     true if h2.has_streams() => since + *http.body_timeout,
                     true => since + LINGER,
                 };
-                alarm.poll(cx, deadline).is_ready()
+                timer.poll(cx, deadline).is_ready()
             };
-            if has_timed_out && has_said_goodbye {
+            if has_timed_out && has_sent_goaway {
                 return Poll::Ready(());
             }
-            if !has_said_goodbye && (has_timed_out || connection.proxy.drain.has_begun()) {
+            if !has_sent_goaway && (has_timed_out || connection.proxy.drain.has_begun()) {
                 h2.graceful_shutdown();
-                (idle_since, has_said_goodbye) = (None, true);
+                (idle_since, has_sent_goaway) = (None, true);
                 continue;
             }
             let before = exchanges.len();
             while let Poll::Ready(accepted) = h2.poll_accept(cx) {
                 let Some(Ok((request, mut respond))) = accepted else { return Poll::Ready(()) };
-                if exchanges.len() < MOST_EXCHANGES {
+                if exchanges.len() < MAX_EXCHANGES {
                     exchanges.push(run(connection, request, respond));
                 } else {
                     respond.send_reset(Reason::REFUSED_STREAM);
@@ -88,53 +84,53 @@ pub(super) async fn serve(connection: &Connection<'_>, mut transport: Transport)
     // This fails their streams, so each exchange now ends as one whose client has left.
     drop(h2);
     while exchanges.next().await.is_some() {}
-    if has_said_goodbye {
+    if has_sent_goaway {
         timeout(*http.body_timeout, linger(transport, last_busy)).await??;
     }
     Ok(())
 }
 
-/// The end of a response may still be in the kernel. A client that is reading it sends window
-/// updates, and on a closed socket those would draw a reset that discards the rest.
+/// Keeps the socket open until the client stops sending. The end of a response may still be in the
+/// kernel's buffer, and a window update that met a closed socket would cause a reset and lose it.
 async fn linger(mut transport: Transport, last_busy: Time) -> io::Result<()> {
     transport.shutdown().await?;
-    let mut patience = (last_busy + READERS_PAUSE).since(clock::now());
-    while timeout(patience, transport.read(&mut [0; 1024])).await?? > 0 {
-        patience = READERS_PAUSE;
+    let mut wait = (last_busy + MAX_READ_PAUSE).since(clock::now());
+    while timeout(wait, transport.read(&mut [0; 1024])).await?? > 0 {
+        wait = MAX_READ_PAUSE;
     }
     Ok(())
 }
 
 async fn run(
-    connection: &Connection<'_>,
+    connection: &ClientConnection<'_>,
     request: http::Request<RecvStream>,
     respond: SendResponse<Bytes>,
 ) {
     let (head, body) = request.into_parts();
-    let head = RequestHeader::from(head);
-    let (request, fault) = Request::read(&head, !body.is_end_stream(), &connection.proxy.http);
-    let fault =
-        fault.or_else(|| validate_request_authority(&head).err().map(|_| Problem::BAD_HOST));
-    let mut client = Http2 { body, respond, outflow: None, is_kept: true };
-    exchange::run(connection, &request, fault, &mut client, &mut Alarm::default()).await;
+    let head = RequestHead::from_http2(head);
+    let (request, invalid) =
+        ClientRequest::parse(&head, !body.is_end_stream(), &connection.proxy.http);
+    let invalid = invalid.or_else(|| (!head.has_valid_authority()).then_some(Problem::BAD_HOST));
+    let mut client = Http2Client { body, respond, sender: None, keep_alive: true };
+    exchange::run(connection, &request, invalid, &mut client, &mut DeadlineTimer::default()).await;
 }
 
-struct Http2 {
+struct Http2Client {
     body: RecvStream,
     respond: SendResponse<Bytes>,
-    outflow: Option<Outflow>,
-    is_kept: bool,
+    sender: Option<Http2Sender>,
+    keep_alive: bool,
 }
 
-impl Downstream for Http2 {
-    fn poll_gone(&mut self, cx: &mut Context) -> Poll<()> {
-        match &mut self.outflow {
-            Some(outflow) => outflow.stream.poll_reset(cx).map(drop),
+impl Downstream for Http2Client {
+    fn poll_closed(&mut self, cx: &mut Context) -> Poll<()> {
+        match &mut self.sender {
+            Some(sender) => sender.stream.poll_reset(cx).map(drop),
             None => self.respond.poll_reset(cx).map(drop),
         }
     }
 
-    fn invite_body(&mut self) {
+    fn send_continue(&mut self) {
         let mut interim = http::Response::new(());
         *interim.status_mut() = StatusCode::CONTINUE;
         // If the stream has failed, reading its body says so.
@@ -147,39 +143,39 @@ impl Downstream for Http2 {
         *response.headers_mut() = HeaderMap::with_capacity(16);
         let mut fields = Fields::Map(response.headers_mut());
         add(&mut fields);
-        if let Length::Exact(length) = head.length {
+        if let BodyLength::Exact(length) = head.length {
             fields.add_number("content-length", length);
         }
         let stream = self.respond.send_response(response, !head.has_body);
-        self.outflow = Some(Outflow::new(stream.map_err(io::Error::other)?));
+        self.sender = Some(Http2Sender::new(stream.map_err(io::Error::other)?));
         Ok(())
     }
 
-    fn is_kept(&self) -> bool {
-        self.is_kept
+    fn keep_alive(&self) -> bool {
+        self.keep_alive
     }
 
-    fn close_afterwards(&mut self) {
-        self.is_kept = false;
+    fn disable_keep_alive(&mut self) {
+        self.keep_alive = false;
     }
 
     fn abort(&mut self) {
-        self.is_kept = false;
+        self.keep_alive = false;
         self.respond.send_reset(Reason::INTERNAL_ERROR);
     }
 }
 
-impl End for Http2 {
-    fn poll_read(&mut self, cx: &mut Context) -> Poll<io::Result<Piece>> {
-        poll_inflow(&mut self.body, cx)
+impl BodyIo for Http2Client {
+    fn poll_read(&mut self, cx: &mut Context) -> Poll<io::Result<BodyFrame>> {
+        poll_http2_body(&mut self.body, cx)
     }
 
-    fn poll_room(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
-        self.outflow.as_mut().map_or(Poll::Ready(Ok(())), |outflow| outflow.poll_room(cx))
+    fn poll_ready(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+        self.sender.as_mut().map_or(Poll::Ready(Ok(())), |sender| sender.poll_ready(cx))
     }
 
-    fn write(&mut self, piece: Piece) -> io::Result<()> {
-        self.outflow.as_mut().ok_or(io::ErrorKind::NotConnected)?.write(piece)
+    fn write(&mut self, frame: BodyFrame) -> io::Result<()> {
+        self.sender.as_mut().ok_or(io::ErrorKind::NotConnected)?.write(frame)
     }
 
     fn poll_flush(&mut self, _: &mut Context) -> Poll<io::Result<()>> {

@@ -1,4 +1,4 @@
-//! Accepts connections, and takes each as far as its protocol.
+//! Accepts connections, handles the PROXY header and TLS, and hands each to HTTP/1 or HTTP/2.
 
 use std::future::poll_fn;
 use std::io;
@@ -15,16 +15,16 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::{Connection, http1, http2, proxy_protocol};
+use super::{ClientConnection, http1, http2, proxy_protocol};
 use crate::clock;
 use crate::config::settings::ListenerSettings;
-use crate::http::{Alarm, Transport};
+use crate::http::{DeadlineTimer, Transport};
 use crate::proxy::problem::Problem;
-use crate::proxy::{Certificates, Proxy};
+use crate::proxy::{CertificateResolver, Proxy};
 
 pub struct Listener {
     pub trusted_proxies: Vec<IpNet>,
-    pub certificates: Option<Arc<Certificates>>,
+    pub certificates: Option<Arc<CertificateResolver>>,
     tls: Option<TlsAcceptor>,
     proxy_protocol: bool,
 }
@@ -32,10 +32,10 @@ pub struct Listener {
 impl Listener {
     pub fn new(settings: &ListenerSettings) -> anyhow::Result<Self> {
         let files = Some(&*settings.tls).filter(|files| !files.is_empty());
-        let certificates = files.map(Certificates::load).transpose()?.map(Arc::new);
+        let certificates = files.map(CertificateResolver::load).transpose()?.map(Arc::new);
         Ok(Self {
             trusted_proxies: settings.trusted_proxies.iter().map(|network| network.0).collect(),
-            tls: certificates.clone().map(Certificates::acceptor).transpose()?,
+            tls: certificates.clone().map(CertificateResolver::acceptor).transpose()?,
             certificates,
             proxy_protocol: settings.proxy_protocol,
         })
@@ -49,8 +49,8 @@ impl Listener {
         self.trusted_proxies.iter().any(|network| network.contains(&address))
     }
 
-    /// Hands out connections until `stop`. Runs on the first worker, which so gets its own share
-    /// without a change of thread.
+    /// Accepts connections and assigns them to workers, until `stop`. It must run on worker 0,
+    /// whose connections then need not move to another runtime.
     pub async fn accept(
         self: Arc<Self>,
         proxy: Arc<Proxy>,
@@ -72,7 +72,7 @@ impl Listener {
                 }
             }
         }
-        // Closing the socket resets the connections that wait in its queue.
+        // Closing the socket would reset the connections in its backlog, so accept them first.
         while let Some(Ok((stream, peer))) = socket.accept().now_or_never() {
             self.dispatch(&proxy, stream, peer.ip());
         }
@@ -80,23 +80,25 @@ impl Listener {
 
     fn dispatch(self: &Arc<Self>, proxy: &Arc<Proxy>, stream: TcpStream, peer: IpAddr) {
         let (listener, proxy) = (self.clone(), proxy.clone());
-        let is_full = proxy.census.connections() >= proxy.http.max_connections.get() as usize;
-        let seat = proxy.census.seat();
-        let runtime = seat.0.runtime.clone();
-        let rehome = |stream: TcpStream| {
+        let is_full = proxy.connections.open() >= proxy.http.max_connections.get() as usize;
+        let worker = proxy.connections.assign_worker();
+        let runtime = worker.0.runtime.clone();
+        let move_to_worker = |stream: TcpStream| {
             let stream = stream.into_std()?;
             let _entered = runtime.enter();
             TcpStream::from_std(stream)
         };
-        let Ok(stream) = (if seat.0.index == 0 { Ok(stream) } else { rehome(stream) }) else {
+        let Ok(stream) = (if worker.0.index == 0 { Ok(stream) } else { move_to_worker(stream) })
+        else {
             return;
         };
         runtime.spawn(async move {
-            let seat = seat;
+            // Moves the whole guard into the task, which counts as a connection until it ends.
+            let worker = worker;
             if is_full {
-                return listener.turn_away(&proxy, stream, "total").await;
+                return listener.refuse(&proxy, stream, "total").await;
             }
-            let serve = listener.serve(&proxy, seat.0.index, stream, peer.to_canonical());
+            let serve = listener.serve(&proxy, worker.0.index, stream, peer.to_canonical());
             proxy.drain.supervise(pin!(serve.map(drop))).await;
         });
     }
@@ -116,21 +118,22 @@ impl Listener {
                 Err(error) => {
                     if error.kind() == io::ErrorKind::InvalidData {
                         proxy.metrics.connection_refused("proxy_protocol");
-                        let fault = format_args!("{peer} sent no PROXY protocol header");
-                        proxy.warnings.proxy_protocol.warn(fault);
+                        let message = format_args!("{peer} sent no PROXY protocol header");
+                        proxy.warnings.proxy_protocol.warn(message);
                     }
                     return Err(error);
                 }
             }
         }
         let is_trusted = self.trusts(peer);
-        let most = if is_trusted { u32::MAX } else { proxy.http.max_connections_per_address.get() };
-        let Some(_visit) = proxy.census.visit(peer, most) else {
-            self.turn_away(proxy, stream, "address").await;
+        let max = if is_trusted { u32::MAX } else { proxy.http.max_connections_per_address.get() };
+        let Some(_counted) = proxy.connections.count_address(peer, max) else {
+            self.refuse(proxy, stream, "address").await;
             return Ok(());
         };
         let peer_text = peer.to_string();
-        let connection = Connection { proxy, listener: self, worker, peer, peer_text, is_trusted };
+        let connection =
+            ClientConnection { proxy, listener: self, worker, peer, peer_text, is_trusted };
 
         let opens_as_http2 = first_bytes(&connection, &stream).await? == *b"PRI";
         let (transport, is_http2): (Transport, _) = match &self.tls {
@@ -148,20 +151,21 @@ impl Listener {
         }
     }
 
-    /// Over TLS there is no explanation: a handshake is the cost that the bound is there to spare.
-    async fn turn_away(&self, proxy: &Proxy, mut stream: TcpStream, bound: &str) {
-        proxy.metrics.connection_refused(bound);
+    /// Closes a connection that is over a limit. A TLS client gets no 503, since that would take
+    /// the handshake whose cost the limit is there to avoid.
+    async fn refuse(&self, proxy: &Proxy, mut stream: TcpStream, reason: &str) {
+        proxy.metrics.connection_refused(reason);
         if self.tls.is_none() {
-            let _ = stream.write_all(&Problem::TOO_MANY_CONNECTIONS.as_last_words()).await;
+            let _ = stream.write_all(&Problem::TOO_MANY_CONNECTIONS.to_closing_response()).await;
         }
     }
 }
 
-/// Waits for the client to speak, and leaves what it says unread.
-async fn first_bytes(connection: &Connection<'_>, stream: &TcpStream) -> io::Result<[u8; 3]> {
-    let (since, mut alarm, mut bytes) = (clock::now(), Alarm::default(), [0; 3]);
+/// Waits for the client's first bytes, and leaves them unread.
+async fn first_bytes(connection: &ClientConnection<'_>, stream: &TcpStream) -> io::Result<[u8; 3]> {
+    let (since, mut timer, mut bytes) = (clock::now(), DeadlineTimer::default(), [0; 3]);
     poll_fn(|cx| match stream.poll_peek(cx, &mut ReadBuf::new(&mut bytes)) {
-        Poll::Pending => alarm
+        Poll::Pending => timer
             .poll(cx, connection.idle_deadline(since))
             .map(|()| Err(io::ErrorKind::TimedOut.into())),
         peeked => peeked,

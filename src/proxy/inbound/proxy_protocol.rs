@@ -8,20 +8,20 @@ use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 
 /// The shortest header of either version: `PROXY UNKNOWN\r\n`.
-const SHORTEST: usize = 15;
-const LONGEST_LINE: usize = 107;
+const MIN_HEADER: usize = 15;
+const MAX_V1_HEADER: usize = 107;
 /// Version 2's signature, command, family and length.
-const FIXED_PART: usize = 16;
+const V2_FIXED_PART: usize = 16;
 
 /// Reads the header and not a byte more. `None` if it names no client, as in a health check.
 pub(super) async fn read_source(stream: &mut TcpStream) -> io::Result<Option<IpAddr>> {
-    let mut header = vec![0; SHORTEST];
+    let mut header = vec![0; MIN_HEADER];
     stream.read_exact(&mut header).await?;
     if header.starts_with(v2::PROTOCOL_PREFIX) {
-        let length = u16::from_be_bytes([header[SHORTEST - 1], stream.read_u8().await?]);
+        let length = u16::from_be_bytes([header[MIN_HEADER - 1], stream.read_u8().await?]);
         header.push(length as u8);
-        header.resize(FIXED_PART + usize::from(length), 0);
-        stream.read_exact(&mut header[FIXED_PART..]).await?;
+        header.resize(V2_FIXED_PART + usize::from(length), 0);
+        stream.read_exact(&mut header[V2_FIXED_PART..]).await?;
         let header = v2::Header::try_from(header.as_slice()).map_err(|_| invalid())?;
         return Ok(match (header.command, header.addresses) {
             (v2::Command::Proxy, v2::Addresses::IPv4(ends)) => Some(ends.source_address.into()),
@@ -30,7 +30,7 @@ pub(super) async fn read_source(stream: &mut TcpStream) -> io::Result<Option<IpA
         });
     }
     while header.starts_with(b"PROXY ") && !header.ends_with(b"\n") {
-        let mut ahead = [0; LONGEST_LINE];
+        let mut ahead = [0; MAX_V1_HEADER];
         let seen = stream.peek(&mut ahead[header.len()..]).await?;
         let seen = &mut ahead[header.len()..][..seen];
         let line = seen.split_inclusive_mut(|byte| *byte == b'\n').next().ok_or_else(invalid)?;

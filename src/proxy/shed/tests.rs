@@ -14,8 +14,8 @@ fn fixed(limit: u32) -> Shedder {
     Shedder::new(MaxInFlight::Fixed(NonZeroU32::new(limit).unwrap()))
 }
 
-/// Takes every slot that this priority can have.
-fn fill(shedder: &Shedder, priority: Priority, now: Time) -> Vec<Slot<'_>> {
+/// Takes every permit that this priority can have.
+fn fill(shedder: &Shedder, priority: Priority, now: Time) -> Vec<Permit<'_>> {
     std::iter::from_fn(|| shedder.admit(priority, now).now_or_never()?).collect()
 }
 
@@ -25,24 +25,24 @@ fn low_has_the_whole_bound_until_something_higher_needs_it() {
     assert_eq!(fill(&shedder, Priority::Low, NOW).len(), 10);
     assert_eq!(fill(&shedder, Priority::Normal, NOW).len(), 10);
     assert_eq!(fill(&shedder, Priority::Low, NOW).len(), 5);
-    assert_eq!(fill(&shedder, Priority::Low, NOW + PRESSURE).len(), 10);
+    assert_eq!(fill(&shedder, Priority::Low, NOW + LOW_RESTRICTION).len(), 10);
 }
 
 #[tokio::test]
-async fn critical_requests_take_freed_slots_in_order_and_one_that_leaves_holds_none() {
+async fn critical_requests_take_freed_permits_in_order_and_one_that_leaves_holds_none() {
     let shedder = fixed(1);
-    let slots = fill(&shedder, Priority::Normal, NOW);
+    let permits = fill(&shedder, Priority::Normal, NOW);
     let mut waiters = [(); 3].map(|()| Box::pin(shedder.admit(Priority::Critical, NOW)));
     assert!(waiters.iter_mut().all(|waiter| waiter.now_or_never().is_none()));
     let [leaves, mut second, mut third] = waiters;
 
-    drop((slots, leaves));
+    drop((permits, leaves));
     assert!(shedder.would_shed(Priority::Normal, NOW));
     assert!((&mut third).now_or_never().is_none());
-    let slot = (&mut second).await.unwrap();
+    let permit = (&mut second).await.unwrap();
     assert_eq!(shedder.load(), (1, Some(1)));
 
-    drop(slot);
+    drop(permit);
     assert!(third.await.is_some());
     assert!(!shedder.would_shed(Priority::Normal, NOW));
 }
@@ -60,8 +60,8 @@ fn pacing() -> Shedder {
 #[tokio::test]
 async fn pacing_delays_a_burst_by_a_bounded_time_and_never_a_critical_request() {
     let shedder = pacing();
-    let slots = fill(&shedder, Priority::Normal, NOW);
-    assert_eq!(slots.len(), 9);
+    let permits = fill(&shedder, Priority::Normal, NOW);
+    assert_eq!(permits.len(), 9);
     assert!(shedder.admit(Priority::Critical, NOW).now_or_never().flatten().is_some());
     assert!(!shedder.would_shed(Priority::Low, NOW));
     let late = shedder.admit(Priority::Low, NOW).await;
@@ -69,20 +69,24 @@ async fn pacing_delays_a_burst_by_a_bounded_time_and_never_a_critical_request() 
     assert_eq!(fill(&shedder, Priority::Normal, NOW).len(), 8, "the next ones need not wait");
 }
 
-struct Request {
+struct SimulatedRequest {
     /// In seconds, as is the latency.
-    came: f64,
+    arrived: f64,
     priority: Priority,
     /// With the wait in the gateway. `None` if it was shed.
     latency: Option<f64>,
 }
 
-struct Run(Vec<Request>);
+struct Simulation(Vec<SimulatedRequest>);
 
 /// Offers Poisson arrivals for 60 s to `workers` behind a queue, through an adaptive bound: a tenth
 /// `critical`, six tenths `normal`, the rest `low`. `rate` and `service` are functions of the time
 /// in seconds; `service` also gets a random number. No wait times out on this clock.
-fn simulate(workers: usize, rate: impl Fn(f64) -> f64, service: impl Fn(f64, f64) -> f64) -> Run {
+fn simulate(
+    workers: usize,
+    rate: impl Fn(f64) -> f64,
+    service: impl Fn(f64, f64) -> f64,
+) -> Simulation {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     let _timers = runtime.enter();
     let time = |secs: f64| NOW + Duration::from_secs_f64(secs);
@@ -91,16 +95,16 @@ fn simulate(workers: usize, rate: impl Fn(f64) -> f64, service: impl Fn(f64, f64
     let mut free_at = BinaryHeap::from(vec![Reverse(NOW); workers]);
     let (mut waiting, mut in_flight) =
         (FuturesUnordered::new(), BTreeMap::<(Time, usize), _>::new());
-    let (mut next, mut run) = (0.0, Vec::<Request>::new());
+    let (mut next, mut run) = (0.0, Vec::<SimulatedRequest>::new());
     loop {
         let is_before_next = |done: Time| next >= 60.0 || done <= time(next);
         let now = match in_flight.first_entry().filter(|first| is_before_next(first.key().0)) {
             Some(first) => {
-                let ((done, _), (sent, slot)): (_, (_, Slot)) = first.remove_entry();
-                slot.note_latency(sent, done);
+                let ((done, _), (sent, permit)): (_, (_, Permit)) = first.remove_entry();
+                permit.note_latency(sent, done);
                 done
             }
-            None if next >= 60.0 => return Run(run),
+            None if next >= 60.0 => return Simulation(run),
             None => {
                 let priority = match random.u8(..10) {
                     0 => Priority::Critical,
@@ -108,26 +112,26 @@ fn simulate(workers: usize, rate: impl Fn(f64) -> f64, service: impl Fn(f64, f64
                     _ => Priority::Low,
                 };
                 let (index, now) = (run.len(), time(next));
-                waiting.push(shedder.admit(priority, now).map(move |slot| (index, slot)));
-                run.push(Request { came: next, priority, latency: None });
+                waiting.push(shedder.admit(priority, now).map(move |permit| (index, permit)));
+                run.push(SimulatedRequest { arrived: next, priority, latency: None });
                 next -= (1.0 - random.f64()).ln() / rate(next);
                 now
             }
         };
-        while let Some((index, slot)) = waiting.next().now_or_never().flatten() {
-            let (Some(slot), request) = (slot, &mut run[index]) else { continue };
+        while let Some((index, permit)) = waiting.next().now_or_never().flatten() {
+            let (Some(permit), request) = (permit, &mut run[index]) else { continue };
             let start = free_at.pop().unwrap().0.max(now);
-            let done = start + Duration::from_secs_f64(service(request.came, random.f64()));
+            let done = start + Duration::from_secs_f64(service(request.arrived, random.f64()));
             free_at.push(Reverse(done));
-            in_flight.insert((done, index), (now, slot));
-            request.latency = Some(done.since(time(request.came)).as_secs_f64());
+            in_flight.insert((done, index), (now, permit));
+            request.latency = Some(done.since(time(request.arrived)).as_secs_f64());
         }
     }
 }
 
-impl Run {
-    fn during(&self, secs: Range<f64>) -> impl Iterator<Item = &Request> {
-        self.0.iter().filter(move |request| secs.contains(&request.came))
+impl Simulation {
+    fn during(&self, secs: Range<f64>) -> impl Iterator<Item = &SimulatedRequest> {
+        self.0.iter().filter(move |request| secs.contains(&request.arrived))
     }
 
     fn shed(&self, secs: Range<f64>) -> usize {

@@ -1,11 +1,9 @@
 //! The servers behind the gateway: which to choose, and how to reach it.
 
 mod balance;
-mod channel;
-mod origin;
-mod outgoing;
+mod connect;
+mod maintenance;
 mod server;
-mod tend;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -13,38 +11,36 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use arc_swap::ArcSwap;
-use balance::Members;
-use channel::Dialler;
-pub use channel::Protocol;
-pub use origin::Origin;
-pub use outgoing::Outgoing;
+use balance::Balancer;
+use connect::TlsClient;
 pub use server::Server;
 
 use super::metrics::{ProxyMetrics, UpstreamMetrics};
 use super::shed::Shedder;
-use super::warnings::Recurring;
+use super::warnings::ThrottledWarning;
 use crate::clock::Time;
 use crate::config::settings::UpstreamSettings;
 
 pub struct Upstream {
     pub name: Arc<str>,
     pub settings: UpstreamSettings,
-    pub members: ArcSwap<Members>,
+    pub balancer: ArcSwap<Balancer>,
     pub shedder: Option<Shedder>,
     pub metrics: UpstreamMetrics,
-    /// Its servers' failures.
-    warning: Recurring,
-    dialler: Dialler,
+    /// Logs its servers' failures.
+    warning: ThrottledWarning,
+    tls: TlsClient,
     workers: usize,
 }
 
 impl Upstream {
+    /// Counts and logs a failed attempt, which may eject the server.
     pub fn note_failure(&self, server: &Server, why: &dyn Display, now: Time) {
         let (name, address) = (&self.name, server.address);
         self.metrics.failures.inc();
         if server.note_failure(&self.settings, now) {
-            let rest = humantime::format_duration(*self.settings.eject_for);
-            tracing::warn!("upstream `{name}`: {address} is ejected for {rest}: {why}");
+            let period = humantime::format_duration(*self.settings.eject_for);
+            tracing::warn!("upstream `{name}`: {address} is ejected for {period}: {why}");
         } else {
             self.warning.warn(format_args!("upstream `{name}`: {address} failed: {why}"));
         }
@@ -55,17 +51,17 @@ impl Upstream {
 #[derive(Default)]
 pub struct Upstreams(BTreeMap<Arc<str>, Arc<Upstream>>);
 
-fn dialler(name: &str, settings: &UpstreamSettings) -> anyhow::Result<Dialler> {
-    Dialler::new(settings).with_context(|| format!("upstream `{name}`"))
+fn tls_client(name: &str, settings: &UpstreamSettings) -> anyhow::Result<TlsClient> {
+    TlsClient::new(settings).with_context(|| format!("upstream `{name}`"))
 }
 
 impl Upstreams {
     /// Whether [`revised`](Self::revised) would take these settings.
     pub fn check(settings: &BTreeMap<String, UpstreamSettings>) -> anyhow::Result<()> {
-        settings.iter().try_for_each(|(name, settings)| dialler(name, settings).map(drop))
+        settings.iter().try_for_each(|(name, settings)| tls_client(name, settings).map(drop))
     }
 
-    /// These upstreams as `settings` would have them. One that has not changed is carried over
+    /// Builds the upstreams for new `settings`. One that has not changed is carried over
     /// with its connections and what is known of its health. Each of the others has its names
     /// looked up, and is then ticked on this runtime for as long as it is in use.
     pub async fn revised(
@@ -75,28 +71,28 @@ impl Upstreams {
         metrics: &ProxyMetrics,
     ) -> anyhow::Result<Self> {
         let revise = async |(name, settings): (&String, &UpstreamSettings)| {
-            let dialler = dialler(name, settings)?;
+            let tls = tls_client(name, settings)?;
             if let Some(old) = self.0.get(name.as_str())
                 && old.settings == *settings
-                && old.dialler.trusts_the_same(&dialler)
+                && old.tls.trusts_the_same(&tls)
             {
                 return anyhow::Ok((old.name.clone(), old.clone()));
             }
             let upstream = Arc::new(Upstream {
                 name: name.as_str().into(),
                 settings: settings.clone(),
-                members: ArcSwap::default(),
+                balancer: ArcSwap::default(),
                 shedder: settings.max_in_flight.map(Shedder::new),
                 metrics: metrics.upstream(name),
-                warning: Recurring::default(),
-                dialler,
+                warning: ThrottledWarning::default(),
+                tls,
                 workers,
             });
             if let Some(old) = self.0.get(name.as_str()) {
                 upstream.inherit(old);
             }
             upstream.resolve().await;
-            tend::spawn(&upstream);
+            maintenance::spawn(&upstream);
             Ok((upstream.name.clone(), upstream))
         };
         let upstreams = futures_util::future::try_join_all(settings.iter().map(revise)).await?;

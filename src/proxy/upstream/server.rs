@@ -7,31 +7,30 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
 
 use parking_lot::Mutex;
 
-use super::channel::{Channel, Multiplex, Protocol};
 use crate::clock::Time;
 use crate::config::settings::{HealthCheck, ServerSettings, UpstreamSettings};
-use crate::http::Link;
+use crate::http::{Http1Connection, Http2Connection, UpstreamConnection, UpstreamProtocol};
 
 pub struct Server {
     pub address: SocketAddr,
     pub settings: ServerSettings,
     is_healthy: AtomicBool,
-    /// Checks in a row that have disagreed with `is_healthy`.
-    dissent: AtomicU32,
+    /// Health checks in a row that have disagreed with `is_healthy`.
+    contrary_checks: AtomicU32,
     /// Requests in a row that have failed.
     failures: AtomicU32,
     /// In microseconds since the epoch.
     ejected_until: AtomicI64,
     /// One for each worker: a connection wakes only the thread that opened it.
-    pools: Box<[Pool]>,
+    pools: Box<[UpstreamPool]>,
 }
 
 /// Each connection has the time of its last use. Aligned so that workers share no cache line.
 #[derive(Default)]
 #[repr(align(128))]
-struct Pool {
-    http1: Mutex<Vec<(Link, Time)>>,
-    http2: Mutex<Vec<(Arc<Multiplex>, Time)>>,
+struct UpstreamPool {
+    http1: Mutex<Vec<(Http1Connection, Time)>>,
+    http2: Mutex<Vec<(Arc<Http2Connection>, Time)>>,
 }
 
 impl Server {
@@ -40,10 +39,10 @@ impl Server {
             address,
             settings,
             is_healthy: AtomicBool::new(true),
-            dissent: AtomicU32::new(0),
+            contrary_checks: AtomicU32::new(0),
             failures: AtomicU32::new(0),
             ejected_until: AtomicI64::new(0),
-            pools: (0..workers).map(|_| Pool::default()).collect(),
+            pools: (0..workers).map(|_| UpstreamPool::default()).collect(),
         }
     }
 
@@ -61,7 +60,8 @@ impl Server {
         }
     }
 
-    /// Whether this failure ejected the server. One that has rested is ejected by its next.
+    /// Whether this failure ejected the server. After an ejection ends, one more failure ejects
+    /// it again, unless a request has succeeded in between.
     pub(super) fn note_failure(&self, settings: &UpstreamSettings, now: Time) -> bool {
         let failures = self.failures.fetch_add(1, Relaxed).saturating_add(1);
         let ejects = (1..=failures).contains(&settings.eject_after) && !self.is_ejected(now);
@@ -74,9 +74,10 @@ impl Server {
     /// Whether this check changed the server's health.
     pub(super) fn note_check(&self, passed: bool, check: &HealthCheck) -> bool {
         let needed = if passed { check.healthy_after } else { check.unhealthy_after };
-        let dissent = if passed == self.is_healthy() { 0 } else { self.dissent.load(Relaxed) + 1 };
-        let changes = dissent >= needed.get().into();
-        self.dissent.store(if changes { 0 } else { dissent }, Relaxed);
+        let contrary_checks =
+            if passed == self.is_healthy() { 0 } else { self.contrary_checks.load(Relaxed) + 1 };
+        let changes = contrary_checks >= needed.get().into();
+        self.contrary_checks.store(if changes { 0 } else { contrary_checks }, Relaxed);
         if changes {
             self.is_healthy.store(passed, Relaxed);
         }
@@ -87,28 +88,34 @@ impl Server {
         self.is_healthy.store(is_healthy, Relaxed);
     }
 
-    /// An open connection with room for a request. The newest goes first, so that spares age out.
-    pub(super) fn reuse(&self, worker: usize, protocol: Protocol, cutoff: Time) -> Option<Channel> {
+    /// An open connection with room for a request. Of idle HTTP/1 connections it takes the newest,
+    /// so that surplus ones time out, and closes any that was last used by `cutoff`.
+    pub(super) fn take_connection(
+        &self,
+        worker: usize,
+        protocol: UpstreamProtocol,
+        cutoff: Time,
+    ) -> Option<UpstreamConnection> {
         let pool = &self.pools[worker];
         match protocol {
-            Protocol::Http1 => {
+            UpstreamProtocol::Http1 => {
                 let mut idle = pool.http1.lock();
                 std::iter::from_fn(|| idle.pop())
-                    .find(|(link, used)| *used > cutoff && link.is_quiet())
-                    .map(|(link, _)| Channel::Http1(link))
+                    .find(|(connection, used)| *used > cutoff && connection.is_reusable())
+                    .map(|(connection, _)| UpstreamConnection::Http1(connection))
             }
-            Protocol::Http2 => (pool.http2.lock().iter())
-                .find(|(connection, _)| connection.has_room())
-                .map(|(connection, _)| Channel::Http2(connection.clone())),
+            UpstreamProtocol::Http2 => (pool.http2.lock().iter())
+                .find(|(connection, _)| connection.has_capacity())
+                .map(|(connection, _)| UpstreamConnection::Http2(connection.clone())),
         }
     }
 
     /// Keeps a connection for this worker's later requests.
-    pub(super) fn keep(&self, worker: usize, channel: Channel, now: Time) {
+    pub fn pool_connection(&self, worker: usize, connection: UpstreamConnection, now: Time) {
         let pool = &self.pools[worker];
-        match channel {
-            Channel::Http1(link) => pool.http1.lock().push((link, now)),
-            Channel::Http2(connection) => {
+        match connection {
+            UpstreamConnection::Http1(connection) => pool.http1.lock().push((connection, now)),
+            UpstreamConnection::Http2(connection) => {
                 let mut open = pool.http2.lock();
                 match open.iter_mut().find(|(other, _)| Arc::ptr_eq(other, &connection)) {
                     Some((_, used)) => *used = now,
@@ -119,12 +126,12 @@ impl Server {
     }
 
     /// Closes the connections that have not been used since `cutoff`.
-    pub(super) fn sweep(&self, cutoff: Time) {
+    pub(super) fn close_idle(&self, cutoff: Time) {
         for pool in &self.pools {
             pool.http1.lock().retain(|(_, used)| *used > cutoff);
             pool.http2
                 .lock()
-                .retain(|(connection, used)| *used > cutoff || connection.streams() > 0);
+                .retain(|(connection, used)| *used > cutoff || connection.open_streams() > 0);
         }
     }
 }

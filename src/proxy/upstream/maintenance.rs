@@ -10,17 +10,17 @@ use futures_util::future::join_all;
 use http::Method;
 use tokio::time::{sleep, timeout};
 
-use super::{Members, Outgoing, Protocol, Server, Upstream};
+use super::{Balancer, Server, Upstream};
 use crate::clock;
 use crate::config::settings::{HealthCheck, ServerSettings};
-use crate::http::{End, Fields, Length};
+use crate::http::{BodyIo, BodyLength, Fields, UpstreamProtocol, UpstreamRequest};
 
 const SECOND: Duration = Duration::from_secs(1);
 
-/// Each job ends when the upstream is no longer in use.
+/// Starts the periodic jobs. Each ends when the upstream is no longer in use.
 pub(super) fn spawn(upstream: &Arc<Upstream>) {
-    repeat(upstream, Upstream::resolve_pause, async |upstream| upstream.resolve().await);
-    repeat(upstream, |_| SECOND, async |upstream| upstream.sweep());
+    repeat(upstream, Upstream::resolve_interval, async |upstream| upstream.resolve().await);
+    repeat(upstream, |_| SECOND, async |upstream| upstream.close_idle());
     if let Some(check) = &upstream.settings.health_check {
         let interval = *check.interval;
         repeat(upstream, move |_| interval, async |upstream| upstream.check_all().await);
@@ -45,29 +45,29 @@ fn repeat<F: Future<Output = ()> + Send>(
 impl Upstream {
     /// Starts from the addresses and health of the upstream that this one replaces.
     pub(super) fn inherit(&self, old: &Self) {
-        let old = old.members.load();
+        let old = old.balancer.load();
         let inherit = |server: &Arc<Server>| {
             let same = |new: &&ServerSettings| new.address == server.settings.address;
             let settings = self.settings.servers.iter().find(same)?;
-            let heir = Server::new(server.address, settings.clone(), self.workers);
-            heir.set_healthy(server.is_healthy() || self.settings.health_check.is_none());
-            Some(Arc::new(heir))
+            let successor = Server::new(server.address, settings.clone(), self.workers);
+            successor.set_healthy(server.is_healthy() || self.settings.health_check.is_none());
+            Some(Arc::new(successor))
         };
         self.set_servers(old.servers.iter().filter_map(inherit).collect());
     }
 
     fn set_servers(&self, servers: Vec<Arc<Server>>) {
-        self.members.store(Arc::new(Members::new(servers, self.settings.hash_on.is_some())));
+        self.balancer.store(Arc::new(Balancer::new(servers, self.settings.hash_on.is_some())));
     }
 
-    fn resolve_pause(&self) -> Duration {
+    fn resolve_interval(&self) -> Duration {
         let interval = *self.settings.resolve_interval;
-        if self.members.load().servers.is_empty() { interval.min(SECOND) } else { interval }
+        if self.balancer.load().servers.is_empty() { interval.min(SECOND) } else { interval }
     }
 
     /// Each address of a name is a server. A name that fails keeps the addresses that it had.
     pub(super) async fn resolve(&self) {
-        let known = self.members.load_full();
+        let known = self.balancer.load_full();
         let found = join_all(self.settings.servers.iter().map(|server| self.look_up(server))).await;
         let mut servers = Vec::new();
         for (settings, found) in self.settings.servers.iter().zip(found) {
@@ -104,17 +104,17 @@ impl Upstream {
         Ok(found)
     }
 
-    fn sweep(&self) {
+    fn close_idle(&self) {
         let cutoff = clock::now() - *self.settings.idle_timeout;
-        self.members.load().servers.iter().for_each(|server| server.sweep(cutoff));
+        self.balancer.load().servers.iter().for_each(|server| server.close_idle(cutoff));
     }
 
     async fn check_all(&self) {
         let Some(check) = &self.settings.health_check else { return };
-        let members = self.members.load_full();
+        let balancer = self.balancer.load_full();
         let checks =
-            members.servers.iter().map(|to| timeout(*check.timeout, self.check(to, check)));
-        for (server, outcome) in members.servers.iter().zip(join_all(checks).await) {
+            balancer.servers.iter().map(|to| timeout(*check.timeout, self.check(to, check)));
+        for (server, outcome) in balancer.servers.iter().zip(join_all(checks).await) {
             let outcome = outcome.unwrap_or_else(|elapsed| Err(elapsed.into()));
             if server.note_check(outcome.is_ok(), check) {
                 let (upstream, address) = (&*self.name, server.address);
@@ -127,21 +127,22 @@ impl Upstream {
     }
 
     async fn check(&self, server: &Server, check: &HealthCheck) -> io::Result<()> {
-        let protocol = if self.settings.http2 { Protocol::Http2 } else { Protocol::Http1 };
+        let protocol =
+            if self.settings.http2 { UpstreamProtocol::Http2 } else { UpstreamProtocol::Http1 };
         let Some(path) = &check.path else { return self.dial(server, protocol).await.map(drop) };
-        let request = Outgoing {
+        let request = UpstreamRequest {
             method: &Method::GET,
             target: path.as_str(),
             host: None,
-            length: Length::Absent,
+            length: BodyLength::Absent,
             protocol,
             is_websocket: false,
             add_fields: |fields: &mut Fields| fields.add("User-Agent", "weir-health-check"),
         };
-        let mut origin = self.connect(server, &request).await?;
-        poll_fn(|cx| origin.poll_flush(cx)).await?;
-        poll_fn(|cx| origin.poll_head(cx)).await?;
-        match origin.response().map_or(0, |(head, _)| head.status.as_u16()) {
+        let mut stream = self.connect(server, &request).await?;
+        poll_fn(|cx| stream.poll_flush(cx)).await?;
+        poll_fn(|cx| stream.poll_head(cx)).await?;
+        match stream.head().map_or(0, |head| head.status.as_u16()) {
             200..400 => Ok(()),
             status => Err(io::Error::other(format!("it answered {status}"))),
         }

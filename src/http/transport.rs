@@ -3,6 +3,7 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 use std::{fmt, io};
 
 use async_trait::async_trait;
@@ -15,55 +16,58 @@ use pingora_core::protocols::{
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-pub trait Duplex: AsyncRead + AsyncWrite + Send {
-    fn tcp(&self) -> &TcpStream;
+/// A byte stream that runs over a TCP socket.
+pub trait TcpBacked: AsyncRead + AsyncWrite + Send {
+    /// Makes dropping the stream send a TCP reset, in place of a clean close.
+    fn reset_on_drop(&self) -> io::Result<()>;
 }
 
-impl Duplex for TcpStream {
-    fn tcp(&self) -> &TcpStream {
-        self
+impl TcpBacked for TcpStream {
+    fn reset_on_drop(&self) -> io::Result<()> {
+        socket2::SockRef::from(self).set_linger(Some(Duration::ZERO))
     }
 }
 
-impl Duplex for tokio_rustls::server::TlsStream<TcpStream> {
-    fn tcp(&self) -> &TcpStream {
-        self.get_ref().0
+impl TcpBacked for tokio_rustls::server::TlsStream<TcpStream> {
+    fn reset_on_drop(&self) -> io::Result<()> {
+        self.get_ref().0.reset_on_drop()
     }
 }
 
-impl Duplex for tokio_rustls::client::TlsStream<TcpStream> {
-    fn tcp(&self) -> &TcpStream {
-        self.get_ref().0
+impl TcpBacked for tokio_rustls::client::TlsStream<TcpStream> {
+    fn reset_on_drop(&self) -> io::Result<()> {
+        self.get_ref().0.reset_on_drop()
     }
 }
 
 /// TCP, or TLS over it.
-pub type Transport = Pin<Box<dyn Duplex>>;
+pub type Transport = Pin<Box<dyn TcpBacked>>;
 
-pub(super) struct Socket {
+pub(super) struct CountingTransport {
     pub transport: Transport,
     /// Bytes read so far.
     pub received: u64,
 }
 
-/// What a Pingora session is given in place of the socket. Whatever it writes goes nowhere.
-pub(super) struct Reader(pub Arc<Mutex<Socket>>);
+/// What a Pingora session is given in place of the socket. Its writes succeed at once, and are
+/// discarded.
+pub(super) struct ReadOnlyStream(pub Arc<Mutex<CountingTransport>>);
 
-impl AsyncRead for Reader {
+impl AsyncRead for ReadOnlyStream {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        let mut socket = self.0.lock();
+        let mut shared = self.0.lock();
         let before = buffer.filled().len();
-        let read = socket.transport.as_mut().poll_read(cx, buffer);
-        socket.received += (buffer.filled().len() - before) as u64;
+        let read = shared.transport.as_mut().poll_read(cx, buffer);
+        shared.received += (buffer.filled().len() - before) as u64;
         read
     }
 }
 
-impl AsyncWrite for Reader {
+impl AsyncWrite for ReadOnlyStream {
     fn poll_write(self: Pin<&mut Self>, _: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Poll::Ready(Ok(bytes.len()))
     }
@@ -77,43 +81,43 @@ impl AsyncWrite for Reader {
     }
 }
 
-// The rest of Pingora's `IO`, which feeds its logs and pools. Weir has its own.
+// Pingora's `IO` trait also requires these, for logs and pools that Weir does not use.
 
-impl fmt::Debug for Reader {
+impl fmt::Debug for ReadOnlyStream {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("Reader")
+        f.write_str("ReadOnlyStream")
     }
 }
 
 #[async_trait]
-impl Shutdown for Reader {
+impl Shutdown for ReadOnlyStream {
     async fn shutdown(&mut self) {}
 }
 
-impl UniqueID for Reader {
+impl UniqueID for ReadOnlyStream {
     fn id(&self) -> UniqueIDType {
         0
     }
 }
 
-impl GetTimingDigest for Reader {
+impl GetTimingDigest for ReadOnlyStream {
     fn get_timing_digest(&self) -> Vec<Option<TimingDigest>> {
         Vec::new()
     }
 }
 
-impl GetProxyDigest for Reader {
+impl GetProxyDigest for ReadOnlyStream {
     fn get_proxy_digest(&self) -> Option<Arc<ProxyDigest>> {
         None
     }
 }
 
-impl GetSocketDigest for Reader {
+impl GetSocketDigest for ReadOnlyStream {
     fn get_socket_digest(&self) -> Option<Arc<SocketDigest>> {
         None
     }
 }
 
-impl Ssl for Reader {}
+impl Ssl for ReadOnlyStream {}
 
-impl Peek for Reader {}
+impl Peek for ReadOnlyStream {}

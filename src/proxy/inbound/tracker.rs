@@ -17,13 +17,13 @@ pub struct Worker {
     connections: AtomicUsize,
 }
 
-pub struct Census {
+pub struct ConnectionTracker {
     workers: Vec<Arc<Worker>>,
     by_address: Mutex<HashMap<IpAddr, u32>>,
 }
 
-impl Census {
-    /// There must be a runtime.
+impl ConnectionTracker {
+    /// `runtimes` has one for each worker, and must not be empty.
     pub fn new(runtimes: impl IntoIterator<Item = Handle>) -> Self {
         let worker = |(index, runtime)| Arc::new(Worker { index, runtime, connections: 0.into() });
         Self {
@@ -36,49 +36,51 @@ impl Census {
         &self.workers
     }
 
-    pub fn connections(&self) -> usize {
+    pub fn open(&self) -> usize {
         self.workers.iter().map(|worker| worker.connections.load(Ordering::Acquire)).sum()
     }
 
     /// Counts a new connection on the worker that has the fewest.
-    pub(super) fn seat(&self) -> Seat {
+    pub(super) fn assign_worker(&self) -> WorkerGuard {
         let least = self.workers.iter().min_by_key(|it| it.connections.load(Ordering::Relaxed));
         let worker = least.unwrap_or(&self.workers[0]).clone();
         worker.connections.fetch_add(1, Ordering::Relaxed);
-        Seat(worker)
+        WorkerGuard(worker)
     }
 
-    /// Counts a connection from `address`, unless it has `most` already.
-    pub(super) fn visit(&self, address: IpAddr, most: u32) -> Option<Visit<'_>> {
+    /// Counts a connection from `address`, unless it has `max` already. IPv6 is counted by /64.
+    pub(super) fn count_address(&self, address: IpAddr, max: u32) -> Option<AddressGuard<'_>> {
         let address = match address {
             IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() >> 64 << 64).into(),
             v4 => v4,
         };
         let mut by_address = self.by_address.lock();
         let open = by_address.entry(address).or_default();
-        (*open < most).then(|| {
+        (*open < max).then(|| {
             *open += 1;
-            Visit { census: self, address }
+            AddressGuard { tracker: self, address }
         })
     }
 }
 
-pub(super) struct Seat(pub Arc<Worker>);
+/// Counts a connection on its worker until it is dropped.
+pub(super) struct WorkerGuard(pub Arc<Worker>);
 
-impl Drop for Seat {
+impl Drop for WorkerGuard {
     fn drop(&mut self) {
         self.0.connections.fetch_sub(1, Ordering::Release);
     }
 }
 
-pub(super) struct Visit<'a> {
-    census: &'a Census,
+/// Counts a connection for its address until it is dropped.
+pub(super) struct AddressGuard<'a> {
+    tracker: &'a ConnectionTracker,
     address: IpAddr,
 }
 
-impl Drop for Visit<'_> {
+impl Drop for AddressGuard<'_> {
     fn drop(&mut self) {
-        if let Entry::Occupied(mut open) = self.census.by_address.lock().entry(self.address) {
+        if let Entry::Occupied(mut open) = self.tracker.by_address.lock().entry(self.address) {
             *open.get_mut() -= 1;
             if *open.get() == 0 {
                 open.remove();

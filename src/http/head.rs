@@ -1,0 +1,144 @@
+//! The heads of messages: those that Pingora has parsed, and the one that a client is sent.
+
+use std::io;
+use std::ops::Deref;
+
+use http::{
+    HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Version, header, request, response,
+};
+use pingora_core::protocols::http::authority::{
+    RawTargetAuthority, is_http_family_scheme, raw_target_authority, validate_request_authority,
+};
+use pingora_core::protocols::http::date::get_cached_date;
+use pingora_core::protocols::http::v1::common::is_expect_continue_req;
+use pingora_http::{RequestHeader, ResponseHeader};
+
+use super::fields::{content_length, is_only_chunked};
+use super::{BodyLength, malformed};
+
+/// The head of a client's request.
+pub struct RequestHead(pub(super) RequestHeader);
+
+impl RequestHead {
+    pub fn from_http2(head: request::Parts) -> Self {
+        Self(head.into())
+    }
+
+    /// Each header's name, that name as the client spelled it, and its value.
+    pub fn spelled_headers(&self) -> impl Iterator<Item = (&HeaderName, &[u8], &HeaderValue)> {
+        spelled(&self.headers, self.0.case_header_iter().map(|(name, _)| name.as_slice()))
+    }
+
+    /// `None` if the headers are ambiguous about it. `has_frames` says that an HTTP/2 body follows.
+    pub fn body_length(&self, has_frames: bool) -> Option<BodyLength> {
+        if self.headers.contains_key(header::TRANSFER_ENCODING) {
+            return is_only_chunked(&self.headers).then_some(BodyLength::Unknown);
+        }
+        match content_length(&self.headers).ok()? {
+            Some(1..) if self.version == Version::HTTP_2 && !has_frames => None,
+            Some(length) => Some(BodyLength::Exact(length)),
+            None if has_frames => Some(BodyLength::Unknown),
+            // Some servers answer 411 to these methods unless they are sent `Content-Length: 0`.
+            None if matches!(self.method, Method::POST | Method::PUT | Method::PATCH) => {
+                Some(BodyLength::Exact(0))
+            }
+            None => Some(BodyLength::Absent),
+        }
+    }
+
+    /// Whether the target is a path or an http URL. For any other, such as `admin/x`, `uri` is `/`.
+    pub fn has_valid_target(&self) -> bool {
+        let target = self.0.raw_path();
+        let is_url = || match raw_target_authority(target) {
+            RawTargetAuthority::Absolute { scheme, .. } => is_http_family_scheme(scheme),
+            _ => false,
+        };
+        self.0.raw_path_is_utf8()
+            && (target.starts_with(b"/") || self.version != Version::HTTP_2 && is_url())
+    }
+
+    /// Whether `Host` and the target's authority agree. Reading an HTTP/1 head checks this already.
+    pub fn has_valid_authority(&self) -> bool {
+        validate_request_authority(&self.0).is_ok()
+    }
+
+    /// Whether the client will wait for `100 Continue` before it sends a body.
+    pub fn expects_continue(&self) -> bool {
+        is_expect_continue_req(&self.0)
+            || self.version == Version::HTTP_2 && self.headers.contains_key(header::EXPECT)
+    }
+}
+
+impl Deref for RequestHead {
+    type Target = request::Parts;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+/// The head of an upstream's response.
+#[derive(Clone, Copy)]
+pub struct UpstreamHead<'a> {
+    pub(super) head: &'a ResponseHeader,
+    /// No body follows.
+    pub(super) is_complete: bool,
+}
+
+impl UpstreamHead<'_> {
+    /// Each header's name, that name as the upstream spelled it, and its value.
+    pub fn spelled_headers(&self) -> impl Iterator<Item = (&HeaderName, &[u8], &HeaderValue)> {
+        spelled(&self.headers, self.head.case_header_iter().map(|(name, _)| name.as_slice()))
+    }
+
+    /// How to frame this response for the client, whose request had this `method`. It fails if
+    /// `Content-Length` is invalid, or promises a body that is missing.
+    pub fn for_client(&self, method: &Method, is_grpc: bool) -> io::Result<ResponseHead> {
+        let status = self.status;
+        let is_no_content = status == StatusCode::NO_CONTENT;
+        // These may declare the length of a body that they leave out.
+        let omits_body = method == Method::HEAD || status == StatusCode::NOT_MODIFIED;
+        let length = match content_length(&self.headers)? {
+            _ if status == StatusCode::SWITCHING_PROTOCOLS || is_no_content => BodyLength::Absent,
+            Some(1..) if self.is_complete && !omits_body => return Err(malformed()),
+            Some(length) => BodyLength::Exact(length),
+            None if omits_body || is_grpc => BodyLength::Absent,
+            None if self.is_complete => BodyLength::Exact(0),
+            None => BodyLength::Unknown,
+        };
+        let has_body = !(self.is_complete || omits_body || is_no_content);
+        Ok(ResponseHead { status, length, has_body })
+    }
+}
+
+impl Deref for UpstreamHead<'_> {
+    type Target = response::Parts;
+
+    fn deref(&self) -> &Self::Target {
+        self.head
+    }
+}
+
+/// The status and framing of a response to a client.
+#[derive(Clone, Copy)]
+pub struct ResponseHead {
+    pub status: StatusCode,
+    /// What `Content-Length` says. The response to a HEAD has a length and no body.
+    pub length: BodyLength,
+    pub has_body: bool,
+}
+
+/// The value of a `Date` header, which is formatted once a second.
+pub fn current_date() -> HeaderValue {
+    get_cached_date()
+}
+
+/// `spellings` is in the order of `headers`, or is empty, as for HTTP/2.
+fn spelled<'a>(
+    headers: &'a HeaderMap,
+    mut spellings: impl Iterator<Item = &'a [u8]>,
+) -> impl Iterator<Item = (&'a HeaderName, &'a [u8], &'a HeaderValue)> {
+    headers
+        .iter()
+        .map(move |(name, value)| (name, spellings.next().unwrap_or(name.as_ref()), value))
+}

@@ -1,0 +1,139 @@
+//! Writes to the client: the gateway's own answer, or the head of the upstream's response.
+
+use std::borrow::Cow;
+
+use http::{Method, StatusCode, header};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
+use super::exchange::{Exchange, ForwardError};
+use super::forwarding_headers::X_REQUEST_ID;
+use super::inbound::Downstream;
+use super::problem::Problem;
+use crate::admission::{QuotaHeaders, Settlement};
+use crate::clock;
+use crate::http::{BodyLength, Fields, HopByHop, ResponseHead, UpstreamHead, current_date};
+use crate::rules::{Cors, Rules};
+
+/// Queues the gateway's own answer, as JSON or as a gRPC status.
+pub fn send_problem(
+    exchange: &mut Exchange<impl Downstream>,
+    problem: &Problem,
+    settlement: Option<&Settlement>,
+) {
+    let (proxy, request, id) = (exchange.connection.proxy, exchange.request, exchange.id);
+    (exchange.status, exchange.problem) = (Some(problem.status), Some(problem.code));
+    proxy.metrics.answered(problem);
+    let quota = settlement.map(QuotaHeaders::of).unwrap_or_default();
+    let violated = quota.violated();
+    let body = (!request.is_grpc).then(|| problem.to_json(&violated));
+    let head = match &body {
+        // gRPC's "trailers-only" form. Clients do not retry a call once it has had other headers.
+        None => {
+            ResponseHead { status: StatusCode::OK, length: BodyLength::Absent, has_body: false }
+        }
+        Some(body) => ResponseHead {
+            status: problem.status,
+            length: BodyLength::Exact(body.len() as u64),
+            has_body: request.head.method != Method::HEAD,
+        },
+    };
+    let sent = exchange.relay.client.respond(head, |fields| {
+        fields.add("Date", current_date());
+        if request.is_grpc {
+            add_grpc_status(fields, problem, &violated);
+        } else {
+            fields.add("Content-Type", "application/problem+json");
+            fields.add("Cache-Control", "no-store");
+        }
+        if let Some(secs) = problem.retry_after_secs() {
+            fields.add_number("Retry-After", secs);
+        }
+        quota.add_to(fields, clock::now);
+        fields.add("X-Request-Id", id.as_bytes());
+        if problem.status == StatusCode::UNAUTHORIZED {
+            fields.add("WWW-Authenticate", challenge(&proxy.routing.load().rules));
+        }
+        if let Some(origin) = request.head.headers.get(header::ORIGIN)
+            && allow_origin(fields, &proxy.routing.load().rules.cors, origin.as_bytes())
+        {
+            quota.expose(fields);
+        }
+    });
+    let body = body.filter(|_| head.has_body);
+    if sent.and_then(|()| body.map_or(Ok(()), |body| exchange.relay.send(body))).is_err() {
+        exchange.relay.client.abort();
+    }
+}
+
+/// Queues the head of the upstream's response.
+pub fn send_upstream_head(
+    exchange: &mut Exchange<impl Downstream>,
+    upstream: UpstreamHead,
+    head: ResponseHead,
+    settlement: &Settlement,
+) -> Result<(), ForwardError> {
+    let (id, headers) = (exchange.id, &upstream.headers);
+    let mut quota = QuotaHeaders::of(settlement);
+    quota.defer_to(headers);
+    let hop_by_hop = HopByHop::of(headers);
+    let sent = exchange.relay.client.respond(head, |fields| {
+        for (name, spelling, value) in upstream.spelled_headers() {
+            if !hop_by_hop.contains(name.as_str()) && !quota.replaces(name.as_str()) {
+                fields.add(spelling, value);
+            }
+        }
+        if !headers.contains_key(header::DATE) {
+            fields.add("Date", current_date());
+        }
+        quota.add_to(fields, clock::now);
+        if !headers.contains_key(&X_REQUEST_ID) {
+            fields.add("X-Request-Id", id.as_bytes());
+        }
+        // CORS is up to the upstream here. If it allows an origin, that may read the quota too.
+        if headers.contains_key(header::ACCESS_CONTROL_ALLOW_ORIGIN) {
+            quota.expose(fields);
+        }
+    });
+    sent.map_err(|_| ForwardError::ClientGone)?;
+    exchange.status = Some(head.status);
+    exchange.connection.proxy.metrics.responded(head.status);
+    Ok(())
+}
+
+fn add_grpc_status(fields: &mut Fields, problem: &Problem, violated: &[Cow<str>]) {
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+    let message = match violated {
+        [] => problem.detail.clone(),
+        limits => format!("{}: {}", problem.detail, limits.join(", ")).into(),
+    };
+    fields.add("content-type", "application/grpc");
+    fields.add_number("grpc-status", problem.grpc_status());
+    fields.add("grpc-message", utf8_percent_encode(&message, ESCAPED).to_string());
+    if let Some(wait) = problem.retry_after {
+        // Clients read it as a signed 32-bit number.
+        let millis = wait.as_micros().div_ceil(1000).clamp(1, i32::MAX as u128);
+        fields.add_number("grpc-retry-pushback-ms", millis as u64);
+    }
+}
+
+/// The value of `WWW-Authenticate`.
+fn challenge(rules: &Rules) -> String {
+    let token_header = rules.jwt.as_ref().map(|jwt| &jwt.header);
+    if rules.keys.header == header::AUTHORIZATION || token_header == Some(&header::AUTHORIZATION) {
+        return "Bearer".into();
+    }
+    format!("ApiKey header=\"{}\"", rules.keys.header)
+}
+
+/// Adds the CORS headers if a page at `origin` may read the answer, and returns whether it may.
+fn allow_origin(fields: &mut Fields, cors: &Cors, origin: &[u8]) -> bool {
+    if !cors.allows(origin) {
+        return false;
+    }
+    fields.add("Access-Control-Allow-Origin", if cors.allows_any() { b"*" } else { origin });
+    fields.add("Vary", "Origin");
+    if cors.credentials {
+        fields.add("Access-Control-Allow-Credentials", "true");
+    }
+    true
+}

@@ -1,0 +1,140 @@
+//! Starts requests on servers, over pooled or new connections.
+
+use std::io;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::{ClientConfig, RootCertStore};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+use super::{Server, Upstream};
+use crate::clock::Time;
+use crate::config::settings::UpstreamSettings;
+use crate::http::{
+    Fields, Transport, UpstreamConnection, UpstreamProtocol, UpstreamRequest, UpstreamStream,
+};
+use crate::proxy::certificates::read_chain;
+
+/// An upstream's TLS configuration. It is empty if none of the servers uses TLS.
+pub(super) struct TlsClient(Option<TlsConnectors>);
+
+struct TlsConnectors {
+    authorities: Vec<CertificateDer<'static>>,
+    http1: TlsConnector,
+    http2: TlsConnector,
+}
+
+impl TlsClient {
+    pub fn new(settings: &UpstreamSettings) -> anyhow::Result<Self> {
+        let mut secured = settings.servers.iter().filter_map(|to| settings.tls_name(to)).peekable();
+        if secured.peek().is_none() {
+            return Ok(Self(None));
+        }
+        for name in secured {
+            ServerName::try_from(name).with_context(|| format!("`{name}` cannot be verified"))?;
+        }
+        let authorities = match settings.tls.as_ref().and_then(|tls| tls.ca.as_deref()) {
+            Some(file) => read_chain(file)?,
+            None => rustls_native_certs::load_native_certs().certs,
+        };
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(authorities.iter().cloned());
+        ensure!(!roots.is_empty(), "no certificate authority is trusted; set `tls.ca`");
+        let config = ClientConfig::builder_with_provider(default_provider().into())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        let offering = |protocol: &str| {
+            let mut config = config.clone();
+            config.alpn_protocols = vec![protocol.into()];
+            TlsConnector::from(Arc::new(config))
+        };
+        Ok(Self(Some(TlsConnectors {
+            authorities,
+            http1: offering("http/1.1"),
+            http2: offering("h2"),
+        })))
+    }
+
+    pub fn trusts_the_same(&self, other: &Self) -> bool {
+        self.0.as_ref().map(|tls| &tls.authorities) == other.0.as_ref().map(|tls| &tls.authorities)
+    }
+}
+
+impl Upstream {
+    /// Starts `request` on one of this worker's open connections to `server`, if there is one.
+    pub fn reuse(
+        &self,
+        server: &Server,
+        worker: usize,
+        request: &UpstreamRequest<impl Fn(&mut Fields)>,
+        now: Time,
+    ) -> Option<io::Result<UpstreamStream>> {
+        let connection =
+            server.take_connection(worker, request.protocol, now - *self.settings.idle_timeout)?;
+        Some(self.start(server, connection, request))
+    }
+
+    /// Starts `request` on a new connection.
+    pub async fn connect(
+        &self,
+        server: &Server,
+        request: &UpstreamRequest<'_, impl Fn(&mut Fields)>,
+    ) -> io::Result<UpstreamStream> {
+        // Boxed, so that the handshake's large future does not enlarge every request's.
+        let connection = Box::pin(self.dial(server, request.protocol)).await?;
+        self.start(server, connection, request)
+    }
+
+    fn start(
+        &self,
+        server: &Server,
+        connection: UpstreamConnection,
+        request: &UpstreamRequest<impl Fn(&mut Fields)>,
+    ) -> io::Result<UpstreamStream> {
+        let configured = self.settings.host.as_ref().map(|host| host.as_str());
+        let host =
+            configured.or(request.host).unwrap_or(server.settings.address.authority.as_str());
+        let is_tls = || self.settings.tls_name(&server.settings).is_some();
+        request.start(connection, || if is_tls() { "https" } else { "http" }, host)
+    }
+
+    pub(super) async fn dial(
+        &self,
+        server: &Server,
+        protocol: UpstreamProtocol,
+    ) -> io::Result<UpstreamConnection> {
+        let connect = async {
+            let stream = TcpStream::connect(server.address).await?;
+            let transport = self.open_transport(stream, server, protocol).await?;
+            UpstreamConnection::handshake(transport, protocol).await
+        };
+        tokio::time::timeout(*self.settings.connect_timeout, connect).await?
+    }
+
+    /// Sets the socket's options, and starts TLS if the server uses it.
+    async fn open_transport(
+        &self,
+        stream: TcpStream,
+        server: &Server,
+        protocol: UpstreamProtocol,
+    ) -> io::Result<Transport> {
+        stream.set_nodelay(true)?;
+        // An HTTP/2 connection outlives a stream that times out. This has the kernel close it if
+        // the server has vanished.
+        #[cfg(target_os = "linux")]
+        if protocol == UpstreamProtocol::Http2 {
+            socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(*self.settings.timeout))?;
+        }
+        let Some((tls, name)) = self.tls.0.as_ref().zip(self.settings.tls_name(&server.settings))
+        else {
+            return Ok(Box::pin(stream));
+        };
+        let name = ServerName::try_from(name.to_owned()).map_err(io::Error::other)?;
+        let connector = if protocol == UpstreamProtocol::Http2 { &tls.http2 } else { &tls.http1 };
+        Ok(Box::pin(connector.connect(name, stream).await?))
+    }
+}
