@@ -10,6 +10,8 @@ binary: release
 endif
 export WEIR_BIN
 
+LOADTEST := cargo run --locked --quiet --package weir-loadtest --
+
 .PHONY: help demo test fleet release binary compilers pgo bench loadtest fleet-test simulate
 .PHONY: push-test check-deploy
 .PHONY: lint lint-rust lint-shell lint-lua lint-python lint-js
@@ -27,23 +29,23 @@ test: compilers ## Run every test, against real Redis servers and real clients
 	env -u WEIR_BIN cargo test --locked --workspace $(ARGS)
 
 fleet: binary ## Run three gateways on a local Redis Cluster, until Ctrl-C
-	@scripts/need python3 redis-server nginx
-	@python3 -m loadtest.fleet $(ARGS)
+	@scripts/need redis-server nginx
+	@$(LOADTEST) fleet $(ARGS)
 
 release: compilers ## Build target/release/weir
 	cargo build --release --locked
 
 pgo: compilers ## Build target/pgo/weir, a release build guided by a profile
-	@scripts/need python3 redis-server nginx wrk
+	@scripts/need redis-server nginx wrk
 	scripts/pgo
 
 bench: binary ## Measure CPU per request beside other gateways; ARGS=--help lists the rest
-	@scripts/need python3 redis-server nginx wrk
-	@python3 -m loadtest.bench $(ARGS)
+	@scripts/need redis-server nginx wrk
+	@$(LOADTEST) bench $(ARGS)
 
 loadtest: binary ## Run the k6 suite against a local fleet
-	@scripts/need python3 redis-server nginx
-	@python3 -m loadtest.suite $(ARGS)
+	@scripts/need redis-server nginx
+	@$(LOADTEST) k6 $(ARGS)
 
 fleet-test: binary ## Hold 50 gateways on five shards to their promises; ARGS names scenarios
 	@scripts/need redis-server nginx wrk
@@ -64,8 +66,8 @@ simulate: compilers ## Simulate 50 gateways at 200,000 requests a second; ARGS n
 	cargo test --release --locked --test simulation -- --full $(ARGS)
 
 push-test: binary ## Time rules pushes on three gateways, up to a key file of a million rows
-	@scripts/need python3 redis-server nginx
-	@python3 -m loadtest.push $(ARGS)
+	@scripts/need redis-server nginx
+	@$(LOADTEST) push $(ARGS)
 
 check-deploy: binary ## Validate each file in deploy/ with its own tool
 	@scripts/check-deploy
@@ -103,5 +105,4 @@ bless: compilers ## Rewrite config/schema/ and the expected error messages from 
 
 .PHONY: bench-files
 bench-files: binary ## Time the loading of a million keys, and weir replay
-	@scripts/need python3
-	@python3 -m loadtest.files
+	@$(LOADTEST) files

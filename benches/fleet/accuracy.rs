@@ -8,7 +8,7 @@ use weir::algorithm::Quota;
 use crate::deployment::{Deployment, GATEWAYS, SHARDS};
 use crate::limit::{self, admitted_exactly, describe, per_minute, per_second};
 use crate::traffic::Spread::{Moving, Over};
-use crate::traffic::{self, Answer, Lane, Request, costing, in_volleys, steady};
+use crate::traffic::{self, Answer, KeyLoad, Request, costing, in_bursts, steady};
 
 const RUN: std::ops::Range<f64> = 0.0..75.0;
 
@@ -33,14 +33,14 @@ fn floods() -> Vec<Sender> {
     for algorithm in [Gcra, RollingWindow, FixedWindow, SlidingWindow, SlidingLog] {
         let quota = per_minute(algorithm, 1000);
         add(quota, "steady on all", 1, flood(quota, Over(GATEWAYS)));
-        add(quota, "parallel on all", 10, in_volleys(2.0, flood(quota, Over(GATEWAYS))));
-        add(quota, "with pauses on one", 2, in_volleys(5.0, flood(quota, Over(1))));
+        add(quota, "parallel on all", 10, in_bursts(2.0, flood(quota, Over(GATEWAYS))));
+        add(quota, "with pauses on one", 2, in_bursts(5.0, flood(quota, Over(1))));
     }
     for algorithm in [Gcra, RollingWindow] {
         let quota = per_minute(algorithm, 6000);
         add(quota, "steady on three", 1, flood(quota, Over(3)));
         add(quota, "moving", 1, flood(quota, Moving));
-        add(quota, "with pauses on five", 5, in_volleys(2.0, flood(quota, Over(5))));
+        add(quota, "with pauses on five", 5, in_bursts(2.0, flood(quota, Over(5))));
         add(
             quota,
             "at cost 10 on all",
@@ -72,15 +72,15 @@ pub fn run() -> Vec<Row> {
     let floods = floods();
     let flood_count = floods.len();
     let senders = floods.into_iter().chain(paced()).enumerate();
-    let (labels, lanes): (Vec<_>, Vec<_>) = senders
+    let (labels, loads): (Vec<_>, Vec<_>) = senders
         .map(|(index, Sender { quota, shape, plan, parallel })| {
             let label = format!("{}, {shape}", describe(&quota));
-            ((quota, label), Lane { key: limit::key(index), plan, parallel })
+            ((quota, label), KeyLoad { key: limit::key(index), plan, parallel })
         })
         .unzip();
     let rules = limit::rules(per_minute(Gcra, 1000), labels.iter().map(|(quota, _)| *quota));
     let deployment = Deployment::start(GATEWAYS, RedisCluster::start(SHARDS), &rules);
-    let answers = traffic::send(&deployment.fleet.addresses(), &lanes, |_| {});
+    let answers = traffic::send(&deployment.fleet.addresses(), &loads, |_| {});
 
     let load: f64 = answers.iter().map(|answers| traffic::rate(answers)).sum();
     let conditions =

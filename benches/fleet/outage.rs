@@ -9,13 +9,13 @@ use weir::algorithm::Algorithm::{Gcra, RollingWindow};
 use crate::deployment::{Deployment, GATEWAYS, SHARDS};
 use crate::limit::{self, describe, per_minute};
 use crate::traffic::Spread::Over;
-use crate::traffic::{self, Answer, Lane, Request, costing, steady};
+use crate::traffic::{self, Answer, KeyLoad, Request, costing, steady};
 
 const LIMIT: u64 = 1000;
 /// The limit, in requests a second.
 const RATE: f64 = LIMIT as f64 / 60.0;
 
-// The timeline, in seconds. A whole period comes first, for each client to have a rate.
+// The timeline, in seconds. A whole period comes first, so that gateways know each client's rate.
 const KILLED: f64 = 62.0;
 const RESTARTED: f64 = 125.0;
 const FROZEN: f64 = 145.0;
@@ -26,10 +26,10 @@ const END: f64 = 180.0;
 enum Kind {
     Flooder,
     Pinned,
-    Mover,
-    Spender,
+    ChangesSpread,
+    CostWithinShare,
     /// Each of its requests costs more than a gateway's share.
-    Lavish,
+    CostAboveShare,
 }
 
 fn clients() -> Vec<(Kind, &'static str, Vec<Request>)> {
@@ -38,7 +38,7 @@ fn clients() -> Vec<(Kind, &'static str, Vec<Request>)> {
         plan.extend(flood(KILLED..END));
         plan
     };
-    let dear = |cost| costing(cost, steady(2.0 * RATE, KILLED..END, Over(GATEWAYS)));
+    let flood_at_cost = |cost| costing(cost, steady(2.0 * RATE, KILLED..END, Over(GATEWAYS)));
     let mut keeps_its_pin = then_spread(steady(RATE, 0.0..KILLED, Over(1)));
     keeps_its_pin.extend(steady(RATE, KILLED..END, Over(1)));
     keeps_its_pin.sort_by(|a, b| a.due.total_cmp(&b.due));
@@ -46,17 +46,21 @@ fn clients() -> Vec<(Kind, &'static str, Vec<Request>)> {
         (Kind::Flooder, "floods all", flood(0.0..END)),
         (Kind::Flooder, "floods all from just before", flood(KILLED - 10.0..END)),
         (Kind::Pinned, "pinned at 40%", steady(0.4 * RATE, 0.0..END, Over(1))),
-        (Kind::Mover, "pinned, then floods all as well", keeps_its_pin),
-        (Kind::Mover, "on two, then floods all", then_spread(steady(RATE, 0.0..KILLED, Over(2)))),
+        (Kind::ChangesSpread, "pinned, then floods all as well", keeps_its_pin),
         (
-            Kind::Mover,
+            Kind::ChangesSpread,
+            "on two, then floods all",
+            then_spread(steady(RATE, 0.0..KILLED, Over(2))),
+        ),
+        (
+            Kind::ChangesSpread,
             "spends all on one, then floods all",
             then_spread(steady(20.0 * RATE, KILLED - 4.0..KILLED, Over(1))),
         ),
-        (Kind::Spender, "floods all at cost 10", dear(10)),
-        (Kind::Spender, "floods all at cost 20", dear(20)),
-        (Kind::Lavish, "floods all at cost 25", dear(25)),
-        (Kind::Lavish, "floods all at cost 100", dear(100)),
+        (Kind::CostWithinShare, "floods all at cost 10", flood_at_cost(10)),
+        (Kind::CostWithinShare, "floods all at cost 20", flood_at_cost(20)),
+        (Kind::CostAboveShare, "floods all at cost 25", flood_at_cost(25)),
+        (Kind::CostAboveShare, "floods all at cost 100", flood_at_cost(100)),
     ]
 }
 
@@ -64,19 +68,19 @@ pub fn run() -> Vec<Row> {
     let quotas = [RollingWindow, Gcra].map(|algorithm| per_minute(algorithm, LIMIT));
     let all =
         quotas.iter().flat_map(|&quota| clients().into_iter().map(move |client| (quota, client)));
-    let (labels, lanes): (Vec<_>, Vec<_>) = all
+    let (labels, loads): (Vec<_>, Vec<_>) = all
         .enumerate()
         .map(|(index, (quota, (kind, name, plan)))| {
             (
                 (quota, kind, format!("{}, {name}", describe(&quota))),
-                Lane { key: limit::key(index), plan, parallel: 1 },
+                KeyLoad { key: limit::key(index), plan, parallel: 1 },
             )
         })
         .unzip();
     let rules = limit::rules(quotas[0], labels.iter().map(|(quota, ..)| *quota));
     let mut deployment = Deployment::start(GATEWAYS, RedisCluster::start(SHARDS), &rules);
     let cluster = &mut deployment.cluster;
-    let answers = traffic::send(&deployment.fleet.addresses(), &lanes, |start| {
+    let answers = traffic::send(&deployment.fleet.addresses(), &loads, |start| {
         traffic::sleep_until(start, KILLED);
         cluster.primaries.iter_mut().for_each(RedisServer::kill);
         traffic::sleep_until(start, RESTARTED);
@@ -103,7 +107,7 @@ pub fn run() -> Vec<Row> {
         peaks.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap()
     };
     let flooder = worst(Kind::Flooder).0;
-    let scheme = |kind, what, (most, promise)| {
+    let worst_row = |kind, what, (most, promise)| {
         let (times, label) = worst(kind);
         Row {
             case: format!("The same outage; clients that change their {what}"),
@@ -129,8 +133,12 @@ pub fn run() -> Vec<Row> {
             measured: format!("{} of {} refused", traffic::refused(&pinned), pinned.len()),
             holds: traffic::refused(&pinned) == 0,
         },
-        scheme(Kind::Mover, "spread", (1.6, "at most 1.6 x")),
-        scheme(Kind::Spender, "costs, up to the share", (1.6, "at most 1.6 x")),
-        scheme(Kind::Lavish, "costs, above the share", (5.0, "one request for each gateway")),
+        worst_row(Kind::ChangesSpread, "spread", (1.6, "at most 1.6 x")),
+        worst_row(Kind::CostWithinShare, "costs, up to the share", (1.6, "at most 1.6 x")),
+        worst_row(
+            Kind::CostAboveShare,
+            "costs, above the share",
+            (5.0, "one request for each gateway"),
+        ),
     ]
 }

@@ -9,7 +9,7 @@ use weir::clock;
 
 use crate::deployment::{Deployment, GATEWAYS, SHARDS};
 use crate::limit::{self, per_minute};
-use crate::traffic::{self, Lane, Spread, steady};
+use crate::traffic::{self, KeyLoad, Spread, steady};
 
 const STEADY: f64 = 15.0;
 const FLOOD: usize = 900_000;
@@ -23,12 +23,12 @@ pub fn run() -> Vec<Row> {
     let steady_requests = plan.len();
     plan.extend(steady(FLOOD as f64, STEADY..STEADY + 1.0, everywhere));
 
-    // The limiter's calls alone are sent by digest. The busiest shard is the key's.
+    // Only the limiter uses EVALSHA. The key is on the shard that has had the most calls.
     let calls =
         || deployment.cluster.primaries.iter().map(|node| node.calls_of("evalsha")).max().unwrap();
     let mut samples = Vec::new();
-    let lanes = [Lane { key: limit::key(0), plan, parallel: 33 }];
-    let answers = traffic::send(&deployment.fleet.addresses(), &lanes, |start| {
+    let loads = [KeyLoad { key: limit::key(0), plan, parallel: 33 }];
+    let answers = traffic::send(&deployment.fleet.addresses(), &loads, |start| {
         // A key takes a moment to be found hot.
         for second in [3.0, STEADY, STEADY + 40.0] {
             traffic::sleep_until(start, second);

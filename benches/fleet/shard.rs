@@ -10,9 +10,9 @@ use weir::store::redis::slot_of;
 
 use crate::deployment::{Deployment, GATEWAYS, SHARDS};
 use crate::limit::{self, per_minute};
-use crate::traffic::{self, Lane, Spread, steady};
+use crate::traffic::{self, KeyLoad, Spread, steady};
 
-const SICK: usize = 2;
+const FAULTY: usize = 2;
 const LIMIT: u64 = 1_000_000;
 
 struct Fault {
@@ -24,18 +24,18 @@ struct Fault {
 const FAULTS: [Fault; 3] = [
     Fault {
         name: "frozen",
-        begin: |cluster| cluster.primaries[SICK].freeze(),
-        end: |cluster| cluster.primaries[SICK].thaw(),
+        begin: |cluster| cluster.primaries[FAULTY].freeze(),
+        end: |cluster| cluster.primaries[FAULTY].thaw(),
     },
     Fault {
         name: "killed",
-        begin: |cluster| cluster.primaries[SICK].kill(),
-        end: |cluster| cluster.restart(&[SICK]),
+        begin: |cluster| cluster.primaries[FAULTY].kill(),
+        end: |cluster| cluster.restart(&[FAULTY]),
     },
     Fault {
         name: "answering in 1.5 s",
-        begin: |cluster| cluster.relays[SICK].delay(Duration::from_millis(1500)),
-        end: |cluster| cluster.relays[SICK].delay(Duration::ZERO),
+        begin: |cluster| cluster.relays[FAULTY].delay(Duration::from_millis(1500)),
+        end: |cluster| cluster.relays[FAULTY].delay(Duration::ZERO),
     },
 ];
 
@@ -65,19 +65,17 @@ impl Waits {
         }
     }
 
-    /// Sends 500 requests a second on `keys` for three seconds, with `after_a_moment` among them.
-    fn during(
-        deployment: &mut Deployment,
-        keys: &[String],
-        after_a_moment: fn(&mut RedisCluster),
-    ) -> Self {
+    /// Sends 500 requests a second on `keys` for three seconds, and calls `fault` half a second in.
+    fn during(deployment: &mut Deployment, keys: &[String], fault: fn(&mut RedisCluster)) -> Self {
         let plan = || steady(500.0 / keys.len() as f64, 0.0..3.0, Spread::Over(GATEWAYS));
-        let lanes: Vec<_> =
-            keys.iter().map(|key| Lane { key: key.clone(), plan: plan(), parallel: 1 }).collect();
+        let loads: Vec<_> = keys
+            .iter()
+            .map(|key| KeyLoad { key: key.clone(), plan: plan(), parallel: 1 })
+            .collect();
         let before = Self::so_far(deployment);
-        let answers = traffic::send(&deployment.fleet.addresses(), &lanes, |start| {
+        let answers = traffic::send(&deployment.fleet.addresses(), &loads, |start| {
             traffic::sleep_until(start, 0.5);
-            after_a_moment(&mut deployment.cluster);
+            fault(&mut deployment.cluster);
         });
         let after = Self::so_far(deployment);
         Self {
@@ -94,16 +92,16 @@ pub fn run() -> Vec<Row> {
     let rules = limit::rules(per_minute(RollingWindow, LIMIT), []);
     let mut deployment = Deployment::start(GATEWAYS, RedisCluster::behind_relays(SHARDS), &rules);
     let slot = |key: &str| slot_of(Subject::listed_key(key).unwrap());
-    let (sick, well): (Vec<_>, Vec<_>) = (0..50)
+    let (faulty, healthy): (Vec<_>, Vec<_>) = (0..50)
         .map(|number| format!("key-{number}"))
-        .partition(|key| deployment.cluster.first_owner(slot(key)) == SICK);
+        .partition(|key| deployment.cluster.first_owner(slot(key)) == FAULTY);
 
     let (mut rows, mut returns) = (Vec::new(), Vec::new());
     for Fault { name, begin, end } in FAULTS {
-        let onset = Waits::during(&mut deployment, &sick, begin);
+        let onset = Waits::during(&mut deployment, &faulty, begin);
         let open = deployment.fleet.open_breakers();
-        let later = Waits::during(&mut deployment, &sick, |_| {});
-        let others = Waits::during(&mut deployment, &well, |_| {});
+        let later = Waits::during(&mut deployment, &faulty, |_| {});
+        let others = Waits::during(&mut deployment, &healthy, |_| {});
         let errors = onset.errors + later.errors + others.errors;
         let on_redis = 100.0 - percent(others.fallback, others.all);
         rows.push(Row {
@@ -115,7 +113,7 @@ pub fn run() -> Vec<Row> {
                  {on_redis:.2}% on Redis",
                 onset.over_10ms, onset.all, later.over_1ms, later.all,
             ),
-            // A decision that waited for this shard would have waited out the 5 ms, or more.
+            // Waiting for this shard takes the whole 5 ms timeout, so within 1 ms there was no wait.
             holds: errors == 0
                 && onset.over_10ms == 0
                 && open == GATEWAYS as u64
@@ -126,7 +124,7 @@ pub fn run() -> Vec<Row> {
             .fleet
             .gateways
             .iter()
-            .map(|gateway| gateway.client().key(&sick[0]))
+            .map(|gateway| gateway.client().key(&faulty[0]))
             .collect();
         end(&mut deployment.cluster);
         returns.push((name, time_until_shared(&mut clients)));
@@ -143,7 +141,8 @@ pub fn run() -> Vec<Row> {
     rows
 }
 
-/// Seconds until each client is told of more budget than one gateway's share could hold.
+/// Seconds until every gateway counts in Redis again. One that counts alone has only its share of
+/// the limit, so a larger `RateLimit-Remaining` tells.
 fn time_until_shared(clients: &mut [Client]) -> f64 {
     let began = Instant::now();
     for client in clients {

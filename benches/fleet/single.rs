@@ -40,7 +40,7 @@ fn wait_for_decisions(fleet: &Fleet, wrk: &mut Process, labels: &[(&str, &str)],
 }
 
 /// Sends requests from new clients until the gateway has made `total` decisions in all.
-pub fn drive(fleet: &Fleet, connections: u32, total: u64) {
+pub fn send_new_clients(fleet: &Fleet, connections: u32, total: u64) {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/fleet/clients.lua");
     let mut wrk = wrk(fleet, connections, &["--script", script, "--", &total.to_string()]);
     wait_for_decisions(fleet, &mut wrk, &[], total);
@@ -91,7 +91,7 @@ pub fn script_calls() -> Vec<Row> {
 pub fn saturation() -> Vec<Row> {
     const REQUESTS: u64 = 500_000;
     let (deployment, began) = (one_gateway(), Instant::now());
-    drive(&deployment.fleet, 1000, REQUESTS);
+    send_new_clients(&deployment.fleet, 1000, REQUESTS);
     let rate = REQUESTS as f64 / began.elapsed().as_secs_f64();
     let (share, opened) = (
         deployment.fallback_share(),
@@ -113,7 +113,7 @@ pub fn ten_million_clients() -> Vec<Row> {
         if millions == 5 {
             deployment.cluster.primaries.iter().for_each(RedisServer::freeze);
         }
-        drive(&deployment.fleet, 64, millions * 1_000_000);
+        send_new_clients(&deployment.fleet, 64, millions * 1_000_000);
         peaks.push(deployment.fleet.gateways[0].peak_memory() / MEGABYTE);
         eprintln!("  {millions} million: {} MB", peaks[peaks.len() - 1]);
     }

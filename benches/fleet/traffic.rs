@@ -41,7 +41,7 @@ pub fn steady(rate: f64, seconds: Range<f64>, spread: Spread) -> Vec<Request> {
 }
 
 /// The same requests, held back and sent together every `pause` seconds.
-pub fn in_volleys(pause: f64, mut plan: Vec<Request>) -> Vec<Request> {
+pub fn in_bursts(pause: f64, mut plan: Vec<Request>) -> Vec<Request> {
     plan.iter_mut().for_each(|request| request.due -= request.due % pause);
     plan
 }
@@ -67,33 +67,33 @@ impl Answer {
 }
 
 /// One key's traffic.
-pub struct Lane {
+pub struct KeyLoad {
     pub key: String,
     pub plan: Vec<Request>,
     /// How many of its requests may be under way at once.
     pub parallel: usize,
 }
 
-/// Sends every lane at once, with `meanwhile` running beside them from the same start.
-/// Returns each lane's answers in order of time.
+/// Sends every key's load at once, with `meanwhile` running beside them from the same start.
+/// Returns each load's answers in order of time.
 pub fn send(
     gateways: &[SocketAddr],
-    lanes: &[Lane],
+    loads: &[KeyLoad],
     meanwhile: impl FnOnce(Time),
 ) -> Vec<Vec<Answer>> {
     let start = clock::now() + Duration::from_millis(300);
     std::thread::scope(|scope| {
-        let senders = lanes.iter().enumerate().map(|(index, lane)| {
-            // Lanes that use few gateways use different ones, and their volleys do not coincide.
+        let senders = loads.iter().enumerate().map(|(index, load)| {
+            // Keys that use few gateways use different ones, and their bursts do not coincide.
             let start =
-                start + Duration::from_secs(1).mul_f64(index as f64 / lanes.len() as f64) / 4;
+                start + Duration::from_secs(1).mul_f64(index as f64 / loads.len() as f64) / 4;
             let sender = move |first| {
-                let plan = lane.plan.iter().skip(first).step_by(lane.parallel);
+                let plan = load.plan.iter().skip(first).step_by(load.parallel);
                 scope.spawn(move || {
-                    follow(plan, &lane.key, start, |at| gateways[(at + index) % gateways.len()])
+                    send_plan(plan, &load.key, start, |at| gateways[(at + index) % gateways.len()])
                 })
             };
-            (0..lane.parallel).map(sender).collect::<Vec<_>>()
+            (0..load.parallel).map(sender).collect::<Vec<_>>()
         });
         let senders: Vec<_> = at_low_priority(|| senders.collect());
         meanwhile(start);
@@ -107,7 +107,7 @@ pub fn send(
     })
 }
 
-fn follow<'a>(
+fn send_plan<'a>(
     plan: impl Iterator<Item = &'a Request>,
     key: &str,
     start: Time,

@@ -33,7 +33,7 @@ impl Fleet {
         self.count("weir_decisions_total", &[("source", source)])
     }
 
-    /// Over all gateways and shards.
+    /// How many breakers are open, over all gateways and shards.
     pub fn open_breakers(&self) -> u64 {
         self.count("weir_redis_breaker_open", &[])
     }

@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 
-/// A port that stays ours while its server is down.
+/// A port that no other test takes, even while its server is down.
 ///
 /// It lies below the range that the kernel gives to outgoing connections, and the UDP socket of
 /// the same number tells other tests, in any process, that it is taken.

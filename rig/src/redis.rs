@@ -2,6 +2,7 @@
 //!
 //! `REDIS_SERVER` names the program, to run the tests on another version or on Valkey.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::net::{SocketAddr, TcpStream};
 use std::path::PathBuf;
@@ -28,6 +29,10 @@ pub struct RedisServer {
 }
 
 impl RedisServer {
+    pub fn program() -> OsString {
+        std::env::var_os("REDIS_SERVER").unwrap_or("redis-server".into())
+    }
+
     pub fn start() -> Self {
         Self::with_config("")
     }
@@ -117,6 +122,18 @@ impl RedisServer {
         self.run(&["INFO", section])
     }
 
+    /// The sum of some numeric fields in a section of INFO.
+    pub fn info_sum(&self, section: &str, fields: &[&str]) -> f64 {
+        let text = self.info(section);
+        let pairs = text.lines().filter_map(|line| line.split_once(':'));
+        let wanted = pairs.filter(|(name, _)| fields.contains(name));
+        wanted.map(|(_, value)| value.parse::<f64>().unwrap()).sum()
+    }
+
+    pub fn used_bytes(&self) -> f64 {
+        self.info_sum("memory", &["used_memory"])
+    }
+
     /// How many times a command, named in lower case, has run since the server started.
     pub fn calls_of(&self, command: &str) -> u64 {
         let stats = self.info("commandstats");
@@ -130,15 +147,15 @@ impl RedisServer {
 
     /// Stops the process with its sockets open.
     pub fn freeze(&self) {
-        self.signal(Signal::SIGSTOP);
+        self.process().signal(Signal::SIGSTOP);
     }
 
     pub fn thaw(&self) {
-        self.signal(Signal::SIGCONT);
+        self.process().signal(Signal::SIGCONT);
     }
 
-    fn signal(&self, signal: Signal) {
-        self.process.as_ref().expect("the server has not been killed").signal(signal);
+    pub fn process(&self) -> &Process {
+        self.process.as_ref().expect("the server has not been killed")
     }
 
     pub fn kill(&mut self) {
@@ -150,8 +167,7 @@ impl RedisServer {
         self.kill();
         let _ = std::fs::remove_file(self.dir.path().join("dump.rdb"));
         let log = self.dir.path().join("log");
-        let program = std::env::var_os("REDIS_SERVER").unwrap_or("redis-server".into());
-        let mut command = Command::new(program);
+        let mut command = Command::new(Self::program());
         command.arg("./redis.conf").args(self.flags).current_dir(&self.dir);
         let mut process = Process::spawn(command.stdout(File::create(&log).unwrap()));
         eventually("Redis listens", || {
@@ -178,17 +194,23 @@ pub struct RedisCluster {
 
 impl RedisCluster {
     pub fn start(shards: usize) -> Self {
-        Self::form(Self::nodes(shards, 60_000), Vec::new(), Vec::new())
+        Self::with_config(shards, "")
+    }
+
+    /// With more lines of redis.conf for each node.
+    pub fn with_config(shards: usize, lines: &str) -> Self {
+        Self::form(Self::nodes(shards, lines), Vec::new(), Vec::new())
     }
 
     /// With a replica for each primary, which takes over a few seconds after it fails.
     pub fn with_replicas(shards: usize) -> Self {
-        Self::form(Self::nodes(shards, 1500), Self::nodes(shards, 1500), Vec::new())
+        let nodes = || Self::nodes(shards, "cluster-node-timeout 1500");
+        Self::form(nodes(), nodes(), Vec::new())
     }
 
     /// With each primary announcing the address of a relay in place of its own.
     pub fn behind_relays(shards: usize) -> Self {
-        let primaries = Self::nodes(shards, 60_000);
+        let primaries = Self::nodes(shards, "");
         let relays: Vec<_> = primaries.iter().map(|node| Relay::to(node.address())).collect();
         for (node, relay) in primaries.iter().zip(&relays) {
             node.set("cluster-announce-port", &relay.address().port().to_string());
@@ -197,12 +219,12 @@ impl RedisCluster {
         Self::form(primaries, Vec::new(), relays)
     }
 
-    fn nodes(count: usize, node_timeout_ms: u32) -> Vec<RedisServer> {
+    fn nodes(count: usize, lines: &str) -> Vec<RedisServer> {
         let config = |bus| {
             format!(
                 "cluster-enabled yes\ncluster-port {bus}\ncluster-announce-bus-port {bus}\n\
-                 cluster-node-timeout {node_timeout_ms}\ncluster-require-full-coverage no\n\
-                 cluster-replica-validity-factor 0\ncluster-allow-replica-migration no"
+                 cluster-node-timeout 60000\ncluster-require-full-coverage no\n\
+                 cluster-replica-validity-factor 0\ncluster-allow-replica-migration no\n{lines}"
             )
         };
         (0..count).map(|_| RedisServer::launch(DISKLESS, config)).collect()

@@ -6,23 +6,15 @@ use weir::algorithm::Algorithm::{Gcra, RollingWindow};
 use weir::algorithm::Quota;
 use weir::rules::words::grouped;
 
-use super::{home, peer, wait_for_link};
+use super::{redis_settings, region_settings, wait_for_link};
 use crate::deployment::SHARDS;
 use crate::limit::{self, describe, per_minute};
-use crate::single::drive;
-use crate::traffic::{self, Lane, Spread, sleep_until, steady};
+use crate::single::send_new_clients;
+use crate::traffic::{self, KeyLoad, Spread, sleep_until, steady};
 
 /// A million, or `WEIR_LIGHT_KEYS` for a shorter run.
 fn key_count() -> u64 {
     std::env::var("WEIR_LIGHT_KEYS").map_or(1_000_000, |count| count.parse().unwrap())
-}
-
-/// The sum of some fields of INFO.
-fn info(server: &RedisServer, section: &str, fields: &[&str]) -> f64 {
-    let text = server.info(section);
-    let pairs = text.lines().filter_map(|line| line.split_once(':'));
-    let wanted = pairs.filter(|(name, _)| fields.contains(name));
-    wanted.map(|(_, value)| value.parse::<f64>().unwrap()).sum()
 }
 
 pub fn light_keys() -> Vec<Row> {
@@ -50,35 +42,37 @@ pub fn light_keys() -> Vec<Row> {
 fn micros_a_key(quota: Quota, is_cluster: bool, has_peer: bool) -> f64 {
     let servers =
         if is_cluster { RedisCluster::start(SHARDS).primaries } else { vec![RedisServer::start()] };
-    let (abroad, upstream) = (RedisServer::start(), Server::backend());
-    let mut settings = home(&[servers[0].url()]);
-    settings.extend(has_peer.then(|| peer(["eu", "us"], &abroad.url())));
+    let (peer_redis, upstream) = (RedisServer::start(), Server::backend());
+    let mut settings = redis_settings(&[servers[0].url()]);
+    settings.extend(has_peer.then(|| region_settings(["eu", "us"], &peer_redis.url())));
     let fleet = Fleet::start(1, &limit::rules(quota, []), upstream.address, &settings);
     fleet.wait_for_redis();
     let cpu = || -> f64 {
-        let all = servers.iter().chain([&abroad]);
-        all.map(|server| info(server, "cpu", &["used_cpu_sys", "used_cpu_user"])).sum()
+        let all = servers.iter().chain([&peer_redis]);
+        all.map(|server| server.info_sum("cpu", &["used_cpu_sys", "used_cpu_user"])).sum()
     };
     let before = cpu();
-    drive(&fleet, 64, key_count());
+    send_new_clients(&fleet, 64, key_count());
     (cpu() - before) * 1e6 / fleet.decisions_from("redis") as f64
 }
 
 pub fn exchanged_keys() -> Vec<Row> {
     const KEYS: usize = 100;
     const SECONDS: [f64; 2] = [5.0, 25.0];
-    let (redis, abroad, upstream) = (RedisServer::start(), RedisServer::start(), Server::backend());
-    let settings = home(&[redis.url()]) + &peer(["eu", "us"], &abroad.url());
+    let (redis, peer_redis, upstream) =
+        (RedisServer::start(), RedisServer::start(), Server::backend());
+    let settings =
+        redis_settings(&[redis.url()]) + &region_settings(["eu", "us"], &peer_redis.url());
     let rules = limit::rules(per_minute(Gcra, 1000), []);
     let fleet = Fleet::start(1, &rules, upstream.address, &settings);
     wait_for_link(&fleet);
-    let lane = |index| {
+    let load = |index| {
         let plan = steady(8.0, 0.0..SECONDS[1] + 1.0, Spread::Over(1));
-        Lane { key: limit::key(index), plan, parallel: 1 }
+        KeyLoad { key: limit::key(index), plan, parallel: 1 }
     };
 
     let mut samples = Vec::new();
-    traffic::send(&fleet.addresses(), &Vec::from_iter((0..KEYS).map(lane)), |start| {
+    traffic::send(&fleet.addresses(), &Vec::from_iter((0..KEYS).map(load)), |start| {
         for second in SECONDS {
             sleep_until(start, second);
             let metrics = fleet.gateways[0].metrics();
@@ -86,9 +80,9 @@ pub fn exchanged_keys() -> Vec<Row> {
             samples.push([
                 metrics.sum("weir_region_exchanges_total", &[("result", "ok")]),
                 metrics.sum("weir_redis_calls_total", &[]) - for_requests,
-                abroad.calls_of("evalsha") as f64,
-                info(&abroad, "stats", &["total_net_input_bytes"]),
-                info(&abroad, "stats", &["total_net_output_bytes"]),
+                peer_redis.calls_of("evalsha") as f64,
+                peer_redis.info_sum("stats", &["total_net_input_bytes"]),
+                peer_redis.info_sum("stats", &["total_net_output_bytes"]),
             ]);
         }
     });

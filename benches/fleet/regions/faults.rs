@@ -6,7 +6,7 @@ use rig::promises::Row;
 use rig::{Gateway, eventually};
 use weir::algorithm::Algorithm::RollingWindow;
 
-use super::{Client, RATE, Regions, flood_row, lanes, never_refused_row};
+use super::{Client, RATE, Regions, flood_row, loads, never_refused_row};
 use crate::limit::per_second;
 use crate::traffic::{self, sleep_until};
 
@@ -37,7 +37,7 @@ pub fn link_cut() -> Vec<Row> {
 
     let regions = Regions::start(&clients);
     let relays = [&regions.eu.outward, &regions.us.outward];
-    let answers = traffic::send(&regions.addresses(), &lanes(&clients), |start| {
+    let answers = traffic::send(&regions.addresses(), &loads(&clients), |start| {
         sleep_until(start, CUT);
         relays.iter().for_each(|relay| relay.cut());
         sleep_until(start, HEALED);
@@ -60,7 +60,7 @@ pub fn peer_declared_down() -> Vec<Row> {
 
     let mut regions = Regions::start(&clients);
     let (mut before, mut took) = (0, Duration::MAX);
-    let answers = traffic::send(&regions.addresses(), &lanes(&clients), |start| {
+    let answers = traffic::send(&regions.addresses(), &loads(&clients), |start| {
         let Regions { eu, us, .. } = &mut regions;
         sleep_until(start, DIES);
         us.fleet.gateways.clear();

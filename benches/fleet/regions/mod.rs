@@ -13,7 +13,7 @@ use weir::algorithm::Algorithm::{Gcra, RollingWindow};
 use weir::algorithm::Quota;
 
 use crate::limit::{self, describe, per_minute, per_second};
-use crate::traffic::{self, Answer, Lane, Request, Spread, steady};
+use crate::traffic::{self, Answer, KeyLoad, Request, Spread, steady};
 
 const ROUND_TRIP: Duration = Duration::from_millis(150);
 const IN_EACH: usize = 5;
@@ -49,7 +49,8 @@ impl Regions {
         let sites = [(eu, to_us, ["eu", "us"]), (us, to_eu, ["us", "eu"])];
         let [eu, us] = sites.map(|(redis, outward, names)| {
             outward.delay(ROUND_TRIP);
-            let settings = home(&[redis.url()]) + &peer(names, &outward.redis_url());
+            let settings =
+                redis_settings(&[redis.url()]) + &region_settings(names, &outward.redis_url());
             let fleet = Fleet::start(IN_EACH, &rules, upstream.address, &settings);
             wait_for_link(&fleet);
             Site { fleet, redis, outward }
@@ -63,11 +64,11 @@ impl Regions {
 }
 
 /// `WEIR_REDIS_TIMEOUT` is for a machine too busy to keep the default.
-fn home(urls: &[String]) -> String {
+fn redis_settings(urls: &[String]) -> String {
     format!("redis = {{ urls = {urls:?}, timeout = '${{WEIR_REDIS_TIMEOUT:-5ms}}' }}\n")
 }
 
-fn peer([name, peer]: [&str; 2], url: &str) -> String {
+fn region_settings([name, peer]: [&str; 2], url: &str) -> String {
     format!("region = {{ name = '{name}', peers.{peer}.urls = ['{url}'] }}\n")
 }
 
@@ -78,7 +79,7 @@ fn wait_for_link(fleet: &Fleet) {
     });
 }
 
-/// A time, requests a second, and the part of them that goes to `eu`.
+/// A span of seconds, requests a second, and the part of them that goes to `eu`.
 type Phase = (Range<f64>, f64, f64);
 
 struct Client {
@@ -97,18 +98,19 @@ impl Client {
         [RollingWindow, Gcra].map(|algorithm| Self::new(per_minute(algorithm, 1000), how, phases))
     }
 
-    fn lane(&self, index: usize) -> Lane {
+    fn load(&self, index: usize) -> KeyLoad {
         let requests = self.phases.iter().flat_map(|(seconds, rate, part)| {
             let plan = steady(*rate, seconds.clone(), Spread::Over(IN_EACH));
             plan.into_iter().enumerate().map(move |(number, request)| {
                 let to_eu = |requests: usize| (requests as f64 * part) as usize;
                 let first = if to_eu(number + 1) > to_eu(number) { 0 } else { IN_EACH };
-                // `send` moves each lane along by its index, and this makes that whole turns.
+                // `send` adds the load's index to each gateway's number. With this the sum is a
+                // multiple of the number of gateways, so the request stays in its region.
                 Request { gateway: first + request.gateway + index * (2 * IN_EACH - 1), ..request }
             })
         });
         let is_fast = self.phases.iter().any(|(_, rate, _)| *rate > 500.0);
-        Lane {
+        KeyLoad {
             key: limit::key(index),
             plan: requests.collect(),
             parallel: if is_fast { 7 } else { 1 },
@@ -120,8 +122,8 @@ impl Client {
     }
 }
 
-fn lanes(clients: &[Client]) -> Vec<Lane> {
-    clients.iter().enumerate().map(|(index, client)| client.lane(index)).collect()
+fn loads(clients: &[Client]) -> Vec<KeyLoad> {
+    clients.iter().enumerate().map(|(index, client)| client.load(index)).collect()
 }
 
 /// The most that `measure` gives for any client, and for which.
@@ -179,9 +181,9 @@ pub fn connected() -> Vec<Row> {
     ));
     let (steady, doubled, floods) = (0..6, 6..10, 10..clients.len());
 
-    let (regions, mut lanes) = (Regions::start(&clients), lanes(&clients));
-    lanes.push(Lane { key: LOCAL.into(), ..clients[0].lane(clients.len()) });
-    let answers = traffic::send(&regions.addresses(), &lanes, |_| {});
+    let (regions, mut loads) = (Regions::start(&clients), loads(&clients));
+    loads.push(KeyLoad { key: LOCAL.into(), ..clients[0].load(clients.len()) });
+    let answers = traffic::send(&regions.addresses(), &loads, |_| {});
 
     let (seconds, how) = worst(&clients[doubled.clone()], &answers[doubled], |client, answers| {
         (client.peak(answers) as f64 - client.quota.worst_case() as f64) / twice

@@ -1,1 +1,0 @@
-"""Benchmarks, load tests and a local fleet. Run them through the Makefile."""

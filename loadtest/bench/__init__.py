@@ -1,1 +1,0 @@
-"""What a request costs. The method is in docs/benchmarks.md."""

@@ -1,1 +1,0 @@
-"""Real servers on loopback, started for one block of code and stopped after it."""

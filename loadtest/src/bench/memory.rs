@@ -1,0 +1,58 @@
+//! The memory that a client takes in Redis.
+
+use std::thread;
+use std::time::Duration;
+
+use super::contestants::Weir;
+use super::report::{self, row};
+use super::schedule::{Run, Schedule};
+use super::wrk::{Load, WALK};
+use crate::figures::{grouped, median};
+
+/// As in `conf/wrk.lua`. They fill Redis's hash tables to the same degree as a million do.
+const CLIENTS: u64 = 250_000;
+const GCRA_TARGET_BYTES: f64 = 160.0;
+
+pub fn run(schedule: &Schedule, weir: &Weir) {
+    let cases = [
+        ("gcra", "one server", None),
+        ("gcra", "cluster", Some(1)),
+        ("rolling_window", "one server", None),
+        ("rolling_window", "cluster", Some(1)),
+    ];
+    // A slow rate keeps every key alive until it has been measured.
+    let entries = cases.map(|(algorithm, redis, shards)| {
+        (format!("{algorithm} {redis}"), Weir { shards, ..weir.limited_by(algorithm, "200/day") })
+    });
+    let results = schedule.run_rounds(1, &entries, bytes_per_client);
+    let rows = cases.iter().zip(results).map(|(&(algorithm, redis, _), runs)| {
+        let bytes = median(runs);
+        let target = report::target(GCRA_TARGET_BYTES, bytes <= GCRA_TARGET_BYTES);
+        let cell =
+            if algorithm == "gcra" { format!("{bytes} {target}") } else { bytes.to_string() };
+        row(format!("`{algorithm}`"), [redis, &cell])
+    });
+    let title = format!("Bytes of Redis per client, over {} clients", grouped(CLIENTS));
+    report::table(&title, row("Algorithm", ["Redis", "Bytes"]), rows);
+}
+
+fn bytes_per_client(weir: &Weir) -> Run<f64> {
+    let running = weir.start();
+    let redis = &running.redis[0];
+    let (empty, mut sent) = (redis.used_bytes(), 0);
+    while sent < CLIENTS {
+        // This workload walks through the keys in order, from its seed.
+        let Load { requests, refused, .. } = WALK.send(running.proxy.address(), 1, sent);
+        if refused > 0 || requests == 0 {
+            return Err(format!("{refused} of {requests} requests were refused"));
+        }
+        sent += requests;
+    }
+    // Redis finishes moving into its larger hash tables while idle.
+    thread::sleep(Duration::from_secs(3));
+    let keys: u64 = redis.run(&["DBSIZE"]);
+    if keys < CLIENTS * 99 / 100 {
+        return Err(format!("Redis holds {keys} keys"));
+    }
+    Ok(((redis.used_bytes() - empty) / CLIENTS as f64).round())
+}

@@ -1,0 +1,129 @@
+//! What a request costs: `make bench`. docs/benchmarks.md gives the method.
+
+mod contestants;
+mod cost;
+mod latency;
+mod memory;
+mod peers;
+mod protocols;
+mod report;
+mod rules;
+mod schedule;
+mod variants;
+mod wrk;
+
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+use std::{fs, thread};
+
+use clap::{ValueEnum, value_parser};
+use rig::output_of;
+
+use self::contestants::{Contestant, Weir};
+use self::rules::Rules;
+use self::schedule::Schedule;
+use self::wrk::Workload;
+use crate::cores::Cores;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// With commas between
+    #[arg(value_delimiter = ',', default_value = "peers")]
+    measurements: Vec<Measurement>,
+    /// Runs of each entry
+    #[arg(short, long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// The length of a run
+    #[arg(short, long, default_value_t = 4, value_parser = value_parser!(u32).range(1..))]
+    seconds: u32,
+    /// For `peers`, with commas between
+    #[arg(short, long, value_delimiter = ',', default_values_t = wrk::STANDARD)]
+    workloads: Vec<Workload>,
+    /// For `peers`, with commas between
+    #[arg(short, long, value_delimiter = ',', default_values = peers::NAMES)]
+    #[arg(value_parser = peers::NAMES)]
+    contestants: Vec<String>,
+    /// Another build of Weir to race
+    #[arg(long, value_name = "BINARY", value_parser = |path: &str| fs::canonicalize(path))]
+    against: Option<PathBuf>,
+    /// Take ordinary keys on trust, not from the key file
+    #[arg(long)]
+    trust: bool,
+    /// Record Weir with perf, in a file for each workload
+    #[arg(long, value_name = "FOLDER")]
+    perf: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Measurement {
+    /// Weir beside other gateways
+    Peers,
+    /// The latency that the check adds at a steady 1,000 requests a second
+    Latency,
+    /// Bytes of Redis per client, for the two default algorithms
+    Memory,
+    /// What a second worker thread adds to each request
+    Threads,
+    /// `many` on Redis in cluster mode, where only one slot's checks can share a script call
+    Cluster,
+    /// `many` on a shard as deploy/ sets it up, from no batching to full batching
+    Sizing,
+    /// Each algorithm on a small and a very large limit
+    Algorithms,
+    /// TLS, HTTP/2 and a 1 MB body, beside nginx
+    Protocols,
+    /// 10,000 routes and 100,000 customers, beside the example's four routes
+    Scale,
+    /// Exercises an instrumented binary, for `make pgo`
+    Train,
+}
+
+pub fn run(options: &Options) -> ExitCode {
+    if !(Cores::GATEWAY.are_available() && Cores::LOAD.are_available()) {
+        eprintln!("error: the benchmark needs Linux, with cores 0 and 1");
+        return ExitCode::FAILURE;
+    }
+    let schedule = &Schedule::new(options.rounds, options.seconds, options.perf.clone());
+    let weir = &Weir::new(if options.trust { Rules::ON_TRUST } else { Rules::STANDARD });
+    println!("{}. Medians of {} runs of {} s.", machine(), options.rounds, options.seconds);
+    for measurement in &options.measurements {
+        match measurement {
+            Measurement::Peers => peers::run(schedule, weir, options),
+            Measurement::Latency => latency::run(schedule, weir),
+            Measurement::Memory => memory::run(schedule, weir),
+            Measurement::Threads => variants::threads(schedule, weir),
+            Measurement::Cluster => variants::cluster(schedule, weir),
+            Measurement::Sizing => variants::sizing(schedule, weir),
+            Measurement::Algorithms => variants::algorithms(schedule, weir),
+            Measurement::Protocols => protocols::run(schedule, weir),
+            Measurement::Scale => variants::scale(schedule, weir),
+            Measurement::Train => train(schedule, weir),
+        }
+    }
+    let unmeasured = schedule.unmeasured.take();
+    if unmeasured.is_empty() {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("error: no run counted for {}. Is the machine busy?", unmeasured.join("; "));
+    ExitCode::FAILURE
+}
+
+/// The traffic that `make pgo` takes its profile from. What it leaves out is compiled as if rare.
+fn train(schedule: &Schedule, weir: &Weir) {
+    let rolling = Weir { shards: Some(3), ..weir.limited_by("rolling_window", "1000/minute") };
+    let standard = wrk::STANDARD.map(|workload| (weir.clone(), workload));
+    for (weir, workload) in standard.into_iter().chain([(rolling, wrk::MANY)]) {
+        // An instrumented binary may be too slow for its run to count. Its profile is as good.
+        let _ = cost::measure(&Contestant::Weir(weir), workload, schedule.seconds, None);
+    }
+    protocols::run(schedule, weir);
+}
+
+fn machine() -> String {
+    let processors = fs::read_to_string("/proc/cpuinfo").unwrap();
+    let model = processors.lines().find_map(|line| line.strip_prefix("model name\t: "));
+    let cores = thread::available_parallelism().unwrap();
+    let redis = output_of(Command::new(rig::RedisServer::program()).arg("--version"));
+    let redis = redis.split(' ').find_map(|word| word.strip_prefix("v=")).unwrap();
+    format!("{}, {cores} cores, Redis {redis}", model.unwrap_or(std::env::consts::ARCH))
+}

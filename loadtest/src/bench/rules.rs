@@ -1,0 +1,60 @@
+//! The rules that Weir is measured with. The peers' files in `conf/` hold the same limits.
+
+/// The example rules' routes, with an ordinary plan and a big one.
+#[derive(Clone, Copy)]
+pub struct Rules {
+    /// An algorithm and a rate for both plans, in place of their own limits.
+    pub limit: Option<(&'static str, &'static str)>,
+    /// Rows in the key file, each a customer of its own. `conf/wrk.lua` draws from as many.
+    pub ordinary_keys: u32,
+    pub big_keys: u32,
+    /// The value of `keys.unknown`.
+    pub unknown: &'static str,
+    pub extra_routes: u32,
+    /// Whether the ordinary plan has a second limit, for the month.
+    pub has_quota: bool,
+    /// Whether every request costs nothing, which leaves only the proxy's work.
+    pub is_free: bool,
+}
+
+impl Rules {
+    pub const STANDARD: Self = Self {
+        limit: None,
+        ordinary_keys: 1_000_000,
+        big_keys: 5000,
+        unknown: "anonymous",
+        extra_routes: 0,
+        has_quota: false,
+        is_free: false,
+    };
+    pub const NO_LIMITS: Self =
+        Self { ordinary_keys: 0, big_keys: 1, is_free: true, ..Self::STANDARD };
+    pub const ON_TRUST: Self = Self { ordinary_keys: 0, unknown: "trust", ..Self::STANDARD };
+
+    pub fn text(&self) -> String {
+        let limit = |rate, burst| match self.limit {
+            Some((algorithm, rate)) => format!("{{ rate = '{rate}', algorithm = '{algorithm}' }}"),
+            None => format!("{{ rate = '{rate}', burst = {burst} }}"),
+        };
+        let route = |n| format!("[routes.service{n}]\npath = '/service{n}/items/{{id}}'\n");
+        let cost = u32::from(!self.is_free);
+        rig::fill_in(
+            "bench-rules.toml",
+            &[
+                ("unknown", &self.unknown),
+                ("ordinary", &limit("1000/minute", 100)),
+                ("quota", &if self.has_quota { "month = '1000000/month'" } else { "" }),
+                ("big", &limit("60000000/minute", 6_000_000)),
+                ("cost", &cost),
+                ("search_cost", &(10 * cost)),
+                ("extra_routes", &String::from_iter((1..=self.extra_routes).map(route))),
+            ],
+        )
+    }
+
+    pub fn key_file(&self) -> String {
+        let big = (1..=self.big_keys).map(|n| format!("big-{n},big-{n},big\n"));
+        let ordinary = (1..=self.ordinary_keys).map(|n| format!("key-{n},default-{n},default\n"));
+        ["key,customer,plan\n".into()].into_iter().chain(big).chain(ordinary).collect()
+    }
+}

@@ -1,0 +1,91 @@
+//! Load from wrk, and what each workload's answers must look like.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::SocketAddr;
+use std::process::Command;
+
+use clap::builder::PossibleValue;
+use rig::{output_of, repository};
+
+use crate::cores::Cores;
+
+/// A pattern of requests in `conf/wrk.lua`.
+#[derive(Clone, Copy)]
+pub struct Workload {
+    pub name: &'static str,
+    /// The least and greatest share of requests that a working limiter refuses.
+    pub refused: (f64, f64),
+    /// Keys whose budget is used up before the load starts.
+    pub spent_keys: &'static [&'static str],
+    pub connections: u32,
+}
+
+pub const MANY: Workload = Workload::named("many");
+pub const HOT: Workload = Workload::named("hot");
+pub const ABUSE: Workload =
+    Workload { refused: (0.99, 1.0), spent_keys: &["key-3"], ..Workload::named("abuse") };
+pub const MIXED: Workload = Workload {
+    refused: (0.04, 0.06),
+    spent_keys: &["key-3", "key-4", "key-7"],
+    ..Workload::named("mixed")
+};
+pub const ROUTES: Workload = Workload::named("routes");
+pub const WALK: Workload = Workload::named("walk");
+
+pub const STANDARD: [Workload; 4] = [MANY, HOT, ABUSE, MIXED];
+
+/// What wrk saw.
+#[derive(serde::Deserialize)]
+pub struct Load {
+    pub requests: u64,
+    pub microseconds: u64,
+    /// Answers with a status of 400 or more.
+    pub refused: u64,
+    /// Socket errors and timeouts.
+    pub broken: u64,
+    /// Empty unless they were counted.
+    pub statuses: BTreeMap<u16, u64>,
+}
+
+impl Workload {
+    const fn named(name: &'static str) -> Self {
+        Self { name, refused: (0.0, 0.0), spent_keys: &[], connections: 64 }
+    }
+
+    /// `seed` varies the requests.
+    pub fn send(self, to: SocketAddr, seconds: u32, seed: u64) -> Load {
+        self.run_wrk(to, seconds, seed, "time")
+    }
+
+    /// Also counts each status, which slows wrk too much for a measurement.
+    pub fn send_counting_statuses(self, to: SocketAddr, seconds: u32, seed: u64) -> Load {
+        self.run_wrk(to, seconds, seed, "count")
+    }
+
+    fn run_wrk(self, to: SocketAddr, seconds: u32, seed: u64, mode: &str) -> Load {
+        let mut wrk = Command::new("wrk");
+        wrk.args(["--threads", "1", "--duration", &format!("{seconds}s")]);
+        wrk.args(["--connections", &self.connections.to_string()]);
+        wrk.arg("--script").arg(repository("loadtest/conf/wrk.lua"));
+        wrk.args([&format!("http://{to}"), "--", self.name, &seed.to_string(), mode]);
+        let output = Cores::LOAD.run(|| output_of(&mut wrk));
+        serde_json::from_str(output.lines().last().unwrap()).unwrap()
+    }
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+impl clap::ValueEnum for Workload {
+    fn value_variants<'a>() -> &'a [Self] {
+        &STANDARD
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(self.name.into())
+    }
+}
