@@ -6,7 +6,7 @@
 
 mod admin;
 mod limiting;
-mod operations;
+mod management;
 mod reloadable;
 mod signals;
 mod signing_keys;
@@ -116,14 +116,14 @@ impl Gateway {
         let reloadable =
             Reloadable::new(&settings, rules, certificates, threads, proxy_metrics.clone()).await?;
         reloadable.report_to(&metrics);
-        operations::follow_published_rules(&settings, &reloadable)?;
+        management::follow_published_rules(&settings, &reloadable)?;
         let watchers = file.map(|file| reloadable.follow(file)).transpose()?.unwrap_or_default();
         let identities = Arc::default();
         signing_keys::follow(&reloadable.rules, &identities).await;
         let limiting = Limiting::new(&settings, &metrics)?;
         limiting.limiter.report_to(&metrics);
         let events = Events::start(settings.events.options(), &limiting.gateway_id(), &metrics)?;
-        let (history, event_publisher) = operations::keep_history(&settings, &limiting, &events);
+        let (history, event_publisher) = management::keep_history(&settings, &limiting, &events);
         let access_log = settings.access_log.as_ref().map(|log| log.file.clone());
         let access_log = access_log
             .map(|file| LineWriter::spawn(file.map_or(Destination::Stdout, Destination::File)));
@@ -147,7 +147,7 @@ impl Gateway {
 
         let is_ready = Arc::new(AtomicBool::new(true));
         let api =
-            operations::api(&settings, &reloadable, &limiting, &proxy.admission, reporter, history);
+            management::api(&settings, &reloadable, &limiting, &proxy.admission, reporter, history);
         let admin = Admin::new(settings.admin.token.clone(), metrics, is_ready.clone(), api);
         let admin_socket = sockets.admin.for_runtime(&tokio::runtime::Handle::current())?;
         let tcp_listeners = sockets.listeners.iter().map(|socket| socket.for_runtime(first_worker));

@@ -24,7 +24,8 @@ elseif redis.call('ZREM', last_seen, id) == 1 then
   redis.call('INCRBY', departures, 1)
 end
 
-for _, silent in ipairs(redis.call('ZRANGEBYSCORE', last_seen, '-inf', string.format('%d', now - lease))) do
+local expired_before = string.format('%d', now - lease)
+for _, silent in ipairs(redis.call('ZRANGEBYSCORE', last_seen, '-inf', expired_before)) do
   redis.call('ZREM', last_seen, silent)
   redis.call('HDEL', reports, silent)
 end

@@ -8,7 +8,7 @@ use super::traffic::Traffic;
 use crate::config::Diagnostic;
 use crate::fleet::Member;
 use crate::gate::Gate;
-use crate::ops::Ops;
+use crate::ops::Operations;
 use crate::rules::Rules;
 
 pub(super) const NO_ANSWER: (u16, &str) = (503, "Redis did not answer.");
@@ -19,7 +19,7 @@ pub type RulesCheck = Box<dyn Fn(&Rules) -> Result<(), Diagnostic> + Send + Sync
 /// The parts of a gateway that the API shows and drives.
 pub struct Api {
     pub gate: Gate,
-    pub ops: Ops,
+    pub ops: Operations,
     pub traffic: Traffic,
     /// Returns this gateway's current status, as its heartbeat would report it.
     pub member: Box<dyn Fn() -> Member + Send + Sync>,

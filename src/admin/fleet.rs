@@ -11,7 +11,7 @@ use crate::store::redis::Redis;
 pub struct FleetReport {
     /// The current version of the rules. Null if none has been published.
     pub rules_version: Option<u64>,
-    /// Those heard from in the last ten seconds.
+    /// Those that sent a heartbeat in the last ten seconds.
     pub gateways: Vec<Member>,
 }
 

@@ -5,11 +5,11 @@ mod auth;
 mod endpoint;
 mod fleet;
 mod openapi;
-mod operations;
 mod region;
 mod reply;
 mod status;
 mod traffic;
+mod v1;
 mod versions;
 
 use std::net::Ipv4Addr;
@@ -62,7 +62,7 @@ impl Admin {
         is_ready: Arc<AtomicBool>,
         api: Api,
     ) -> Self {
-        Self { token, metrics, is_ready, api: Arc::new(api), endpoints: operations::endpoints() }
+        Self { token, metrics, is_ready, api: Arc::new(api), endpoints: v1::endpoints() }
     }
 
     async fn answer(&self, request: &mut ServiceRequest<'_>) -> Result<ApiResponse, ApiError> {

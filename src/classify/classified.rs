@@ -73,37 +73,3 @@ fn reported_cost(headers: &HeaderMap, name: &HeaderName) -> Option<u64> {
     let cost: f64 = headers.get(name)?.to_str().ok()?.trim().parse().ok()?;
     (cost.is_finite() && cost >= 0.0).then(|| (cost.ceil() as u64).min(Quota::MAX_AMOUNT))
 }
-
-/// Why a request is answered without being charged. `Display` is fit to show the client.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Rejection {
-    #[error("the path must start with a slash, and hold only whole percent escapes and no NUL")]
-    MalformedPath,
-    #[error("the path hides a dot segment behind an encoded slash, a backslash or a semicolon")]
-    HiddenDotSegment,
-    #[error("the header that holds the key was sent more than once")]
-    RepeatedKey,
-    #[error("the key is too long")]
-    OversizedKey,
-    #[error("this request needs an API key")]
-    MissingKey,
-    #[error("the API key is not known")]
-    UnknownKey,
-    #[error("the token is not valid, or has expired")]
-    InvalidToken,
-    #[error("no route covers this request")]
-    NoRoute,
-}
-
-impl Rejection {
-    pub fn status(self) -> StatusCode {
-        match self {
-            Self::MalformedPath
-            | Self::HiddenDotSegment
-            | Self::RepeatedKey
-            | Self::OversizedKey => StatusCode::BAD_REQUEST,
-            Self::MissingKey | Self::UnknownKey | Self::InvalidToken => StatusCode::UNAUTHORIZED,
-            Self::NoRoute => StatusCode::NOT_FOUND,
-        }
-    }
-}

@@ -8,7 +8,6 @@ use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName};
 
 use super::address::counted_address;
-use super::lookup::lookup_key;
 use super::token::Claims;
 use super::{IdentityCache, Rejection, Request};
 use crate::rules::{Account, MAX_KEY, Plan, Rules, Subject, Unknown};
@@ -90,6 +89,13 @@ impl<'a> Caller<'a> {
         Self { is_on_trust: true, ..Self::new(client, rules.plans.default_plan()) }
     }
 
+    /// The client that holds this API key. `None` if the key is neither listed nor trusted.
+    pub(super) fn of_key_digest(rules: &'a Rules, key: Subject) -> Option<Self> {
+        let listed = rules.accounts.by_key(key).map(|account| Self::listed(rules, account));
+        listed
+            .or_else(|| (rules.keys.unknown == Unknown::Trust).then(|| Self::on_trust(rules, key)))
+    }
+
     pub(super) fn named(
         rules: &'a Rules,
         name: Arc<str>,
@@ -144,7 +150,8 @@ impl<'a> Caller<'a> {
         key: &str,
         address: Option<IpAddr>,
     ) -> Result<Self, Rejection> {
-        if let Some(caller) = lookup_key(rules, key) {
+        let digest = Subject::key(key.as_bytes()).filter(|_| !key.is_empty());
+        if let Some(caller) = digest.and_then(|digest| Self::of_key_digest(rules, digest)) {
             return Ok(caller);
         }
         let unrecognised =

@@ -15,7 +15,8 @@ pub struct IdentityCache {
 }
 
 impl IdentityCache {
-    /// Takes `jwks` as the key set at `url`. A set that cannot be used leaves the last one in place.
+    /// Takes `jwks` as the key set at `url`. A set that cannot be used leaves the last one in
+    /// place.
     pub fn set_signing_keys(&self, url: &str, jwks: &str) -> Result<(), String> {
         let keys = SigningKeys::from_jwks(jwks)?;
         let Subject(version) = Subject::of(&[jwks.as_bytes()]);

@@ -7,7 +7,7 @@ use hex::FromHex;
 
 use super::builder::ChargeBuilder;
 use super::{Caller, Charges, ClientKind};
-use crate::rules::{Limit, Plans, Rules, Subject, Unknown, is_customer_name};
+use crate::rules::{Limit, Plans, Rules, Subject, is_customer_name};
 
 /// Finds the client that `name` stands for: a label as logs show it, an address, a customer's name,
 /// a key, or a key's `sha256:` digest.
@@ -33,25 +33,15 @@ pub fn lookup_logged<'a>(rules: &'a Rules, name: &str, plan: Option<&str>) -> Op
     let labelled = match name.split_once(':') {
         Some(("customer", name)) => return of_token(name).or_else(|| listed(name)),
         Some(("ip", text)) => address(text),
-        Some(("key", digits)) => {
-            FromHex::from_hex(digits).ok().and_then(|key| by_digest(rules, Subject(key)))
-        }
+        Some(("key", digits)) => FromHex::from_hex(digits)
+            .ok()
+            .and_then(|key| Caller::of_key_digest(rules, Subject(key))),
         _ => None,
     };
     labelled
         .or_else(|| address(name))
         .or_else(|| listed(name))
-        .or_else(|| by_digest(rules, Subject::listed_key(name).ok()?))
-}
-
-/// The client that a request with this API key would be. `None` if it is not listed or trusted.
-pub(super) fn lookup_key<'a>(rules: &'a Rules, key: &str) -> Option<Caller<'a>> {
-    by_digest(rules, Subject::key(key.as_bytes()).filter(|_| !key.is_empty())?)
-}
-
-fn by_digest(rules: &Rules, key: Subject) -> Option<Caller<'_>> {
-    let listed = rules.accounts.by_key(key).map(|account| Caller::listed(rules, account));
-    listed.or_else(|| (rules.keys.unknown == Unknown::Trust).then(|| Caller::on_trust(rules, key)))
+        .or_else(|| Caller::of_key_digest(rules, Subject::listed_key(name).ok()?))
 }
 
 impl Caller<'_> {

@@ -8,6 +8,7 @@ mod client;
 mod identity_cache;
 mod lookup;
 mod path;
+mod rejection;
 mod routing;
 #[cfg(test)]
 mod tests;
@@ -23,11 +24,12 @@ use http::{HeaderMap, Method};
 pub use address::client_address;
 use builder::ChargeBuilder;
 pub use charge::{Charge, Charges};
-pub use classified::{Classified, Rejection};
+pub use classified::Classified;
 pub use client::{Caller, Client, ClientKind};
 pub use identity_cache::IdentityCache;
 pub use lookup::{lookup, lookup_logged};
 use path::Path;
+pub use rejection::Rejection;
 use routing::MatchedRoutes;
 
 use crate::clock::Time;

@@ -17,7 +17,7 @@ use crate::config::settings::{AdminSettings, RedisSettings, RulesSource};
 use crate::fleet::EventHistory;
 use crate::fleet::rules::Draft;
 use crate::limiter::Limiter;
-use crate::ops::Ops;
+use crate::ops::Operations;
 use crate::region::Region;
 use crate::rules::Rules;
 use crate::store::redis::Redis;
@@ -88,11 +88,11 @@ pub async fn published_rules(settings: &Settings) -> anyhow::Result<Option<Rules
 }
 
 /// Client operations against `redis`, under the rules that a gateway with these settings runs.
-pub async fn ops(redis: Redis, settings: &Settings) -> anyhow::Result<Ops> {
+pub async fn ops(redis: Redis, settings: &Settings) -> anyhow::Result<Operations> {
     let published = published_rules(settings).await?;
     let rules = published.map_or_else(|| Rules::load(&settings.rules.file), Ok)?;
     tokio::spawn(redis.clone().run());
-    Ok(Ops {
+    Ok(Operations {
         rules: Arc::new(ArcSwap::from_pointee(rules)),
         limiter: Limiter::on_redis(redis.clone(), 1),
         history: EventHistory::Redis(redis.clone()),

@@ -72,7 +72,7 @@ fn start_upstream() -> io::Result<SocketAddr> {
     Ok(address)
 }
 
-/// Answers each request with what the gateway said of it.
+/// Answers each request with its path, and the address and customer that the gateway forwarded.
 struct Echo;
 
 impl HttpService for Echo {

@@ -24,7 +24,7 @@ use crate::region::Region;
 use crate::rules::{Counts, Rules};
 use crate::store::redis::{Redis, RedisError};
 
-pub struct Ops {
+pub struct Operations {
     pub rules: Arc<ArcSwap<Rules>>,
     pub limiter: Limiter,
     pub history: EventHistory,
@@ -48,7 +48,7 @@ pub enum OpsError {
     Redis(#[from] RedisError),
 }
 
-impl Ops {
+impl Operations {
     pub async fn usage(&self, query: &ClientQuery) -> Result<Usage, OpsError> {
         let rules = self.rules.load_full();
         let caller = lookup(&rules, &query.client).ok_or(OpsError::UnknownClient)?;

@@ -59,7 +59,7 @@ impl PeerLink {
     }
 
     /// From now on `limiter` shares its budgets, as over a cut link until the peer has answered.
-    pub fn new(region: Region, limiter: &Limiter) -> Self {
+    fn new(region: Region, limiter: &Limiter) -> Self {
         let replicator = Replicator::new(region.home.clone(), region.peer.clone());
         replicator.set_paused(true);
         limiter.replicate_with(replicator.clone());
@@ -105,7 +105,7 @@ impl PeerLink {
                 Err(problem) if last_good.elapsed() >= CUT_AFTER => {
                     self.record(Err(problem.to_string()));
                 }
-                Err(_perhaps_a_hiccup) => {}
+                Err(_too_soon_to_count_as_cut) => {}
             }
             sleep(PROBE_INTERVAL).await;
         }

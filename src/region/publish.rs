@@ -24,8 +24,8 @@ pub struct PeerPublication {
 }
 
 impl Region {
-    /// Publishes `draft`, which is current here, in the peer. A failure there is part of the report;
-    /// only a failure of this region's Redis is an error.
+    /// Publishes `draft`, which is current here, in the peer. A failure there is part of the
+    /// report; only a failure of this region's Redis is an error.
     pub async fn publish_in_peer(
         &self,
         draft: &Draft,

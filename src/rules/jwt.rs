@@ -42,7 +42,8 @@ impl SigningKeys {
         Self { keys: vec![(None, DecodingKey::from_secret(secret))] }
     }
 
-    /// Reads a JSON Web Key Set. As RFC 7517 asks, keys of kinds that are not known are passed over.
+    /// Reads a JSON Web Key Set. As RFC 7517 asks, keys of kinds that are not known are passed
+    /// over.
     pub fn from_jwks(text: &str) -> Result<Self, String> {
         #[derive(Deserialize)]
         struct Set {

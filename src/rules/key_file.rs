@@ -57,7 +57,7 @@ fn add(row: KeyRow, plans: &Plans, accounts: &mut Accounts) -> Result<(), Diagno
     Ok(())
 }
 
-/// The same file with only its three columns, and each key put through `seal`.
+/// The same file with only its three columns, and each key put through `redact`.
 pub(super) fn rewrite(text: &str, redact: impl Fn(&str) -> String) -> Result<String, Diagnostic> {
     let mut output = csv::Writer::from_writer(Vec::new());
     let mut write = |cells: [&str; 3]| output.write_record(cells).map_err(Diagnostic::new);

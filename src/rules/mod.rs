@@ -9,6 +9,7 @@ mod jwt;
 mod key_file;
 mod key_rows;
 mod limit;
+mod named_files;
 mod owner;
 mod per;
 mod plan;
@@ -110,11 +111,6 @@ impl Rules {
         let mut seen = BTreeSet::new();
         let routes = self.router.routes().iter().filter(move |route| seen.insert(&route.name));
         of_plans.chain(routes.flat_map(|route| &route.limits)).chain(&self.global)
-    }
-
-    /// The customers that have a metric series of their own.
-    pub fn alerted_customers(&self) -> impl Iterator<Item = &Arc<str>> {
-        self.plans.iter().filter(|plan| plan.alert).filter_map(|plan| plan.customer.as_ref())
     }
 
     /// Whether the header of this lower-case name may identify a client to an upstream.

@@ -1,13 +1,12 @@
 //! The texts that rules are made from, whether they lie in files or came through Redis.
 
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use super::file::RulesFile;
-use super::{Rate, Rules, compile, key_file};
+use super::named_files::{KeyStream, NamedFiles};
+use super::{Rate, Rules, compile};
 use crate::config::{self, Diagnostic, Document, Settings, Snapshot};
 
 /// Everything that [`Rules::compile`] needs. It holds API keys, so it has no `Debug`.
@@ -22,52 +21,6 @@ pub struct Sources {
     pub jwks: Option<String>,
 }
 
-/// The files that the rules name.
-pub(super) struct NamedFiles<'a> {
-    pub keys: Option<KeyStream<'a>>,
-    /// Its name and its text.
-    pub jwks: Option<(String, String)>,
-}
-
-/// A key file, digested as it is read.
-pub(super) struct KeyStream<'a> {
-    pub name: String,
-    pub length: u64,
-    input: Box<dyn Read + 'a>,
-    digest: Sha256,
-}
-
-impl Read for KeyStream<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        // The buffer is filled, so that a header near the start is never split between reads.
-        let mut filled = 0;
-        while let length @ 1.. = self.input.read(&mut buffer[filled..])? {
-            filled += length;
-        }
-        self.digest.update(&buffer[..filled]);
-        Ok(filled)
-    }
-}
-
-impl<'a> KeyStream<'a> {
-    fn new(name: String, length: u64, input: impl Read + 'a) -> Result<Self, Diagnostic> {
-        if length > key_file::MAX_BYTES {
-            return Err(Diagnostic::new("a key file is at most 2 GB").in_file(name));
-        }
-        Ok(Self { name, length, input: Box::new(input), digest: Sha256::new() })
-    }
-}
-
-impl NamedFiles<'_> {
-    /// The digest of all the sources, once the key file has been read through.
-    pub fn digest(&self, rules: &str) -> String {
-        let keys = self.keys.as_ref().map(|keys| keys.digest.clone()).unwrap_or_default();
-        let jwks = self.jwks.as_ref().map_or("", |(_, text)| text);
-        let parts = [Sha256::digest(rules), keys.finalize(), Sha256::digest(jwks)];
-        hex::encode(&Sha256::digest(parts.concat())[..8])
-    }
-}
-
 impl Sources {
     /// Rules that name no other file.
     pub fn from_text(rules: impl Into<String>) -> Self {
@@ -77,7 +30,7 @@ impl Sources {
     /// Reads a rules file and the files that it names.
     pub fn read(path: &Path) -> Result<Self, Diagnostic> {
         let document = Document::read(path)?;
-        let [keys, jwks] = named_files(path, &document.parse()?)
+        let [keys, jwks] = named_paths(path, &document.parse()?)
             .map(|path| path.map(|path| config::read_text(&path)).transpose());
         Ok(Self { name: document.name, rules: document.text, keys: keys?, jwks: jwks? })
     }
@@ -104,7 +57,7 @@ impl Rules {
         let mut snapshot = Snapshot::of(vec![path.into()]);
         let document = Document::read(path)?;
         let file = document.parse()?;
-        let [keys, jwks] = named_files(path, &file);
+        let [keys, jwks] = named_paths(path, &file);
         snapshot.extend(keys.iter().chain(&jwks).cloned().collect());
         *files = snapshot.files().into();
         let keys = keys.map(|path| {
@@ -141,6 +94,6 @@ fn names(file: &RulesFile) -> [Option<&String>; 2] {
     [file.keys.file.as_ref(), file.jwt.as_ref().and_then(|jwt| jwt.jwks_file.as_ref())]
 }
 
-fn named_files(rules: &Path, file: &RulesFile) -> [Option<PathBuf>; 2] {
+fn named_paths(rules: &Path, file: &RulesFile) -> [Option<PathBuf>; 2] {
     names(file).map(|name| Some(rules.parent()?.join(name?)))
 }

@@ -123,7 +123,8 @@ impl fmt::Display for Route {
 }
 
 impl Rules {
-    /// Each thing that the rules say, under its key in the file. Keys and their owners are left out.
+    /// Each thing that the rules say, under its key in the file. Keys and their owners are left
+    /// out.
     pub fn in_words(&self) -> BTreeMap<String, String> {
         let mut words: BTreeMap<_, _> =
             self.limits().map(|limit| (limit.full_name.to_string(), limit.to_string())).collect();

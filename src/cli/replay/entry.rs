@@ -11,7 +11,7 @@ use serde::Deserialize;
 use crate::clock::Time;
 
 #[derive(Debug, PartialEq)]
-pub struct LogEntry<'a> {
+pub struct LoggedRequest<'a> {
     pub time: Time,
     /// How long after `time` it was logged, where the log says.
     pub lasted: Duration,
@@ -62,7 +62,7 @@ const NO_REQUEST: SkipReason = "its request is not a method and a path";
 const NO_STATUS: SkipReason = "it has no status";
 
 impl LogParser {
-    pub fn parse<'a>(&mut self, line: &'a [u8]) -> Result<LogEntry<'a>, SkipReason> {
+    pub fn parse<'a>(&mut self, line: &'a [u8]) -> Result<LoggedRequest<'a>, SkipReason> {
         if memchr(b'\r', line).is_some() {
             return Err("it holds a carriage return; save the log with LF or CRLF line endings");
         }
@@ -70,7 +70,7 @@ impl LogParser {
     }
 
     /// `[host:port] address ident user [12/May/2024:00:00:17 +0000] "GET /path HTTP/1.1" 200 ...`
-    fn common<'a>(&mut self, line: &'a [u8]) -> Result<LogEntry<'a>, SkipReason> {
+    fn common<'a>(&mut self, line: &'a [u8]) -> Result<LoggedRequest<'a>, SkipReason> {
         let (who, rest) = split(line, b'[').ok_or(NOT_A_LOG)?;
         let (time, rest) = split(rest, b']').ok_or(NOT_A_LOG)?;
         let (request, rest) = quoted(rest.trim_ascii_start()).ok_or(NOT_A_LOG)?;
@@ -85,7 +85,7 @@ impl LogParser {
             url.find('/').map_or((url, "/"), |slash| url.split_at(slash))
         };
         let status = rest.trim_ascii_start().get(..3).ok_or(NO_STATUS)?;
-        Ok(LogEntry {
+        Ok(LoggedRequest {
             time: self.time(time).ok_or("its time is not like 12/May/2024:00:00:17 +0000")?,
             address,
             lasted: Duration::ZERO,
@@ -116,9 +116,9 @@ impl LogParser {
     }
 }
 
-fn json(line: &[u8]) -> Result<LogEntry<'_>, SkipReason> {
+fn json(line: &[u8]) -> Result<LoggedRequest<'_>, SkipReason> {
     let line: JsonLine = serde_json::from_slice(line).map_err(|_| NOT_A_LOG)?;
-    Ok(LogEntry {
+    Ok(LoggedRequest {
         time: Time::from_micros(line.time.as_microsecond()),
         address: line.address,
         lasted: Duration::try_from_secs_f64(line.duration_ms / 1000.0).unwrap_or_default(),

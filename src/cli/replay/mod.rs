@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use clap::Args;
-use entry::{LogEntry, LogParser, SkipReason};
+use entry::{LogParser, LoggedRequest, SkipReason};
 use lines::LogLines;
 use replayer::Replayer;
 use report::{Comparison, ReplayReport, ReplayTotals, Skipped};
@@ -70,7 +70,7 @@ impl ReplayCommand {
         let mut replayer = Replayer::new(self.file.in_force()?.0);
         let mut other = self.compare.as_deref().map(Rules::load).transpose()?.map(Replayer::new);
         let (mut newly_refused, mut newly_allowed) = (0, 0);
-        let replay = |entry: &LogEntry, now| {
+        let replay = |entry: &LoggedRequest, now| {
             let passes = replayer.run(entry, now);
             if let Some(other) = &mut other {
                 let passes_there = other.run(entry, now);
@@ -108,7 +108,7 @@ impl ReplayCommand {
 }
 
 /// Hands each request to `replay`, with a clock that never runs backwards.
-fn read(lines: LogLines, mut replay: impl FnMut(&LogEntry, Time)) -> io::Result<Progress> {
+fn read(lines: LogLines, mut replay: impl FnMut(&LoggedRequest, Time)) -> io::Result<Progress> {
     let (mut progress, mut parser) = (Progress::default(), LogParser::default());
     lines.each(|number, line| match parser.parse(line) {
         Ok(ref entry) => match progress.advance(entry) {
@@ -122,7 +122,10 @@ fn read(lines: LogLines, mut replay: impl FnMut(&LogEntry, Time)) -> io::Result<
 }
 
 impl Progress {
-    fn advance(&mut self, &LogEntry { time, lasted, .. }: &LogEntry) -> Result<Time, SkipReason> {
+    fn advance(
+        &mut self,
+        &LoggedRequest { time, lasted, .. }: &LoggedRequest,
+    ) -> Result<Time, SkipReason> {
         let (_, newest) = self.span.get_or_insert((time, time));
         if newest.since(time + lasted) > MAX_LATENESS {
             return Err("over five minutes older than a line above it; sort the log by time");

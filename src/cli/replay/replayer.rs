@@ -8,7 +8,7 @@ use http::header::{ACCESS_CONTROL_REQUEST_METHOD, ORIGIN};
 use http::{HeaderMap, HeaderValue, Method};
 use parking_lot::Mutex;
 
-use super::entry::LogEntry;
+use super::entry::LoggedRequest;
 use crate::admission::Admission;
 use crate::classify::{self, Client, Request};
 use crate::clock::{Clock, Time};
@@ -71,8 +71,8 @@ impl Replayer {
     }
 
     /// Whether the request would have reached the upstream.
-    pub fn run(&mut self, entry: &LogEntry, now: Time) -> bool {
-        let LogEntry { method, host, path, address, status, .. } = entry;
+    pub fn run(&mut self, entry: &LoggedRequest, now: Time) -> bool {
+        let LoggedRequest { method, host, path, address, status, .. } = entry;
         let headers = if method == Method::OPTIONS { &self.preflight } else { &self.headers };
         let request =
             Request { method, host, path, headers, has_body: false, address: *address, now };

@@ -133,8 +133,8 @@ impl Version {
         })
     }
 
-    /// The version's rules, marked with its number. The outer error is a missing chunk, and the inner
-    /// one a fault in the rules, which a running gateway counts as a failed reload.
+    /// The version's rules, marked with its number. The outer error is a missing chunk, and the
+    /// inner one a fault in the rules, which a running gateway counts as a failed reload.
     pub(super) fn compile(
         &self,
         chunk_store: &ChunkStore,

@@ -7,7 +7,7 @@ use super::limits::LimitCompiler;
 use crate::config::Diagnostic;
 use crate::rules::accounts::{CUSTOMER_NAME, DuplicateKey};
 use crate::rules::file::{CustomerTable, RouteTable, RulesFile};
-use crate::rules::sources::KeyStream;
+use crate::rules::named_files::KeyStream;
 use crate::rules::syntax::Name;
 use crate::rules::{Accounts, Owner, Plan, Plans, Subject, Unknown, is_customer_name, key_file};
 

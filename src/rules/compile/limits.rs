@@ -161,7 +161,8 @@ fn limit(
         (None, counted) => Some(Statuses::all_but(counted)),
         (Some(_), _) => return Err(location.fault("give `refund` or `count_only`, not both")),
     };
-    // Plans and customers share one scope, so that a count follows its name through a change of plan.
+    // Plans and customers share one scope, so that a count follows its name through a change of
+    // plan.
     let (scope, counts) = match owner {
         Owner::Plan { .. } | Owner::Customer { .. } => ("plan".into(), Counts::Cost),
         Owner::Route { name, .. } => (format!("route:{name}"), Counts::Requests),

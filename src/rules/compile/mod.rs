@@ -10,8 +10,8 @@ use std::sync::Arc;
 use http::HeaderName;
 
 use super::file::{CorsTable, RulesFile};
+use super::named_files::NamedFiles;
 use super::responses::CorsOrigin;
-use super::sources::NamedFiles;
 use super::syntax::Header;
 use super::{Cors, Counts, HeaderStyles, Keys, Limit, Owner, Per, PerPart, Rate, Rules};
 use crate::algorithm::{Algorithm, Period, Quota};

@@ -9,7 +9,7 @@ use super::Location;
 use crate::config::Diagnostic;
 use crate::rules::file::JwtTable;
 use crate::rules::jwt::variable_named_by;
-use crate::rules::sources::NamedFiles;
+use crate::rules::named_files::NamedFiles;
 use crate::rules::{Jwt, Signer, SigningKeys};
 
 const DEFAULT_REFRESH: Duration = Duration::from_secs(300);

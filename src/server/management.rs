@@ -11,7 +11,7 @@ use crate::config::Settings;
 use crate::config::settings::RulesSource;
 use crate::fleet::rules::Follower;
 use crate::fleet::{self, EventHistory, EventPublisher, FleetNode, Member, RulesInUse};
-use crate::ops::Ops;
+use crate::ops::Operations;
 use crate::store::redis::Redis;
 use crate::telemetry::Events;
 use crate::{Gate, clock};
@@ -63,7 +63,7 @@ pub fn api(
     Api {
         gate: Gate::with_admission(rules.clone(), admission.clone()),
         member: member(reloadable, limiting),
-        ops: Ops {
+        ops: Operations {
             rules,
             limiter,
             history,
