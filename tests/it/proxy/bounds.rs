@@ -3,13 +3,13 @@
 use std::io::Write;
 use std::time::Duration;
 
-use super::{before, curl};
+use super::{curl, gateway_for};
 use crate::support::{Reply, Upstream, eventually};
 
 #[test]
 fn a_malformed_or_ambiguous_request_gets_400_and_reaches_no_upstream() {
     let upstream = Upstream::start();
-    let gateway = before(&upstream).start();
+    let gateway = gateway_for(&upstream).start();
     let long_key = format!("GET / HTTP/1.1\r\nHost: a\r\nX-Api-Key: {}\r\n\r\n", "k".repeat(9000));
     let post = |framing| format!("POST / HTTP/1.1\r\nHost: a\r\n{framing}\r\n\r\n0\r\n\r\n");
     let get = |target| format!("GET {target} HTTP/1.1\r\nHost: a\r\n\r\n");
@@ -54,7 +54,7 @@ fn a_malformed_or_ambiguous_request_gets_400_and_reaches_no_upstream() {
 #[test]
 fn nothing_after_a_broken_chunk_is_taken_for_a_request() {
     let upstream = Upstream::start();
-    let gateway = before(&upstream).start();
+    let gateway = gateway_for(&upstream).start();
     let mut client = gateway.client();
     let head = "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n";
     assert_eq!(
@@ -68,7 +68,7 @@ fn nothing_after_a_broken_chunk_is_taken_for_a_request() {
 #[test]
 fn damaged_requests_never_panic_the_gateway() {
     let upstream = Upstream::start();
-    let gateway = before(&upstream).settings("access_log.file = 'log'").start();
+    let gateway = gateway_for(&upstream).settings("access_log.file = 'log'").start();
     let whole = b"POST /a/../b?c HTTP/1.1\r\nHost: a\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\
                   X-Forwarded-For: 1.2.3.4\r\nTransfer-Encoding: chunked\r\n\r\n3;x\r\nabc\r\n0\r\nA: b\r\n\r\n";
     let mut random = fastrand::Rng::with_seed(1);
@@ -89,7 +89,7 @@ fn damaged_requests_never_panic_the_gateway() {
 #[test]
 fn oversized_heads_and_bodies_are_refused() {
     let upstream = Upstream::start();
-    let gateway = before(&upstream)
+    let gateway = gateway_for(&upstream)
         .settings("http = { max_header_size = '2KiB', max_body_size = 1000 }")
         .start();
     let with_header = |size| gateway.client().header("X-Large", &"x".repeat(size)).get("/").status;
@@ -114,7 +114,7 @@ fn a_dripping_head_a_stalled_body_and_an_idle_connection_all_time_out() {
     let upstream = Upstream::start();
     let timeouts =
         "http = { header_timeout = '500ms', body_timeout = '500ms', idle_timeout = '3s' }";
-    let gateway = before(&upstream).settings(timeouts).start();
+    let gateway = gateway_for(&upstream).settings(timeouts).start();
     let (mut silent, mut idle, mut http2) = (gateway.client(), gateway.client(), gateway.client());
     assert_eq!(idle.get("/").status, 200);
     http2.write("PRI * HTTP/2.0\r\n").unwrap();
@@ -144,8 +144,9 @@ fn a_client_that_stops_reading_holds_little_memory_and_is_cut_off() {
             (0..4096).try_for_each(|_| socket.write_all(&[0; 1 << 16]))
         })
     });
-    let gateway =
-        before(&upstream).settings("http.body_timeout = '1s'\naccess_log.file = 'log'").start();
+    let gateway = gateway_for(&upstream)
+        .settings("http.body_timeout = '1s'\naccess_log.file = 'log'")
+        .start();
     let (memory, mut client) = (gateway.peak_memory(), gateway.client());
     client.send("GET", "/", b"").unwrap();
     eventually("it is cut off", || gateway.read("log").contains("body_timeout"));
@@ -158,7 +159,7 @@ fn connections_are_bounded_in_all_and_by_address() {
     for (setting, reason) in
         [("max_connections", "total"), ("max_connections_per_address", "address")]
     {
-        let gateway = before(&upstream).settings(&format!("http.{setting} = 2")).start();
+        let gateway = gateway_for(&upstream).settings(&format!("http.{setting} = 2")).start();
         let mut clients = vec![gateway.client(), gateway.client()];
         assert!(clients.iter_mut().all(|client| client.get("/").status == 200));
         assert_eq!(gateway.client().receive().unwrap().json()["code"], "too_many_connections");

@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 
-use super::before;
+use super::gateway_for;
 use crate::support::{Client, Gateway, Reply, Upstream, wait_for};
 
 const ACME: &str =
@@ -72,7 +72,7 @@ fn the_proxy_protocol_names_the_client_only_for_trusted_peers() {
         { proxy_protocol = true, trusted_proxies = ['127.0.0.1'] },
         { proxy_protocol = true, trusted_proxies = ['192.0.2.1'], address = '127.0.0.1:0' },
     ]";
-    let gateway = before(&upstream).settings(listeners).start();
+    let gateway = gateway_for(&upstream).settings(listeners).start();
     let version_2 = b"\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x0c\xc6\x33\x64\x07\x7f\0\0\x01\x30\x39\0\x50";
     let request = b"GET / HTTP/1.1\r\nHost: a\r\nX-Forwarded-For: 192.0.2.99\r\n\r\n";
     for (header, client) in [
@@ -105,7 +105,7 @@ fn hop_by_hop_headers_stop_and_the_rest_pass_as_spelled() {
             .header("Set-Cookie", "a=1")
             .header("Set-Cookie", "b=2")
     });
-    let gateway = before(&upstream).start();
+    let gateway = gateway_for(&upstream).start();
     let trace = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
     let client = gateway.client().header("Connection", "X-Outer, Upgrade").header("X-Outer", "1");
     let response = client
@@ -128,7 +128,7 @@ fn hop_by_hop_headers_stop_and_the_rest_pass_as_spelled() {
 #[test]
 fn a_request_keeps_a_plain_id_and_is_otherwise_given_one() {
     let upstream = Upstream::start();
-    let gateway = before(&upstream).start();
+    let gateway = gateway_for(&upstream).start();
     let id = |mut client: Client| {
         let id = client.get("/").header("X-Request-Id").unwrap().to_owned();
         assert_eq!(upstream.last().headers.all("X-Request-Id"), [&id]);
@@ -143,7 +143,7 @@ fn a_request_keeps_a_plain_id_and_is_otherwise_given_one() {
 fn a_target_is_forwarded_as_a_path_with_dots_resolved_and_the_prefix_stripped() {
     let upstream = Upstream::start();
     let settings = "upstreams.api = { strip_prefix = '/api/', host = 'inner.test' }";
-    let gateway = before(&upstream).settings(settings).start();
+    let gateway = gateway_for(&upstream).settings(settings).start();
     for (target, forwarded) in [
         ("/api/a%20b//C?q=/../x", "/a%20b//C?q=/../x"),
         ("/x/../API/./b?q", "/b?q"),
@@ -179,7 +179,7 @@ fn bodies_keep_their_framing_whatever_the_method_status_or_version() {
             _ => Reply::ok().body([b"<", &asked.body[..], b">"].concat()),
         }
     });
-    let gateway = before(&upstream).start();
+    let gateway = gateway_for(&upstream).start();
     let mut client = gateway.client();
     assert_eq!(client.request("HEAD", "/", b"").unwrap().number("Content-Length"), 2);
     assert_eq!([client.get("/304").status, client.get("/204").status], [304, 204]);
@@ -207,7 +207,7 @@ fn a_long_body_arrives_whole_and_its_connection_is_used_again() {
     let body = |size: usize| (0..size).map(|index| (index % 251) as u8).collect::<Vec<_>>();
     let upstream =
         Upstream::answering(move |it| Reply::ok().body(body(it.target[1..].parse().unwrap())));
-    let gateway = before(&upstream).start();
+    let gateway = gateway_for(&upstream).start();
     let mut client = gateway.client();
     for size in [5_000, 70_000, 3_000_001, 1] {
         assert!(client.get(&format!("/{size}")).body == body(size), "{size} bytes");
@@ -222,11 +222,11 @@ fn a_long_body_is_neither_padded_nor_allowed_to_run_into_the_next_response() {
         Reply::raw(move |stream| {
             let head = "HTTP/1.1 200 OK\r\nContent-Length: 500000\r\n\r\n";
             stream.write_all(format!("{head}{}", "x".repeat(sent)).as_bytes())?;
-            // The surplus lies on a connection that is still open.
+            // The upstream keeps the connection open, with the surplus bytes unread on it.
             if sent > 500_000 { stream.read_exact(&mut [0]) } else { Ok(()) }
         })
     });
-    let gateway = before(&upstream).start();
+    let gateway = gateway_for(&upstream).start();
     let mut client = gateway.client();
     for _ in 0..2 {
         assert_eq!(client.post("/500100", "").body.len(), 500_000);
@@ -238,7 +238,7 @@ fn a_long_body_is_neither_padded_nor_allowed_to_run_into_the_next_response() {
 fn an_upstream_may_answer_before_it_has_the_body_and_stream_both_ways() {
     let echo = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let settings = format!("upstreams.api.servers = ['{}']", echo.local_addr().unwrap());
-    let gateway = Gateway::with_rules(super::AMPLE).settings(&settings).start();
+    let gateway = Gateway::with_rules(super::GENEROUS_RULES).settings(&settings).start();
     // Far more than the sockets can hold, so each direction needs the other to keep moving.
     const SIZE: u64 = 48 << 20;
     let mut client = gateway.client();

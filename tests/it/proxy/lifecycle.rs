@@ -9,31 +9,40 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use parking_lot::RwLock;
 
-use super::{AMPLE, before, steady_client, under_load};
+use super::{GENEROUS_RULES, gateway_for, steady_client, under_load};
 use crate::support::{Authority, Gateway, PATIENCE, Reply, Upstream, eventually};
 
 #[test]
-fn each_fault_at_start_up_ends_the_process_with_one_message() {
+fn each_error_at_start_up_ends_the_process_with_one_message() {
     let upstream = Upstream::start();
     let (taken, authority) = (upstream.address, Authority::new());
-    let secure = || before(&upstream).tls(&authority, &["a.test"]);
+    let secure = || gateway_for(&upstream).tls(&authority, &["a.test"]);
     for (setup, expected) in [
-        (before(&upstream).settings(&format!("listeners = [{{ address = '{taken}' }}]")), "in use"),
-        (before(&upstream).settings(&format!("admin.address = '{taken}'")), "for the admin API"),
-        (before(&upstream).settings("rules.file = 'absent.toml'"), "absent.toml"),
-        (before(&upstream).file("rules.toml", "plans.default.limits.a = '5/eon'"), "rules.toml:1"),
         (
-            before(&upstream).file(
+            gateway_for(&upstream).settings(&format!("listeners = [{{ address = '{taken}' }}]")),
+            "in use",
+        ),
+        (
+            gateway_for(&upstream).settings(&format!("admin.address = '{taken}'")),
+            "for the admin API",
+        ),
+        (gateway_for(&upstream).settings("rules.file = 'absent.toml'"), "absent.toml"),
+        (
+            gateway_for(&upstream).file("rules.toml", "plans.default.limits.a = '5/eon'"),
+            "rules.toml:1",
+        ),
+        (
+            gateway_for(&upstream).file(
                 "rules.toml",
-                format!("{AMPLE}\nroutes.a = {{ path = '/', upstream = 'b' }}"),
+                format!("{GENEROUS_RULES}\nroutes.a = {{ path = '/', upstream = 'b' }}"),
             ),
             "no upstream `b`",
         ),
-        (before(&upstream).settings("events.file = 'no/such/events'"), "no/such/events"),
-        (before(&upstream).settings("upstreams.api.tls.ca = 'absent.pem'"), "absent.pem"),
+        (gateway_for(&upstream).settings("events.file = 'no/such/events'"), "no/such/events"),
+        (gateway_for(&upstream).settings("upstreams.api.tls.ca = 'absent.pem'"), "absent.pem"),
         (secure().file("cert.pem", ""), "cert.pem holds no PEM certificate"),
         (secure().file("key.pem", authority.issue(&["a.test"]).key), "key.pem is not a key for"),
-        (Gateway::with_rules(AMPLE), "no [upstreams.NAME]"),
+        (Gateway::with_rules(GENEROUS_RULES), "no [upstreams.NAME]"),
     ] {
         let message = setup.fail();
         assert!(message.contains(expected) && message.matches("error: ").count() == 1, "{message}");
@@ -43,7 +52,7 @@ fn each_fault_at_start_up_ends_the_process_with_one_message() {
 #[test]
 fn check_finds_a_certificate_that_would_stop_the_next_start() {
     let upstream = Upstream::start();
-    let gateway = before(&upstream).tls(&Authority::new(), &["a.test"]).start();
+    let gateway = gateway_for(&upstream).tls(&Authority::new(), &["a.test"]).start();
     let check = || gateway.command(&["check"]).output().unwrap();
     assert!(check().status.success());
     gateway.write("key.pem", "");
@@ -61,7 +70,7 @@ fn sigterm_fails_readiness_finishes_what_is_in_flight_and_exits() {
         Reply::ok()
     });
     let mut gateway =
-        before(&upstream).settings("shutdown.timeout = '1h'\npid_file = 'pid'").start();
+        gateway_for(&upstream).settings("shutdown.timeout = '1h'\npid_file = 'pid'").start();
     let (mut idle, mut busy) = (gateway.client(), gateway.client());
     busy.send("GET", "/", b"").unwrap();
     eventually("it is in flight", || upstream.count() == 1);
@@ -81,7 +90,7 @@ fn sigterm_fails_readiness_finishes_what_is_in_flight_and_exits() {
 #[test]
 fn the_gateway_serves_through_the_delay_and_a_second_signal_ends_it() {
     let upstream = Upstream::start();
-    let mut gateway = before(&upstream).settings("shutdown.delay = '1h'").start();
+    let mut gateway = gateway_for(&upstream).settings("shutdown.delay = '1h'").start();
     gateway.signal(Signal::SIGTERM);
     eventually("it is not ready", || gateway.admin_client().get("/readyz").status == 503);
     assert_eq!(gateway.get("/").status, 200);
@@ -91,7 +100,7 @@ fn the_gateway_serves_through_the_delay_and_a_second_signal_ends_it() {
 #[test]
 fn a_request_that_outlasts_the_timeout_is_cut_off() {
     let upstream = Upstream::answering(|_| Reply::raw(|socket| socket.read_exact(&mut [0])));
-    let mut gateway = before(&upstream)
+    let mut gateway = gateway_for(&upstream)
         .settings("shutdown.timeout = '100ms'\nupstreams.api.timeout = '1h'")
         .start();
     let mut client = gateway.client();
@@ -103,7 +112,7 @@ fn a_request_that_outlasts_the_timeout_is_cut_off() {
 #[test]
 fn no_request_fails_through_reloads() {
     let upstream = Upstream::start();
-    let gateway = before(&upstream).settings("threads = 2").start();
+    let gateway = gateway_for(&upstream).settings("threads = 2").start();
     under_load(
         || steady_client(gateway.address),
         || {
@@ -131,7 +140,7 @@ fn no_request_fails_through_a_failed_upgrade_or_two_good_ones() {
         let length = manager.recv(&mut state).unwrap();
         String::from_utf8_lossy(&state[..length]).into_owned()
     };
-    let setup = before(&upstream).settings("threads = 2\npid_file = 'pid'");
+    let setup = gateway_for(&upstream).settings("threads = 2\npid_file = 'pid'");
     let mut gateway = setup.env("NOTIFY_SOCKET", manager_path.to_str().unwrap()).start();
     assert_eq!(told(), "READY=1");
 
@@ -144,7 +153,7 @@ fn no_request_fails_through_a_failed_upgrade_or_two_good_ones() {
         gateway.write("rules.toml", "[");
         gateway.signal(Signal::SIGUSR2);
         gateway.wait_for_log("the upgrade failed");
-        gateway.write("rules.toml", AMPLE);
+        gateway.write("rules.toml", GENEROUS_RULES);
 
         for round in 1..=2 {
             let old = gateway.read("pid");

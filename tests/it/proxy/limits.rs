@@ -86,7 +86,7 @@ fn every_header_style_describes_the_limit_nearest_exhaustion() {
 }
 
 #[test]
-fn an_upstreams_own_headers_stand_only_where_they_are_tighter() {
+fn an_upstreams_own_headers_are_kept_only_where_they_are_tighter() {
     let upstream =
         Upstream::answering(|asked| Reply::ok().header("RateLimit-Remaining", &asked.target[1..]));
     let gateway = Gateway::start("plans.default.limits.hourly = '10/hour'", &upstream);
@@ -173,7 +173,7 @@ fn a_leaky_bucket_spaces_requests_out() {
 }
 
 #[test]
-fn a_client_that_leaves_the_queue_gives_up_its_place() {
+fn a_client_that_leaves_the_queue_is_refunded() {
     let rules =
         "plans.default.limits.even = { rate = '1/hour', algorithm = 'leaky_bucket', burst = 2 }";
     let upstream = Upstream::start();

@@ -15,13 +15,13 @@ use std::thread;
 use crate::support::{Client, Gateway, Setup, Upstream, eventually};
 
 /// Rules that refuse nothing in a test.
-const AMPLE: &str = "plans.default.limits.minute = '10000000/minute'";
+const GENEROUS_RULES: &str = "plans.default.limits.minute = '10000000/minute'";
 
-fn before(upstream: &Upstream) -> Setup {
-    Gateway::with_rules(AMPLE).upstream(upstream)
+fn gateway_for(upstream: &Upstream) -> Setup {
+    Gateway::with_rules(GENEROUS_RULES).upstream(upstream)
 }
 
-/// Runs curl in the gateway's directory. `Ok` is its output, and `Err` its complaint.
+/// Runs curl in the gateway's directory. `Ok` is its output, and `Err` its error message.
 fn curl(gateway: &Gateway, arguments: &[&str]) -> Result<String, String> {
     let mut curl = Command::new("curl");
     curl.args(["--silent", "--show-error", "--noproxy", "*", "--max-time", "60"]).args(arguments);

@@ -10,7 +10,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tungstenite::Message;
 
-use super::{AMPLE, before, curl, under_load};
+use super::{GENEROUS_RULES, curl, gateway_for, under_load};
 use crate::support::{Authority, Gateway, Process, Reply, Upstream, wait_for};
 
 #[test]
@@ -74,7 +74,7 @@ fn the_certificate_is_chosen_by_sni() {
     let both = format!("\u{feff}{}{}", wild.cert, wild.key).replace('\n', "\r\n");
     let list = "[[listeners]]
                 tls = [{ cert = 'cert.pem', key = 'key.pem' }, { cert = 'b.pem', key = 'b.pem' }]";
-    let gateway = before(&upstream)
+    let gateway = gateway_for(&upstream)
         .tls(&authority, &["a.test", "127.0.0.1"])
         .file("b.pem", both)
         .settings(list)
@@ -88,7 +88,7 @@ fn the_certificate_is_chosen_by_sni() {
 #[test]
 fn a_certificate_is_swapped_under_load_and_a_half_swapped_pair_is_not_used() {
     let (upstream, old, new) = (Upstream::start(), Authority::new(), Authority::new());
-    let setup = before(&upstream).tls(&old, &["a.test"]).file("new.pem", new.pem());
+    let setup = gateway_for(&upstream).tls(&old, &["a.test"]).file("new.pem", new.pem());
     let gateway = setup.file("either.pem", old.pem() + &new.pem()).start();
     let issued = new.issue(&["a.test"]);
     under_load(
@@ -149,7 +149,7 @@ fn each_server_sent_event_arrives_before_the_next_is_written() {
                 .try_for_each(|number| socket.write_all(format!("data: {number}\n\n").as_bytes()))
         })
     });
-    let gateway = Gateway::start(AMPLE, &upstream);
+    let gateway = Gateway::start(GENEROUS_RULES, &upstream);
     let mut client = gateway.client();
     client.send("GET", "/", b"").unwrap();
     assert_eq!(client.receive_head().unwrap().status, 200);
@@ -199,7 +199,7 @@ fn grpc_streams_keeps_its_trailers_and_is_refused_with_pushback() {
 fn a_response_that_is_cut_short_does_not_look_whole_over_http_1_0() {
     let cut = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n";
     let upstream = Upstream::answering(|_| Reply::raw(|stream| stream.write_all(cut)));
-    let gateway = before(&upstream).start();
+    let gateway = gateway_for(&upstream).start();
     let mut stream = TcpStream::connect(gateway.address).unwrap();
     stream.write_all(b"GET / HTTP/1.0\r\n\r\n").unwrap();
     assert_eq!(stream.read_to_end(&mut Vec::new()).unwrap_err().kind(), ErrorKind::ConnectionReset);
@@ -208,7 +208,7 @@ fn a_response_that_is_cut_short_does_not_look_whole_over_http_1_0() {
 #[test]
 fn a_line_break_after_a_body_starts_no_request() {
     let upstream = Upstream::start();
-    let gateway = before(&upstream).settings("http.header_timeout = '300ms'").start();
+    let gateway = gateway_for(&upstream).settings("http.header_timeout = '300ms'").start();
     let mut client = gateway.client();
     let post = "POST / HTTP/1.1\r\nHost: [::1]:80\r\nContent-Length: 3\r\n\r\nabc\r\n";
     assert_eq!(client.raw(post).status, 200);
@@ -230,7 +230,7 @@ fn a_server_that_cancels_requests_is_not_ejected() {
             respond.send_reset(h2::Reason::CANCEL);
         }
     });
-    let gateway = Gateway::with_rules(AMPLE).settings(&settings).start();
+    let gateway = Gateway::with_rules(GENEROUS_RULES).settings(&settings).start();
     for _ in 0..10 {
         assert_eq!(gateway.get("/").json()["code"], "upstream_cancelled");
     }
@@ -241,7 +241,7 @@ fn a_server_that_cancels_requests_is_not_ejected() {
 fn a_slow_http2_download_ends_whole_through_a_drain() {
     const SIZE: usize = 12 << 20;
     let upstream = Upstream::answering(|_| Reply::ok().body(vec![b'x'; SIZE]));
-    let gateway = before(&upstream).settings("shutdown.delay = '0s'").start();
+    let gateway = gateway_for(&upstream).settings("shutdown.delay = '0s'").start();
     let download = async {
         let stream = tokio::net::TcpStream::connect(gateway.address).await?;
         let mut options = h2::client::Builder::new();
@@ -255,7 +255,7 @@ fn a_slow_http2_download_ends_whole_through_a_drain() {
         while let Some(data) = body.data().await.transpose()? {
             received += data.len();
             body.flow_control().release_capacity(data.len())?;
-            // The whole thread, so that what is unread stays in the kernel.
+            // Blocks the whole thread, so that the unread bytes stay in the kernel's buffer.
             std::thread::sleep(Duration::from_millis(1));
         }
         anyhow::Ok(received)

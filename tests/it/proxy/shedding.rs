@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 
-use super::before;
+use super::gateway_for;
 use crate::support::{Gateway, Reply, Upstream, eventually};
 
 #[test]
@@ -28,7 +28,7 @@ fn a_full_upstream_sheds_for_free_and_a_critical_request_waits_for_a_slot() {
     held.iter_mut().for_each(|client| client.send("GET", "/reports", b"").unwrap());
     eventually("both are in flight", || upstream.count() == 2);
 
-    // The last is shed only when it has waited in vain.
+    // The last is shed only after it has waited a second for a slot.
     for path in ["/reports", "/", "/pay"] {
         let shed = gateway.get(path);
         assert_eq!((shed.status, shed.number("Retry-After")), (503, 1));
@@ -56,7 +56,7 @@ fn an_open_stream_holds_a_slot_of_a_fixed_bound_and_none_of_an_adaptive_one() {
     });
     for (bound, held) in [("5", 1), ("'adaptive'", 0)] {
         let setting = format!("upstreams.api.max_in_flight = {bound}");
-        let gateway = before(&upstream).settings(&setting).start();
+        let gateway = gateway_for(&upstream).settings(&setting).start();
         let mut client = gateway.client();
         client.send("GET", "/", b"").unwrap();
         assert_eq!(client.receive_head().unwrap().status, 200);

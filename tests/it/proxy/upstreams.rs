@@ -5,12 +5,13 @@ use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::{AMPLE, before, steady_client, under_load};
+use super::{GENEROUS_RULES, gateway_for, steady_client, under_load};
 use crate::support::{Authority, Gateway, Port, Reply, Setup, Upstream, eventually};
 
-fn among(servers: &[&Upstream], more: &str) -> Setup {
+fn gateway_balancing(servers: &[&Upstream], more: &str) -> Setup {
     let servers: Vec<_> = servers.iter().map(|server| server.address.to_string()).collect();
-    Gateway::with_rules(AMPLE).settings(&format!("[upstreams.api]\nservers = {servers:?}\n{more}"))
+    Gateway::with_rules(GENEROUS_RULES)
+        .settings(&format!("[upstreams.api]\nservers = {servers:?}\n{more}"))
 }
 
 fn named(name: &'static str) -> Upstream {
@@ -29,7 +30,7 @@ fn requests_are_shared_by_weight_and_names_are_resolved() {
         heavy.address,
         light.address.port()
     );
-    Gateway::with_rules(AMPLE).settings(&settings).start().client().statuses("/", 40);
+    Gateway::with_rules(GENEROUS_RULES).settings(&settings).start().client().statuses("/", 40);
     assert_eq!([heavy.count(), light.count()], [30, 10]);
 }
 
@@ -41,7 +42,7 @@ fn traffic_follows_a_name_whose_addresses_change_and_none_fails() {
     let port = old.address.port();
     let _new = Upstream::at(([127, 0, 0, 2], port).into(), |_| Reply::ok().body("new"));
     let settings = format!("servers = ['localhost:{port}']\nresolve_interval = '50ms'");
-    let gateway = Gateway::with_rules(AMPLE)
+    let gateway = Gateway::with_rules(GENEROUS_RULES)
         .settings(&format!("[upstreams.api]\n{settings}"))
         .file("hosts", "127.0.0.1 localhost\n")
         .env("LD_PRELOAD", "libnss_wrapper.so")
@@ -67,7 +68,7 @@ fn traffic_follows_a_name_whose_addresses_change_and_none_fails() {
 #[test]
 fn a_hash_keeps_each_key_on_one_server() {
     let (a, b) = (named("a"), named("b"));
-    let gateway = among(&[&a, &b], "hash_on = 'header:X-User'").start();
+    let gateway = gateway_balancing(&[&a, &b], "hash_on = 'header:X-User'").start();
     let homes = (0..40).map(|user| {
         let mut client = gateway.client().header("X-User", &user.to_string());
         let home = client.get("/one").text();
@@ -101,7 +102,7 @@ fn only_an_idempotent_request_is_sent_again_after_a_server_has_seen_it() {
     for (method, size, status) in [("PUT", 5, 200), ("POST", 5, 502), ("PUT", 100_000, 502)] {
         let (hangs_up, sound) =
             (Upstream::answering(|_| Reply::raw(|_| Ok(()))), Upstream::start());
-        let gateway = among(&[&hangs_up, &sound], "").start();
+        let gateway = gateway_balancing(&[&hangs_up, &sound], "").start();
         let body = vec![b'x'; size];
         assert_eq!(gateway.client().request(method, "/", &body).unwrap().status, status);
         let again: Vec<_> = sound.received().into_iter().map(|request| request.body).collect();
@@ -112,7 +113,7 @@ fn only_an_idempotent_request_is_sent_again_after_a_server_has_seen_it() {
 #[test]
 fn no_get_fails_when_one_of_two_servers_dies_under_load() {
     let (doomed, survivor) = (Upstream::start(), Upstream::start());
-    let gateway = among(&[&doomed, &survivor], "").settings("threads = 2").start();
+    let gateway = gateway_balancing(&[&doomed, &survivor], "").settings("threads = 2").start();
     under_load(
         || steady_client(gateway.address),
         || {
@@ -129,14 +130,14 @@ fn each_failure_has_its_own_status() {
         format!("{} {}", response.status, response.json()["code"].as_str().unwrap())
     };
     let dead = Port::reserve();
-    let unreachable = Gateway::with_rules(AMPLE)
+    let unreachable = Gateway::with_rules(GENEROUS_RULES)
         .settings(&format!("upstreams.api.servers = ['{}']", dead.address()));
     assert_eq!(problem(unreachable.start()), "502 upstream_unreachable");
 
     let silent = || Upstream::answering(|_| Reply::raw(|socket| socket.read_exact(&mut [0])));
     let (first, second) = (silent(), silent());
     assert_eq!(
-        problem(among(&[&first, &second], "timeout = '1s'").start()),
+        problem(gateway_balancing(&[&first, &second], "timeout = '1s'").start()),
         "504 upstream_timeout"
     );
     assert_eq!(second.count(), 0);
@@ -149,7 +150,7 @@ fn each_failure_has_its_own_status() {
         let upstream = Upstream::answering(move |_| {
             Reply::raw(move |socket| std::io::Write::write_all(socket, nonsense.as_bytes()))
         });
-        assert_eq!(problem(before(&upstream).start()), "502 upstream_failed");
+        assert_eq!(problem(gateway_for(&upstream).start()), "502 upstream_failed");
     }
 }
 
@@ -161,7 +162,7 @@ fn a_health_check_takes_a_server_out_and_brings_it_back() {
         "/health" if !says.load(Relaxed) => Reply::status(500),
         _ => Reply::ok(),
     });
-    let gateway = among(
+    let gateway = gateway_balancing(
         &[&upstream],
         "health_check = { path = '/health', interval = '20ms', timeout = '30s' }",
     )
@@ -177,10 +178,10 @@ fn a_health_check_takes_a_server_out_and_brings_it_back() {
 fn a_tls_upstream_is_verified_over_http1_and_http2() {
     let (upstream, authority) =
         (Upstream::answering(|asked| Reply::ok().body(asked.body.clone())), Authority::new());
-    let inner = before(&upstream).tls(&authority, &["inner.test"]).start();
+    let inner = gateway_for(&upstream).tls(&authority, &["inner.test"]).start();
     let outer = |more: &str| {
         let settings = format!("[upstreams.api]\nservers = ['https://{}']\n{more}", inner.address);
-        let setup = Gateway::with_rules(AMPLE).settings(&settings);
+        let setup = Gateway::with_rules(GENEROUS_RULES).settings(&settings);
         setup.file("ca.pem", authority.pem()).file("other.pem", Authority::new().pem()).start()
     };
     for http2 in [false, true] {
@@ -203,7 +204,7 @@ fn a_tls_upstream_is_verified_over_http1_and_http2() {
 #[test]
 fn upstreams_reload_under_load_and_rules_wait_for_the_upstream_that_they_name() {
     let (old, new, newer) = (named("old"), named("new"), named("newer"));
-    let mut gateway = before(&old).start();
+    let mut gateway = gateway_for(&old).start();
     let address = gateway.address;
     under_load(
         || steady_client(address),
@@ -213,7 +214,7 @@ fn upstreams_reload_under_load_and_rules_wait_for_the_upstream_that_they_name() 
 
             gateway.write(
                 "rules.toml",
-                format!("{AMPLE}\nroutes.all = {{ path = '/', upstream = 'next' }}"),
+                format!("{GENEROUS_RULES}\nroutes.all = {{ path = '/', upstream = 'next' }}"),
             );
             gateway.wait_for_log("there is no upstream `next`");
             assert_eq!(gateway.get("/").text(), "new");
