@@ -65,6 +65,10 @@ simulate: compilers ## Simulate 50 gateways at 200,000 requests a second; ARGS n
 	@scripts/need redis-server
 	cargo test --release --locked --test simulation -- --full $(ARGS)
 
+.PHONY: fuzz
+fuzz: compilers ## Fuzz the parsers for FUZZ_SECONDS=120 each; ARGS names targets
+	scripts/fuzz $(ARGS)
+
 push-test: binary ## Time rules pushes on three gateways, up to a key file of a million rows
 	@scripts/need redis-server nginx
 	@$(LOADTEST) push $(ARGS)

@@ -283,6 +283,15 @@ fn a_target_that_is_no_path_can_be_recognised() {
     assert_eq!((head.uri.path(), head.has_valid_target()), ("/", false));
 }
 
+/// A space in a target never reaches an upstream. It is escaped if the request line arrives whole,
+/// and is otherwise an error. See `escape_illegal_request_line` in `v1/server.rs`.
+#[test]
+fn a_space_in_a_target_is_escaped_or_refused() {
+    let segments = ["GET /a b", " HTTP/1.1\r\nHost: a\r\n\r\n"];
+    assert_eq!(request(&[&segments.concat()]).1.uri.path(), "/a%20b");
+    assert!(read_head(&mut RequestReader::new(&receiving(&segments), BytesMut::new())).is_err());
+}
+
 /// Reading an HTTP/1 head checks its authority, so Weir checks only HTTP/2's.
 /// See `server::validate_request`.
 #[test]
