@@ -22,17 +22,20 @@ use weir::http::{
 };
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    if let Some((whole, segments)) = segments::split(input) {
-        // Pingora escapes a space in a target only if the whole request line arrives together, and
-        // otherwise refuses the request. So compare only up to a target that it has rewritten.
-        let is_as_sent =
-            |it: &Forwarded| memchr::memmem::find(whole, it.target.as_bytes()).is_some();
-        let [at_once, in_segments] = [vec![whole], segments].map(|segments| {
-            forward_all(segments).into_iter().take_while(is_as_sent).collect::<Vec<_>>()
-        });
+    let Some((whole, segments)) = segments::split(input) else { return };
+    let (at_once, in_segments) = (forward_all(vec![whole]), forward_all(segments));
+    if !whole.split(|byte| *byte == b'\n').any(needs_escaping) {
         assert_eq!(at_once, in_segments);
     }
 });
+
+/// Whether this could be a request line with a space or another illegal byte in its target. Pingora
+/// escapes those if the line arrives whole, and otherwise refuses it, so the split does matter.
+fn needs_escaping(line: &[u8]) -> bool {
+    let ends = memchr::memchr(b' ', line).zip(memchr::memmem::rfind(line, b" HTTP/"));
+    let target = ends.and_then(|(start, end)| line.get(start + 1..end));
+    target.is_some_and(|target| !target.iter().all(u8::is_ascii_graphic))
+}
 
 #[derive(Debug, PartialEq)]
 struct Forwarded {
