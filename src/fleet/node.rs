@@ -29,12 +29,13 @@ impl FleetNode {
     }
 
     /// Starts the background tasks, which end when the set is dropped. Those that requests wait
-    /// for run on `worker`, and the heartbeat on the current runtime.
+    /// for run on `worker`, and the rest on the current runtime.
     pub fn start(&self, worker: &Handle, rules: Arc<ArcSwap<Rules>>) -> JoinSet<()> {
         let mut tasks = JoinSet::new();
         let limiter = self.limiter.clone();
         tasks.spawn_on(async move { limiter.run().await }, worker);
         tasks.spawn_on(self.redis.clone().run(), worker);
+        tasks.spawn(self.redis.clone().monitor());
         let limiter = self.limiter.clone();
         tasks.spawn(
             self.membership.clone().run(

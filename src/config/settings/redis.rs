@@ -15,7 +15,8 @@ use serde::Deserialize;
 #[schemars(with = "RedisTable")]
 pub struct RedisSettings {
     pub urls: RedisUrls,
-    pub timeout: Duration,
+    /// `None` to follow each shard's round trip.
+    pub timeout: Option<Duration>,
     pub sentinel: Option<String>,
     /// For the data servers. Sentinels get the login in `urls`.
     pub login: Login,
@@ -30,7 +31,8 @@ struct RedisTable {
     /// `redis://[USER:PASSWORD@]HOST[:PORT][/DATABASE]`, or `rediss://` for TLS.
     #[schemars(with = "Vec<String>")]
     urls: RedisUrls,
-    /// How long a request waits for Redis before `on_store_failure` decides. Default: "5ms".
+    /// How long a request waits for Redis before `on_store_failure` decides. Default: three
+    /// times each shard's round trip, from "5ms" to "100ms".
     #[schemars(with = "Option<String>")]
     timeout: Option<RedisTimeout>,
     /// The name by which the Sentinels at `urls` know the primary.
@@ -39,16 +41,16 @@ struct RedisTable {
     username: Option<String>,
     /// The password, in place of the one in `urls`. Not sent to Sentinels.
     password: Option<String>,
+    /// A file that holds the password, in place of `password`. It is read for each new connection.
+    password_file: Option<PathBuf>,
     tls: Option<RedisTls>,
 }
 
 impl RedisSettings {
-    pub const DEFAULT_TIMEOUT: Duration = Duration::from_millis(5);
-
     /// With every other setting at its default.
     pub fn new(urls: RedisUrls) -> Self {
         Self {
-            timeout: Self::DEFAULT_TIMEOUT,
+            timeout: None,
             sentinel: None,
             login: urls.login.clone(),
             tls: urls.tls.then(RedisTls::default),
@@ -56,9 +58,10 @@ impl RedisSettings {
         }
     }
 
-    /// Makes the paths of the TLS files relative to `directory`.
+    /// Makes the paths of files relative to `directory`.
     pub fn resolve_paths(&mut self, directory: &Path) {
         let files = self.tls.iter_mut().flat_map(|tls| [&mut tls.ca, &mut tls.cert, &mut tls.key]);
+        let files = files.chain([&mut self.login.password_file]);
         files.flatten().for_each(|path| *path = directory.join(&path));
     }
 }
@@ -80,12 +83,17 @@ impl TryFrom<RedisTable> for RedisSettings {
         // A password read from a file or a Kubernetes Secret often ends in a newline.
         let password = table.password.map(|text| text.trim_end_matches(['\r', '\n']).to_owned());
         let given = |text: Option<String>| text.filter(|text| !text.is_empty());
+        let password = given(password);
+        if password.is_some() && table.password_file.is_some() {
+            return Err("`password` and `password_file` are both set; keep one");
+        }
         Ok(Self {
-            timeout: table.timeout.map_or(defaults.timeout, |timeout| timeout.0),
+            timeout: table.timeout.map(|timeout| timeout.0),
             sentinel: table.sentinel,
             login: Login {
                 username: given(table.username).or(defaults.login.username),
-                password: given(password).or(defaults.login.password),
+                password: password.or(defaults.login.password),
+                password_file: table.password_file,
             },
             tls: table.tls.or(defaults.tls),
             urls: defaults.urls,
@@ -177,6 +185,7 @@ impl std::str::FromStr for RedisUrls {
             login: Login {
                 username: redis.username().map(Into::into),
                 password: redis.password().map(Into::into),
+                password_file: None,
             },
             database: redis.db(),
             tls,
@@ -222,6 +231,8 @@ impl fmt::Display for Address {
 pub struct Login {
     pub username: Option<String>,
     pub password: Option<String>,
+    /// If set, `password` is not used.
+    pub password_file: Option<PathBuf>,
 }
 
 impl fmt::Debug for Login {
@@ -243,7 +254,7 @@ mod tests {
         let settings = parse("urls = ['rediss://weir:s%40same@[::1]/2']").unwrap();
         assert_eq!(settings.urls.addresses()[0].to_string(), "[::1]:6379");
         assert_eq!(settings.login.password.as_deref(), Some("s@same"));
-        assert_eq!((settings.urls.database, settings.timeout.as_millis()), (2, 5));
+        assert_eq!((settings.urls.database, settings.timeout), (2, None));
         assert!(settings.tls.is_some() && !format!("{settings:?}").contains("same"));
     }
 
@@ -265,6 +276,7 @@ mod tests {
             ("urls = ['redis://:sesame@a', 'redis://b']", "the URLs differ"),
             ("urls = ['redis://a']\ntimeout = '5'", "with its unit"),
             ("urls = ['redis://a']\ntimeout = '5m'", "from 1ms to 60s"),
+            ("urls = ['redis://a']\npassword = 'sesame'\npassword_file = 'f'", "keep one"),
             ("urls = ['redis://a']\ntls.ca = 'ca.pem'", "write rediss://"),
             ("urls = ['rediss://a']\ntls.cert = 'c.pem'", "both `cert` and `key`"),
         ] {

@@ -17,6 +17,9 @@ use super::resp::RespDecoder;
 use super::socket::RedisSocket;
 use crate::config::settings::Address;
 
+/// The cause given when a server ends the connection.
+pub const CLOSED: &str = "it closed the connection";
+
 /// The least room, in bytes, offered to a read.
 const READ_SIZE: usize = 4096;
 
@@ -112,13 +115,15 @@ impl RedisConnection {
                 if let Some(reply) = self.next_reply()? {
                     return io::Result::Ok(reply);
                 }
-                self.receive().await?;
+                if let Err(error) = self.receive().await {
+                    // A server that turns a client away says why and closes, which can fail the write.
+                    let _ = self.receive_now().await;
+                    return self.next_reply()?.ok_or(error);
+                }
             }
         };
         match reply.await.map_err(|cause| RedisError::unusable(&self.address, cause))? {
-            Value::ServerError(error) => {
-                Err(RedisError::Refused { address: self.address.clone(), error })
-            }
+            Value::ServerError(error) => Err(RedisError::from_reply(&self.address, error)),
             reply => Ok(T::from_redis_value(reply)?),
         }
     }
@@ -140,7 +145,7 @@ impl RedisConnection {
         let (mut stream, buffer) = (self.stream.as_read_write(), &mut self.incoming.buffer);
         buffer.reserve(READ_SIZE);
         Poll::Ready(match ready!(pin!(AsyncReadExt::read_buf(&mut stream, buffer)).poll(cx))? {
-            0 => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection")),
+            0 => Err(io::Error::new(io::ErrorKind::UnexpectedEof, CLOSED)),
             _ => Ok(()),
         })
     }

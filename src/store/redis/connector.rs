@@ -1,6 +1,7 @@
 //! Opens connections: the name, TCP, TLS, the login and the database.
 
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,9 +10,9 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use super::connection::{MaybeTls, RedisConnection};
+use super::connection::{CLOSED, MaybeTls, RedisConnection};
 use super::socket::RedisSocket;
-use super::{RedisError, tls};
+use super::{Obstacle, RedisError, tls};
 use crate::config::settings::{Address, Login, RedisSettings, RedisTls};
 
 /// How long one address has to accept. Shorter than TCP's first retransmission, at a second, so
@@ -29,10 +30,17 @@ pub struct RedisConnector {
 }
 
 impl RedisConnector {
-    /// For the servers that hold the counts. Fails if the TLS files are of no use.
+    /// For the servers that hold the counts. Fails if the TLS files or the password file are of no use.
     pub fn to_servers(settings: &RedisSettings) -> Result<Self, RedisError> {
         let connector = Self::new(settings, settings.login.clone(), settings.urls.database);
         connector.tls.as_ref().map(tls::client_config).transpose()?;
+        connector
+            .login
+            .password_file
+            .as_deref()
+            .map(read_password)
+            .transpose()
+            .map_err(RedisError::Settings)?;
         Ok(connector)
     }
 
@@ -42,7 +50,12 @@ impl RedisConnector {
 
     fn new(settings: &RedisSettings, login: Login, database: i64) -> Self {
         let tls = settings.tls.clone();
-        Self { login, database, tls, accept_timeout: ACCEPT_TIMEOUT.max(settings.timeout) }
+        Self {
+            login,
+            database,
+            tls,
+            accept_timeout: ACCEPT_TIMEOUT.max(settings.timeout.unwrap_or_default()),
+        }
     }
 
     /// Waits without limit on a server that accepts and then says nothing: see [`with_command_timeout`].
@@ -51,20 +64,36 @@ impl RedisConnector {
             self.stream(address).await.map_err(|cause| RedisError::unusable(address, cause))?;
         let mut connection = RedisConnection::new(address.clone(), stream);
         if self.login != Login::default() {
-            let Login { username, password } = &self.login;
-            let password = password.as_deref().unwrap_or_default();
-            let logged_in = connection.call(redis::cmd("AUTH").arg(username).arg(password)).await;
-            // The reply's text is left out, because it can repeat the command.
-            if let Err(RedisError::Refused { error, .. }) = logged_in {
-                let cause = format!("it refused the user name or password ({})", error.code());
-                return Err(RedisError::unusable(address, cause));
-            }
-            let () = logged_in?;
+            self.log_in(&mut connection).await?;
         }
         if self.database != 0 {
-            connection.call::<()>(redis::cmd("SELECT").arg(self.database)).await?;
+            let selected = connection.call(redis::cmd("SELECT").arg(self.database)).await;
+            let () = selected
+                .map_err(|error| hint(error, "SELECT; a proxy takes no database in the URL"))?;
         }
         Ok(connection)
+    }
+
+    async fn log_in(&self, connection: &mut RedisConnection) -> Result<(), RedisError> {
+        let Login { username, password, password_file } = self.login.clone();
+        let address = connection.address.clone();
+        let failed = |cause| RedisError::blocked(&address, Obstacle::Login, cause);
+        let password = match password_file {
+            Some(path) => (tokio::task::spawn_blocking(move || read_password(&path)).await)
+                .unwrap_or_else(|cancelled| Err(cancelled.to_string()))
+                .map_err(failed)?,
+            None => password.unwrap_or_default(),
+        };
+        match connection.call(redis::cmd("AUTH").arg(&username).arg(password)).await {
+            // The reply's text is left out, because it can repeat the command.
+            Err(RedisError::Refused { error, .. }) if error.code() != "DENIED" => {
+                Err(failed(format!("it refused the user name or password ({})", error.code())))
+            }
+            Err(error) if username.is_some() => {
+                Err(hint(error, "AUTH; twemproxy takes a password, but no user name"))
+            }
+            outcome => outcome,
+        }
     }
 
     async fn stream(&self, address: &Address) -> io::Result<MaybeTls> {
@@ -88,6 +117,28 @@ impl RedisConnector {
             }
         }
         outcome
+    }
+}
+
+/// Blocks on the file.
+fn read_password(path: &Path) -> Result<String, String> {
+    let unusable = |cause: &dyn std::fmt::Display| {
+        format!("cannot use {} as the `password_file` for Redis: {cause}", path.display())
+    };
+    let text = std::fs::read_to_string(path).map_err(|cause| unusable(&cause))?;
+    match text.trim_end_matches(['\r', '\n']) {
+        "" => Err(unusable(&"it is empty")),
+        password => Ok(password.into()),
+    }
+}
+
+/// Names the command at which a server closed the connection, as a proxy does at any it lacks.
+fn hint(error: RedisError, command_and_hint: &str) -> RedisError {
+    match error {
+        RedisError::Unusable { address, cause, .. } if cause == CLOSED => {
+            RedisError::unusable(&address, format!("{CLOSED} at {command_and_hint}"))
+        }
+        other => other,
     }
 }
 

@@ -1,4 +1,4 @@
-//! Finds the primaries by asking: a lone server, any node of a cluster, or a Sentinel.
+//! Finds the primaries by asking: a lone server, any node of a cluster, a Sentinel or a proxy.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,10 +11,10 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use redis::{FromRedisValue, InfoDict, Value, cmd};
 
-use super::RedisError;
-use super::connection::RedisConnection;
+use super::connection::{CLOSED, RedisConnection};
 use super::connector::{RedisConnector, with_command_timeout};
 use super::topology::Topology;
+use super::{Obstacle, RedisError, proxy};
 use crate::config::settings::{Address, RedisSettings};
 
 /// How long one node has to itself before the next is asked as well.
@@ -29,6 +29,8 @@ pub struct Discovery {
     latest: ArcSwapOption<Topology>,
     /// The epoch of `latest`.
     epoch: AtomicU64,
+    /// Connections that could not be made, by [`Obstacle`].
+    pub connect_errors: [AtomicU64; Obstacle::LABELS.len()],
 }
 
 struct Discovered {
@@ -54,6 +56,7 @@ impl Discovery {
             sentinel,
             latest: ArcSwapOption::empty(),
             epoch: AtomicU64::new(0),
+            connect_errors: Default::default(),
         })
     }
 
@@ -63,13 +66,21 @@ impl Discovery {
         Duration::from_secs(if self.sentinel.is_some() { 1 } else { 10 })
     }
 
+    pub fn count_connect_error(&self, error: &RedisError) {
+        if let Some(obstacle) = error.obstacle() {
+            self.connect_errors[obstacle as usize].fetch_add(1, Relaxed);
+        }
+    }
+
     pub fn latest(&self) -> Option<Arc<Topology>> {
         self.latest.load_full()
     }
 
     pub async fn refresh_within(&self, limit: Duration) -> Result<Arc<Topology>, RedisError> {
         let refreshed = tokio::time::timeout(limit, self.refresh()).await;
-        refreshed.unwrap_or_else(|_| Err(RedisError::timed_out(&self.seeds[0], limit)))
+        refreshed.unwrap_or_else(|_| {
+            Err(self.name_sentinel(&self.seeds[0], RedisError::timed_out(&self.seeds[0], limit)))
+        })
     }
 
     /// Takes the first good answer that is no older than the last, so that a frozen node holds
@@ -82,7 +93,7 @@ impl Discovery {
         let (mut failure, mut newest) = (None, None::<Discovered>);
         while newest.as_ref().is_none_or(|answer| answer.epoch < self.epoch.load(Relaxed)) {
             let next = candidates.next();
-            asked.extend(next.map(|address| with_command_timeout(address, self.ask(address))));
+            asked.extend(next.map(|address| self.ask(address)));
             let wait = if next.is_some() { HEDGE_DELAY } else { NEWER_ANSWER_WAIT };
             match tokio::time::timeout(wait, asked.next()).await {
                 Ok(Some(Ok(answer))) => {
@@ -121,11 +132,29 @@ impl Discovery {
     }
 
     async fn ask(&self, address: &Address) -> Result<Discovered, RedisError> {
-        if let Some(sentinel) = &self.sentinel {
-            return sentinel.ask(address).await;
+        let answer = match &self.sentinel {
+            Some(sentinel) => with_command_timeout(address, sentinel.ask(address)).await,
+            None => with_command_timeout(address, self.ask_server(address)).await,
+        };
+        let answer = answer.map_err(|error| self.name_sentinel(address, error));
+        answer.inspect_err(|error| self.count_connect_error(error))
+    }
+
+    /// Keeps a Sentinel's fault from being read as one of the server that holds the counts.
+    fn name_sentinel(&self, address: &Address, error: RedisError) -> RedisError {
+        match self.sentinel {
+            Some(_) => RedisError::NoSentinel { address: address.clone(), cause: error.reason() },
+            None => error,
         }
+    }
+
+    async fn ask_server(&self, address: &Address) -> Result<Discovered, RedisError> {
         let mut connection = self.connector.connect(address).await?;
-        let topology = match NodeRole::ask(&mut connection).await? {
+        let role = match NodeRole::ask(&mut connection).await {
+            Err(error) if could_be_a_proxy(&error) => return self.ask_proxy(address).await,
+            role => role?,
+        };
+        let topology = match role {
             NodeRole::Primary => Topology::single(address.clone()),
             NodeRole::Replica => self.follow_replica(connection).await?,
             NodeRole::ClusterNode => return ask_cluster(connection).await,
@@ -138,6 +167,21 @@ impl Discovery {
         Ok(Discovered { topology, epoch: 0 })
     }
 
+    /// A proxy is what runs scripts, and yet refuses HELLO or closes the connection at it.
+    async fn ask_proxy(&self, address: &Address) -> Result<Discovered, RedisError> {
+        let mut connection = self.connector.connect(address).await?;
+        if !proxy::honours_hash_tags(&mut connection).await? {
+            let cause = "it is a proxy that spreads one client's counts over its servers; make it \
+                         hash only what is in braces (for twemproxy, `hash_tag: \"{}\"`)";
+            return Err(RedisError::unusable(address, cause));
+        }
+        if NodeRole::ask(&mut connection).await.is_ok() {
+            // It is a server after all, perhaps one that was restarting. The next refresh will do.
+            return Err(RedisError::unusable(address, CLOSED));
+        }
+        Ok(Discovered { topology: Topology::proxy(address.clone()), epoch: 0 })
+    }
+
     async fn follow_replica(&self, mut replica: RedisConnection) -> Result<Topology, RedisError> {
         let (_role, host, port, _state, _offset): (Value, String, u16, Value, Value) =
             replica.call(&cmd("ROLE")).await?;
@@ -146,6 +190,14 @@ impl Discovery {
             NodeRole::Primary => Ok(Topology::single(primary)),
             _ => Err(RedisError::unusable(&replica.address, "it is a replica of another replica")),
         }
+    }
+}
+
+/// Whether this failure of HELLO is a closed connection or an unknown command.
+fn could_be_a_proxy(error: &RedisError) -> bool {
+    match error {
+        RedisError::Refused { error, .. } => error.code() == "ERR",
+        other => other.obstacle() == Some(Obstacle::Unreachable),
     }
 }
 
@@ -196,12 +248,7 @@ enum NodeRole {
 impl NodeRole {
     /// With HELLO, which every ACL user may send.
     async fn ask(connection: &mut RedisConnection) -> Result<Self, RedisError> {
-        let hello: HashMap<String, Value> = match connection.call(cmd("HELLO").arg(2)).await {
-            Err(RedisError::Refused { address, error }) if error.code() == "NOAUTH" => {
-                return Err(RedisError::unusable(&address, "it wants a password, and none is set"));
-            }
-            hello => hello?,
-        };
+        let hello: HashMap<String, Value> = connection.call(cmd("HELLO").arg(2)).await?;
         let field =
             |name| hello.get(name).and_then(|value| String::from_redis_value_ref(value).ok());
         Ok(match (field("mode").as_deref(), field("role").as_deref()) {

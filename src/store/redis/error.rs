@@ -14,7 +14,9 @@ pub enum RedisError {
     #[error("{0}")]
     Settings(String),
     #[error("cannot use Redis at {address}: {cause}")]
-    Unusable { address: Address, cause: String },
+    Unusable { address: Address, cause: String, obstacle: Obstacle },
+    #[error("cannot learn the primary from the Sentinel at {address}: {cause}")]
+    NoSentinel { address: Address, cause: String },
     #[error("Redis at {address} answered: {} {}", .error.code(), .error.details().unwrap_or_default())]
     Refused { address: Address, error: ServerError },
     #[error("no node of the Redis cluster serves slot {0}")]
@@ -23,9 +25,60 @@ pub enum RedisError {
     Unexpected(#[from] redis::ParsingError),
 }
 
+/// What keeps a gateway from having a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// The network, TLS, a server that is down, or one that is not what the settings say.
+    Unreachable,
+    Login,
+    MaxClients,
+    Sentinel,
+}
+
+impl Obstacle {
+    /// In metrics, in the order of the variants.
+    pub(super) const LABELS: [&str; 4] = ["unreachable", "login", "max_clients", "sentinel"];
+}
+
 impl RedisError {
     pub(super) fn unusable(address: &Address, cause: impl Display) -> Self {
-        Self::Unusable { address: address.clone(), cause: cause.to_string() }
+        Self::blocked(address, Obstacle::Unreachable, cause)
+    }
+
+    pub(super) fn blocked(address: &Address, obstacle: Obstacle, cause: impl Display) -> Self {
+        Self::Unusable { address: address.clone(), cause: cause.to_string(), obstacle }
+    }
+
+    /// An error reply. Some are about the connection, whatever the command was.
+    pub(super) fn from_reply(address: &Address, error: ServerError) -> Self {
+        if error.code() == "NOAUTH" {
+            Self::blocked(address, Obstacle::Login, "it wants a password, and none is set")
+        } else if says(&error, "max number of clients") {
+            let cause = "it has all the clients that its `maxclients` allows";
+            Self::blocked(address, Obstacle::MaxClients, cause)
+        } else {
+            Self::Refused { address: address.clone(), error }
+        }
+    }
+
+    /// `None` if there was a connection, and the command failed.
+    pub fn obstacle(&self) -> Option<Obstacle> {
+        match self {
+            Self::Unusable { obstacle, .. } => Some(*obstacle),
+            Self::NoSentinel { .. } => Some(Obstacle::Sentinel),
+            _ => None,
+        }
+    }
+
+    /// The message without the server's address, for where that has been said.
+    pub fn reason(&self) -> String {
+        match self {
+            Self::Unusable { cause, .. } => cause.clone(),
+            Self::Refused { error, .. } => {
+                format!("it answered: {} {}", error.code(), error.details().unwrap_or_default())
+            }
+            other => other.to_string(),
+        }
     }
 
     pub(super) fn timed_out(address: &Address, waited: Duration) -> Self {
@@ -39,10 +92,14 @@ pub(super) enum ErrorReply {
     Redirect(Redirect),
     /// The server has forgotten the script.
     NoScript,
+    /// The keys are on several shards, behind what had seemed to be one server.
+    CrossSlot,
     /// The slot is being moved, and only some of the keys have gone.
     SlotMigrating,
     /// The server is no longer a primary.
     Demoted,
+    /// The login has lapsed.
+    LoggedOut,
     /// The server is in no state to write, and changed nothing.
     Rejected,
     /// The script failed, perhaps after some of its writes.
@@ -58,10 +115,19 @@ impl ErrorReply {
             "READONLY" | "MASTERDOWN" => Self::Demoted,
             // Redis checks these at a script's first write only, so nothing has been written.
             "OOM" | "MISCONF" | "NOREPLICAS" => Self::Rejected,
-            "LOADING" | "BUSY" | "CLUSTERDOWN" | "NOAUTH" | "NOPERM" => Self::Rejected,
+            "LOADING" | "BUSY" | "CLUSTERDOWN" | "NOPERM" => Self::Rejected,
+            "NOAUTH" => Self::LoggedOut,
+            "CROSSSLOT" => Self::CrossSlot,
+            "ERR" if says(error, "CROSSSLOT") => Self::CrossSlot,
+            // From twemproxy, about the server behind it.
+            "ERR" if says(error, "Connection refused") => Self::Rejected,
             _ => Self::ScriptFailed,
         }
     }
+}
+
+fn says(error: &ServerError, start: &str) -> bool {
+    error.details().is_some_and(|details| details.starts_with(start))
 }
 
 #[cfg(test)]

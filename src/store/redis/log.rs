@@ -32,11 +32,35 @@ impl RedisLog {
         }
     }
 
+    pub(super) fn discovery_failing(&self, error: &RedisError) {
+        if self.peer.is_none() {
+            tracing::warn!(
+                "{error}; connections that are open are not affected, but no failover or lost \
+                 connection can be recovered from until this is put right"
+            );
+        }
+    }
+
+    pub(super) fn discovery_recovered(&self) {
+        if self.peer.is_none() {
+            tracing::info!("new connections work again, and a failover would be followed");
+        }
+    }
+
+    pub(super) fn sharded_behind(&self, shard: &Address) {
+        tracing::info!(
+            peer = self.peer.as_deref(),
+            %shard,
+            "Redis has several shards behind this address, so each client's calls are sent apart"
+        );
+    }
+
     pub(super) fn new_primaries(&self, topology: &Topology) {
         if self.peer.is_none() {
             let primaries: Vec<_> = topology.primaries.iter().map(Address::to_string).collect();
             let cluster = topology.is_cluster();
-            tracing::info!(cluster, "counting in Redis at {}", primaries.join(", "));
+            let place = if topology.is_proxy { "through a proxy at" } else { "at" };
+            tracing::info!(cluster, "counting in Redis {place} {}", primaries.join(", "));
         }
     }
 

@@ -1,10 +1,11 @@
-//! Counts in Redis: one server, a cluster, or a primary found through Sentinel.
+//! Counts in Redis: one server, a cluster, a primary found through Sentinel, or a proxy.
 //!
 //! ```text
 //! submit -> router -> one shard's task -> pipeline -> connection -> Redis
 //!             |          `- breaker, deadlines, probes
 //!             `- discovery: asks Redis which primary holds which slot
 //! query, eval -> pool: connections of their own, for what no request waits on
+//! monitor, survey -> inspect -> pool: evictions, clocks and the ACL
 //! ```
 
 mod breaker;
@@ -12,9 +13,12 @@ mod connection;
 mod connector;
 mod discovery;
 mod error;
+mod inspect;
 mod log;
+mod monitor;
 mod pipeline;
 mod pool;
+mod proxy;
 mod queued_call;
 mod redirect;
 mod resp;
@@ -22,24 +26,29 @@ mod router;
 pub mod script;
 mod shard;
 mod socket;
+mod timeout;
 mod tls;
 mod topology;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use redis::{Cmd, FromRedisValue, ToRedisArgs};
 
 pub use self::breaker::{Breaker, BreakerState};
 use self::discovery::Discovery;
-pub use self::error::RedisError;
+pub use self::error::{Obstacle, RedisError};
+pub use self::inspect::{ClockReading, Primary, ServerInfo, Withheld};
 pub use self::log::RedisLog;
+pub use self::monitor::EvictionStatus;
 pub use self::pipeline::call_timeout;
 use self::pool::ConnectionPool;
 use self::queued_call::QueuedCall;
 pub use self::queued_call::{Pending, slot_of};
 use self::router::ShardRouter;
 pub use self::shard::ShardStatus;
+pub use self::timeout::ShardTimeout;
 pub use self::topology::slot;
 use super::Call;
 use crate::classify::Subject;
@@ -55,7 +64,7 @@ pub struct Redis {
 }
 
 impl Redis {
-    /// Connects to nothing yet. Fails only if the TLS files are of no use.
+    /// Connects to nothing yet. Fails only if the TLS files or the password file are of no use.
     pub fn new(settings: &RedisSettings) -> Result<Self, RedisError> {
         Self::with_log(settings, RedisLog::default())
     }
@@ -67,8 +76,9 @@ impl Redis {
         Ok(Self { router, pool: Arc::new(ConnectionPool::new(discovery)) })
     }
 
+    /// The longest that any shard's timeout can be.
     pub fn timeout(&self) -> Duration {
-        self.router.context.timeout
+        self.router.context.timeout.unwrap_or(ShardTimeout::CEILING)
     }
 
     /// Serves [`submit`](Self::submit) for ever. Spawn it once, on the runtime that handles
@@ -77,8 +87,8 @@ impl Redis {
         self.router.run().await;
     }
 
-    /// Queues a call at once. Calls on one subject run in order, unless their slot is moving or Redis
-    /// has just lost the script.
+    /// Queues a call at once. Calls on one subject run in order, unless one has to be sent again:
+    /// after a redirect, NOSCRIPT or CROSSSLOT.
     pub fn submit(&self, call: Call) -> Pending {
         let (queued, pending) = QueuedCall::new(call);
         self.router.submit(queued);
@@ -149,6 +159,19 @@ impl Redis {
             let help = "Primaries known. None until Redis has first answered.";
             scrape.gauge("weir_redis_shards", help, &[], shards.len() as f64);
             shards.iter().for_each(|shard| shard.health.report(&shard.address, scrape));
+            let is_failing = u8::from(router.discovery_is_failing.load(Relaxed));
+            let help = "Whether the last attempt to ask where the primaries are failed.";
+            scrape.gauge("weir_redis_discovery_failing", help, &[], is_failing.into());
+            let errors = &router.context.discovery.connect_errors;
+            for (cause, total) in Obstacle::LABELS.into_iter().zip(errors) {
+                let (help, labels) = ("Connections that could not be made.", [("cause", cause)]);
+                scrape.counter(
+                    "weir_redis_connect_errors_total",
+                    help,
+                    &labels,
+                    total.load(Relaxed),
+                );
+            }
         });
     }
 }

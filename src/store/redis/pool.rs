@@ -10,8 +10,9 @@ use super::connection::RedisConnection;
 use super::connector::with_command_timeout;
 use super::discovery::Discovery;
 use super::error::{ErrorReply, RedisError};
+use super::proxy;
 use super::redirect::RedirectTrail;
-use super::topology;
+use super::topology::{self, Topology};
 use crate::config::settings::Address;
 
 const MAX_IDLE: usize = 16;
@@ -37,7 +38,10 @@ impl ConnectionPool {
         key: &str,
         command: &Cmd,
     ) -> Result<T, RedisError> {
-        let mut address = self.primary_of(key).await?;
+        let topology = self.topology().await?;
+        let mut address = self.primary_of(key, &topology)?;
+        let as_script = topology.is_proxy.then(|| proxy::as_script(key, command));
+        let command = as_script.as_ref().unwrap_or(command);
         let mut trail = RedirectTrail::default();
         loop {
             let error =
@@ -57,12 +61,15 @@ impl ConnectionPool {
         }
     }
 
-    async fn primary_of(&self, key: &str) -> Result<Address, RedisError> {
-        let topology = match self.discovery.latest() {
-            Some(topology) if !self.topology_is_stale.swap(false, Relaxed) => topology,
-            Some(topology) => self.discovery.refresh().await.unwrap_or(topology),
-            None => self.discovery.refresh().await?,
-        };
+    async fn topology(&self) -> Result<Arc<Topology>, RedisError> {
+        match self.discovery.latest() {
+            Some(topology) if !self.topology_is_stale.swap(false, Relaxed) => Ok(topology),
+            Some(topology) => Ok(self.discovery.refresh().await.unwrap_or(topology)),
+            None => self.discovery.refresh().await,
+        }
+    }
+
+    fn primary_of(&self, key: &str, topology: &Topology) -> Result<Address, RedisError> {
         let slot = topology::slot(key.as_bytes());
         let Some(owner) = topology.owner(slot) else {
             self.topology_is_stale.store(true, Relaxed);

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -15,6 +16,7 @@ use super::shard::{Redirected, Shard, ShardContext, ShardStart};
 use super::topology::Topology;
 use super::{Breaker, BreakerState, RedisError, RedisLog};
 use crate::classify::Subject;
+use crate::clock::{self, Time};
 use crate::config::settings::Address;
 use crate::store::Failure;
 
@@ -23,6 +25,16 @@ const STARTUP_WAIT: Duration = Duration::from_millis(500);
 
 /// The least time between two refreshes of the topology.
 const MIN_REFRESH_INTERVAL: Duration = Duration::from_millis(200);
+
+/// How long discovery must fail before that is reported. A shard that is down has opened its breaker
+/// and said so by then.
+const DISCOVERY_GRACE: Duration = Duration::from_secs(2);
+
+/// Refreshes of the topology that have failed in a row.
+struct FailedRefreshes {
+    since: Time,
+    is_logged: bool,
+}
 
 enum RoutingTable {
     /// Redis has not been asked yet, and calls wait.
@@ -44,6 +56,8 @@ impl RoutingTable {
 
 pub struct ShardRouter {
     pub context: Arc<ShardContext>,
+    /// The last refresh of the topology failed.
+    pub discovery_is_failing: AtomicBool,
     routes: ArcSwap<RoutingTable>,
     /// The shards of `routes`, and any that a redirect has named since.
     shards: Mutex<HashMap<Address, Arc<Shard>>>,
@@ -58,19 +72,20 @@ struct RouterQueues {
 }
 
 impl ShardRouter {
-    pub fn new(discovery: Arc<Discovery>, timeout: Duration, log: RedisLog) -> Self {
+    pub fn new(discovery: Arc<Discovery>, timeout: Option<Duration>, log: RedisLog) -> Self {
         let (starting, early) = mpsc::unbounded_channel();
         let (redirects, redirected) = mpsc::unbounded_channel();
         Self {
             context: Arc::new(ShardContext::new(discovery, timeout, log, redirects)),
             routes: ArcSwap::from_pointee(RoutingTable::Starting(starting)),
+            discovery_is_failing: AtomicBool::new(false),
             shards: Mutex::default(),
             queues: Mutex::new(Some(RouterQueues { early, redirected })),
         }
     }
 
     fn startup_wait(&self) -> Duration {
-        STARTUP_WAIT.max(self.context.timeout)
+        STARTUP_WAIT.max(self.context.timeout.unwrap_or_default())
     }
 
     pub fn submit(&self, mut queued: QueuedCall) {
@@ -96,9 +111,14 @@ impl ShardRouter {
     }
 
     pub fn shards(&self) -> Vec<Arc<Shard>> {
+        self.known().map_or_else(Vec::new, |(_, shards)| shards)
+    }
+
+    /// The topology in use, and a shard for each of its primaries.
+    pub fn known(&self) -> Option<(Arc<Topology>, Vec<Arc<Shard>>)> {
         match &**self.routes.load() {
-            RoutingTable::Known(_, shards) => shards.clone(),
-            _ => Vec::new(),
+            RoutingTable::Known(topology, shards) => Some((topology.clone(), shards.clone())),
+            _ => None,
         }
     }
 
@@ -117,9 +137,9 @@ impl ShardRouter {
 
     async fn follow_topology(&self, mut early: mpsc::UnboundedReceiver<QueuedCall>) {
         let discovery = &self.context.discovery;
-        let mut is_failing = false;
+        let mut failed = None;
         let first = discovery.refresh_within(self.startup_wait()).await;
-        let routes = self.routes_from(first, &mut is_failing).unwrap_or(RoutingTable::Unknown);
+        let routes = self.routes_from(first, &mut failed).unwrap_or(RoutingTable::Unknown);
         // Early calls are submitted first, to keep their order. Only those made during the swap of
         // the table can be overtaken.
         let waiting: Vec<_> = std::iter::from_fn(|| early.try_recv().ok()).collect();
@@ -130,42 +150,60 @@ impl ShardRouter {
         }
         loop {
             sleep(MIN_REFRESH_INTERVAL).await;
-            if !is_failing {
+            if failed.is_none() {
                 let interval = discovery.refresh_interval().mul_f64(0.75 + fastrand::f64() / 2.0);
                 let _ = timeout(interval, self.context.refresh_requested()).await;
             }
-            if let Some(routes) = self.routes_from(discovery.refresh().await, &mut is_failing) {
+            if let Some(routes) = self.routes_from(discovery.refresh().await, &mut failed) {
                 self.routes.store(Arc::new(routes));
             }
         }
     }
 
-    /// New routes, if the answer calls for them. `is_failing` is whether the last answer was an error.
+    /// New routes, if the answer calls for them.
     fn routes_from(
         &self,
         answer: Result<Arc<Topology>, RedisError>,
-        is_failing: &mut bool,
+        failed: &mut Option<FailedRefreshes>,
     ) -> Option<RoutingTable> {
-        let was_failing = std::mem::replace(is_failing, answer.is_err());
-        let old = self.routes.load();
-        match (answer, &**old) {
-            (Ok(topology), RoutingTable::Known(known, _)) if topology == *known => {
+        self.discovery_is_failing.store(answer.is_err(), Relaxed);
+        let topology = answer.inspect_err(|error| self.log_failed_refresh(error, failed)).ok()?;
+        let was_logged = failed.take().is_some_and(|failed| failed.is_logged);
+        match &**self.routes.load() {
+            RoutingTable::Known(known, _) if topology == *known => {
+                if was_logged {
+                    self.context.log.discovery_recovered();
+                }
                 self.shards.lock().retain(|address, _| topology.primaries.contains(address));
                 None
             }
-            (Ok(topology), old) => Some(self.routes_for(topology, old)),
-            // Once there are shards, they report their own trouble.
-            (Err(_), RoutingTable::Known(..)) => None,
-            (Err(error), _) => {
-                if !was_failing {
-                    self.context.log.never_reached(&error);
-                }
-                None
-            }
+            old => Some(self.routes_for(topology, old)),
+        }
+    }
+
+    /// Logs once for each run of failures, unless the shards' own lines say the same.
+    fn log_failed_refresh(&self, error: &RedisError, failed: &mut Option<FailedRefreshes>) {
+        let now = clock::now();
+        let failed = failed.get_or_insert(FailedRefreshes { since: now, is_logged: false });
+        if failed.is_logged {
+            return;
+        }
+        let shards = self.shards();
+        let is_news = matches!(error, RedisError::NoSentinel { .. })
+            || shards.iter().any(|shard| shard.health.breaker() == BreakerState::Closed);
+        if shards.is_empty() {
+            self.context.log.never_reached(error);
+            failed.is_logged = true;
+        } else if is_news && now.since(failed.since) >= DISCOVERY_GRACE {
+            self.context.log.discovery_failing(error);
+            failed.is_logged = true;
         }
     }
 
     fn routes_for(&self, topology: Arc<Topology>, old: &RoutingTable) -> RoutingTable {
+        if topology.is_proxy {
+            self.context.one_subject_per_command.store(true, Relaxed);
+        }
         let is_starting = matches!(old, RoutingTable::Starting(_));
         let shard = |(index, address)| {
             let probe = probe_subject(&topology, index);
@@ -199,7 +237,7 @@ impl ShardRouter {
 }
 
 /// A subject that belongs to the primary at `index`, and to no client.
-fn probe_subject(topology: &Topology, index: usize) -> Subject {
+pub fn probe_subject(topology: &Topology, index: usize) -> Subject {
     let candidate = |number: u32| {
         let mut subject = Subject([0; 12]);
         subject.0[..4].copy_from_slice(&number.to_be_bytes());

@@ -33,6 +33,8 @@ pub struct Topology {
     pub primaries: Vec<Address>,
     /// Other nodes that can be asked about a cluster.
     pub replicas: Vec<Address>,
+    /// The one primary is a proxy, which may have several servers behind it.
+    pub is_proxy: bool,
     /// In order, each with its index in `primaries`. Empty unless this is a cluster.
     ranges: Vec<(RangeInclusive<u16>, usize)>,
 }
@@ -40,6 +42,10 @@ pub struct Topology {
 impl Topology {
     pub fn single(primary: Address) -> Self {
         Self { primaries: vec![primary], ..Self::default() }
+    }
+
+    pub fn proxy(address: Address) -> Self {
+        Self { is_proxy: true, ..Self::single(address) }
     }
 
     /// Reads the reply to CLUSTER SLOTS. `None` if no slot has an owner.
@@ -83,6 +89,16 @@ impl Topology {
         let after = self.ranges.partition_point(|(slots, _)| *slots.start() <= slot);
         let (slots, owner) = self.ranges[..after].last()?;
         slots.contains(&slot).then_some(*owner)
+    }
+
+    pub fn unserved_slots(&self) -> usize {
+        (0..SLOTS).filter(|slot| self.owner(*slot).is_none()).count()
+    }
+
+    /// A key that the primary at `index` would hold. Nothing is stored under it.
+    pub fn key_on(&self, index: usize) -> String {
+        let mut keys = (0..1 << 18).map(|number| format!("weir:1:{{{number}}}"));
+        keys.find(|key| self.owner(slot(key.as_bytes())) == Some(index)).unwrap_or_default()
     }
 }
 

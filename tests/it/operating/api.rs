@@ -155,7 +155,7 @@ async fn a_gate_shares_its_budgets_with_the_gateways() {
     let gateway = on_redis(&rules(5), &redis.url(), &upstream).start();
     let compile = |per_hour| Rules::compile(&Sources::from_text(rules(per_hour))).unwrap();
     let mut settings = RedisSettings::new(redis.url().parse().unwrap());
-    settings.timeout = PATIENCE;
+    settings.timeout = Some(PATIENCE);
     let gate = Gate::on_redis(compile(5), &settings, &FleetSettings::default()).unwrap();
 
     gateway.client().key(KEY).get("/");

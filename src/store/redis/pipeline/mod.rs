@@ -7,6 +7,7 @@
 mod tests;
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::time::Duration;
 
 use redis::Cmd;
@@ -32,6 +33,13 @@ pub fn call_timeout(urgency: Urgency, timeout: Duration) -> Duration {
     })
 }
 
+/// Which calls may share a command.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Grouping {
+    BySlot,
+    BySubject,
+}
+
 /// A command that has been sent and not answered.
 #[derive(Default)]
 pub struct SentCommand {
@@ -41,8 +49,13 @@ pub struct SentCommand {
     pub responders: Vec<Option<Responder>>,
     /// The slot that its calls share.
     pub slot: u16,
-    /// When it was written.
+    /// When its write ended, which starts its deadlines.
     pub at: Time,
+    /// Round trips are measured from here. From `at` they would seem too short whenever the gateway
+    /// is paused just after the write.
+    pub write_began: Time,
+    /// The timeout in force when it was written.
+    timeout: Duration,
 }
 
 impl SentCommand {
@@ -50,6 +63,10 @@ impl SentCommand {
     pub fn into_awaited(self) -> impl Iterator<Item = QueuedCall> {
         let pairs = self.calls.into_iter().zip(self.responders);
         pairs.filter_map(|(call, responder)| Some(QueuedCall { call, responder: responder? }))
+    }
+
+    pub fn has_several_subjects(&self) -> bool {
+        self.calls.windows(2).any(|pair| pair[0].subject != pair[1].subject)
     }
 
     /// The most urgent call that is still awaited.
@@ -62,14 +79,13 @@ impl SentCommand {
 
 pub struct Pipeline {
     timeout: Duration,
-    /// The bound on unanswered calls, those that were given up on included.
-    window: usize,
+    /// Those that were given up on included.
     unanswered: usize,
     sent: VecDeque<SentCommand>,
     waiting: VecDeque<QueuedCall>,
     /// How many waiting calls there are of each urgency.
     waiting_by_urgency: [usize; 3],
-    /// After NOSCRIPT: how many calls at the front of `waiting` are to be sent again.
+    /// After NOSCRIPT or CROSSSLOT: how many calls at the front of `waiting` are to be sent again.
     resending: Option<usize>,
 }
 
@@ -77,13 +93,26 @@ impl Pipeline {
     pub fn new(timeout: Duration) -> Self {
         Self {
             timeout,
-            window: (timeout.div_duration_f64(TIME_PER_CALL) as usize).clamp(16, 4096),
             unanswered: 0,
             sent: VecDeque::new(),
             waiting: VecDeque::new(),
             waiting_by_urgency: [0; 3],
             resending: None,
         }
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    /// For the calls that have not been written yet.
+    pub fn set_timeout(&mut self, timeout: Duration) {
+        self.timeout = timeout;
+    }
+
+    /// The bound on unanswered calls.
+    fn window(&self) -> usize {
+        (self.timeout.div_duration_f64(TIME_PER_CALL) as usize).clamp(16, 4096)
     }
 
     pub fn is_idle(&self) -> bool {
@@ -96,7 +125,7 @@ impl Pipeline {
 
     /// Whether waiting for more calls would gain little, or leave no room for a second write.
     pub fn has_a_full_write(&self) -> bool {
-        self.waiting.len() >= (self.window / 2).min(64)
+        self.waiting.len() >= (self.window() / 2).min(64)
     }
 
     pub fn push(&mut self, queued: QueuedCall) {
@@ -104,7 +133,7 @@ impl Pipeline {
         self.waiting.push_back(queued);
     }
 
-    /// Puts back the calls of a command that met NOSCRIPT. They keep their order, because nothing
+    /// Puts back the calls of a command that did not run. They keep their order, because nothing
     /// more is sent until the commands behind theirs have been answered too.
     pub fn resend(&mut self, refused: SentCommand) {
         let resending = self.resending.get_or_insert(0);
@@ -117,14 +146,15 @@ impl Pipeline {
 
     /// Turns the waiting calls that fit the window into as few commands as it can. Returns how
     /// many it made, for [`written`](Self::written).
-    pub fn send(&mut self, mut queue: impl FnMut(&Cmd)) -> usize {
-        let count = self.waiting.len().min(self.window - self.unanswered);
+    pub fn send(&mut self, grouping: Grouping, mut queue: impl FnMut(&Cmd)) -> usize {
+        let count = self.waiting.len().min(self.window().saturating_sub(self.unanswered));
         if count == 0 || (self.resending.is_some() && !self.sent.is_empty()) {
             return 0;
         }
         let mut load = self.resending.take().map_or(Load::ByDigest, |_| Load::WithSource);
-        let group = |queued: &QueuedCall| {
-            (queued.responder.slot, queued.responder.redirects.needs_asking())
+        let group = |QueuedCall { call, responder }: &QueuedCall| {
+            let subject = (grouping == Grouping::BySubject).then_some(call.subject.0);
+            (responder.slot, responder.redirects.needs_asking(), subject)
         };
         let earlier = self.sent.len();
         self.unanswered += count;
@@ -154,14 +184,16 @@ impl Pipeline {
                 .unzip();
             calls.iter().for_each(|call| self.waiting_by_urgency[call.urgency as usize] -= 1);
             queue(&script::command(&calls, std::mem::replace(&mut load, Load::ByDigest)));
-            self.sent.push_back(SentCommand { calls, responders, slot, at: Time::EPOCH });
+            self.sent.push_back(SentCommand { calls, responders, slot, ..SentCommand::default() });
         }
         self.sent.len() - earlier
     }
 
     /// Starts the deadlines of the last `commands` commands.
-    pub fn written(&mut self, commands: usize, now: Time) {
-        self.sent.iter_mut().rev().take(commands).for_each(|sent| sent.at = now);
+    pub fn written(&mut self, commands: usize, write: Range<Time>) {
+        for sent in self.sent.iter_mut().rev().take(commands) {
+            (sent.write_began, sent.at, sent.timeout) = (write.start, write.end, self.timeout);
+        }
     }
 
     /// The command that the next reply answers.
@@ -176,9 +208,12 @@ impl Pipeline {
 
     /// When a call could first be overdue, if waiting calls have been held up since `stalled`.
     pub fn next_deadline(&self, stalled: Option<Time>) -> Option<Time> {
-        let sent = self.sent.iter().filter_map(|sent| Some((sent.at, sent.urgency()?)));
-        let deadlines = sent.chain(stalled.zip(self.most_urgent_waiting()));
-        deadlines.map(|(since, urgency)| since + call_timeout(urgency, self.timeout)).min()
+        let of_sent =
+            |sent: &SentCommand| Some(sent.at + call_timeout(sent.urgency()?, sent.timeout));
+        let waiting = stalled.zip(self.most_urgent_waiting());
+        let of_waiting =
+            waiting.map(|(since, urgency)| since + call_timeout(urgency, self.timeout));
+        self.sent.iter().filter_map(of_sent).chain(of_waiting).min()
     }
 
     pub fn most_urgent_waiting(&self) -> Option<Urgency> {
@@ -192,7 +227,7 @@ impl Pipeline {
         let mut overdue = Vec::new();
         for sent in &mut self.sent {
             for (call, responder) in sent.calls.iter().zip(&mut sent.responders) {
-                if now >= sent.at + call_timeout(call.urgency, self.timeout) {
+                if now >= sent.at + call_timeout(call.urgency, sent.timeout) {
                     overdue.extend(responder.take());
                 }
             }

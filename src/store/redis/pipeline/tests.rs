@@ -24,11 +24,11 @@ fn pipeline_with(calls: impl IntoIterator<Item = QueuedCall>) -> Pipeline {
 /// The names of the commands written.
 fn write(pipeline: &mut Pipeline, now: Time) -> Vec<String> {
     let mut names = Vec::new();
-    let commands = pipeline.send(|command| {
+    let commands = pipeline.send(Grouping::BySlot, |command| {
         let packed = String::from_utf8_lossy(&command.get_packed_command()).into_owned();
         names.push(packed.lines().nth(2).unwrap().to_owned());
     });
-    pipeline.written(commands, now);
+    pipeline.written(commands, now..now);
     names
 }
 
@@ -116,4 +116,22 @@ fn after_noscript_calls_go_again_in_order_with_the_source() {
         assert_eq!(write(&mut pipeline, ms(1)), expected);
     }
     assert_eq!(answer_all(&mut pipeline), [[1, 2, 3]]);
+}
+
+#[test]
+fn grouped_by_subject_no_command_mixes_two() {
+    let mut pipeline = pipeline_with([1, 2, 1, 3, 2].map(|name| queued(name, 0, Urgency::Request)));
+    pipeline.send(Grouping::BySubject, |_| {});
+    assert_eq!(answer_all(&mut pipeline), [vec![1, 1], vec![2, 2], vec![3]]);
+}
+
+#[test]
+fn a_call_keeps_the_timeout_that_it_was_written_under() {
+    let mut pipeline = pipeline_with((0..500).map(|_| queued(0, 0, Urgency::Request)));
+    pipeline.set_timeout(4 * TIMEOUT);
+    write(&mut pipeline, ms(0));
+    pipeline.set_timeout(TIMEOUT);
+    assert!(write(&mut pipeline, ms(1)).is_empty(), "the smaller window is more than full");
+    assert_eq!(pipeline.next_deadline(None), Some(ms(20)));
+    assert_eq!([19, 20].map(|now| pipeline.expire_sent(ms(now)).len()), [0, 400]);
 }

@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use redis::Value;
 
 use crate::classify::Subject;
-use crate::clock::Time;
+use crate::clock::{self, Time};
 use crate::config::settings::Address;
 use crate::store::redis::connection::RedisConnection;
 use crate::store::redis::connector::with_command_timeout;
@@ -24,7 +24,7 @@ pub enum ConnectionState {
     },
     /// Calls wait for the attempt as they would for a reply to a command written at `since`.
     Connecting {
-        attempt: BoxFuture<'static, Result<RedisConnection, RedisError>>,
+        attempt: BoxFuture<'static, Result<NewConnection, RedisError>>,
         since: Time,
     },
     /// Calls fail at once.
@@ -33,8 +33,14 @@ pub enum ConnectionState {
     },
 }
 
+pub struct NewConnection {
+    pub connection: RedisConnection,
+    /// How long the script's first run took, unless it was refused.
+    pub round_trip: Option<Duration>,
+}
+
 pub enum ConnectionEvent {
-    Connected(Result<RedisConnection, RedisError>),
+    Connected(Result<NewConnection, RedisError>),
     Received(io::Result<()>),
 }
 
@@ -50,13 +56,17 @@ impl ConnectionState {
             let command = script::command(&[QueuedCall::probe(probe).call], Load::WithSource);
             with_command_timeout(&address, async {
                 let mut connection = discovery.connector.connect(&address).await?;
-                match connection.call::<Value>(&command).await {
+                let began = clock::now();
+                let round_trip = match connection.call::<Value>(&command).await {
+                    Ok(_) => Some(clock::now().since(began)),
                     // The next call gets the same error reply, and the shard handles it then.
-                    Ok(_) | Err(RedisError::Refused { .. }) => Ok(connection),
-                    Err(error) => Err(error),
-                }
+                    Err(RedisError::Refused { .. }) => None,
+                    Err(error) => return Err(error),
+                };
+                Ok(NewConnection { connection, round_trip })
             })
             .await
+            .inspect_err(|error| discovery.count_connect_error(error))
         };
         Self::Connecting { attempt: Box::pin(attempt), since }
     }

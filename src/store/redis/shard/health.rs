@@ -7,21 +7,30 @@ use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::clock::Time;
+use crate::clock::{self, Time};
 use crate::config::settings::Address;
 use crate::store::Failure;
-use crate::store::redis::BreakerState;
+use crate::store::redis::monitor::{EvictionStatus, Observed};
 use crate::store::redis::queued_call::Responder;
+use crate::store::redis::{BreakerState, ShardTimeout};
 use crate::telemetry::Scrape;
 
 /// One shard as one gateway sees it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ShardStatus {
     /// The primary's host and port.
     pub address: String,
     pub breaker: BreakerState,
     /// Why the last call failed, unless the breaker is closed.
     pub problem: Option<String>,
+    /// How long a request waits for it. Null from a gateway of version 0.1.0, as are those below.
+    pub timeout_ms: Option<f64>,
+    /// The shortest round trip lately. Null until it has answered.
+    pub round_trip_ms: Option<f64>,
+    /// How far the gateway's clock is ahead of the shard's; negative if it is behind.
+    pub clock_skew_ms: Option<i64>,
+    /// Null if the shard will not say, as when the Redis user lacks `+info`.
+    pub eviction: Option<EvictionStatus>,
 }
 
 /// Why a call got no reply.
@@ -43,6 +52,10 @@ pub struct ShardHealth {
     breaker: AtomicU8,
     /// In microseconds; zero for never.
     last_answer: AtomicI64,
+    /// Both in microseconds. The round trip is zero until it is known.
+    timeout: AtomicI64,
+    round_trip: AtomicI64,
+    pub observed: Mutex<Observed>,
     pub problem: Mutex<String>,
     pub openings: AtomicU64,
     pub commands: AtomicU64,
@@ -57,6 +70,11 @@ impl ShardHealth {
 
     pub fn set_breaker(&self, state: BreakerState) {
         self.breaker.store(state as u8, Relaxed);
+    }
+
+    pub fn set_timeout(&self, timeout: &ShardTimeout) {
+        self.timeout.store(clock::micros(timeout.get()), Relaxed);
+        self.round_trip.store(timeout.round_trip().map_or(0, clock::micros), Relaxed);
     }
 
     pub fn last_answer(&self) -> Option<Time> {
@@ -77,7 +95,18 @@ impl ShardHealth {
         let breaker = self.breaker();
         let problem = Some(self.problem.lock().clone());
         let problem = problem.filter(|text| breaker != BreakerState::Closed && !text.is_empty());
-        ShardStatus { address: address.to_string(), breaker, problem }
+        let millis =
+            |micros: &AtomicI64| Some(micros.load(Relaxed) as f64 / 1e3).filter(|ms| *ms > 0.0);
+        let observed = self.observed.lock();
+        ShardStatus {
+            address: address.to_string(),
+            breaker,
+            problem,
+            timeout_ms: millis(&self.timeout),
+            round_trip_ms: millis(&self.round_trip),
+            clock_skew_ms: observed.clock_skew_ms,
+            eviction: observed.eviction.clone(),
+        }
     }
 
     pub fn report(&self, address: &Address, scrape: &mut Scrape) {
@@ -86,6 +115,17 @@ impl ShardHealth {
         let is_open = u8::from(self.breaker() != BreakerState::Closed);
         let help = "Whether requests are kept from a shard: its breaker is open or recovering.";
         scrape.gauge("weir_redis_breaker_open", help, &[shard], is_open.into());
+        let (help, timeout) = ("How long a request waits for a shard.", self.timeout.load(Relaxed));
+        scrape.gauge("weir_redis_timeout_seconds", help, &[shard], timeout as f64 / 1e6);
+        if let Some(EvictionStatus { policy, may_evict, evicted_keys }) =
+            &self.observed.lock().eviction
+        {
+            let (help, labels) =
+                ("Whether a shard evicts keys when it is full.", [shard, ("policy", policy)]);
+            scrape.gauge("weir_redis_may_evict", help, &labels, u8::from(*may_evict).into());
+            let help = "Keys that a shard has evicted. Every gateway reports the same count.";
+            scrape.counter("weir_redis_evicted_keys_total", help, &[shard], *evicted_keys);
+        }
         for (name, help, total) in [
             (
                 "weir_redis_breaker_openings_total",

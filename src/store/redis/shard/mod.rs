@@ -5,6 +5,7 @@ mod health;
 mod lag;
 mod task;
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -17,7 +18,7 @@ use self::health::{FailureCause, ShardHealth};
 use self::task::ShardTask;
 use super::discovery::Discovery;
 use super::queued_call::QueuedCall;
-use super::{Breaker, RedisLog};
+use super::{Breaker, RedisLog, ShardTimeout};
 use crate::classify::Subject;
 use crate::clock::{self, Time};
 use crate::config::settings::Address;
@@ -25,7 +26,11 @@ use crate::config::settings::Address;
 /// What all the shards of one Redis share.
 pub struct ShardContext {
     pub discovery: Arc<Discovery>,
-    pub timeout: Duration,
+    /// `[redis] timeout`, if it is set.
+    pub timeout: Option<Duration>,
+    /// Redis's one address has shards behind it, and only a subject's own keys are sure to be on the
+    /// same one. A slot is not enough, since a proxy hashes in its own way.
+    pub one_subject_per_command: AtomicBool,
     pub log: RedisLog,
     pub round_trips: OnceLock<Histogram>,
     redirects: mpsc::UnboundedSender<Redirected>,
@@ -41,13 +46,14 @@ pub struct Redirected {
 impl ShardContext {
     pub fn new(
         discovery: Arc<Discovery>,
-        timeout: Duration,
+        timeout: Option<Duration>,
         log: RedisLog,
         redirects: mpsc::UnboundedSender<Redirected>,
     ) -> Self {
         Self {
             discovery,
             timeout,
+            one_subject_per_command: AtomicBool::new(false),
             log,
             round_trips: OnceLock::new(),
             redirects,
@@ -87,6 +93,7 @@ impl Shard {
     pub fn spawn(context: Arc<ShardContext>, address: Address, start: ShardStart) -> Self {
         let (inbox, received) = mpsc::unbounded_channel();
         let (health, probe) = (Arc::<ShardHealth>::default(), Arc::new(Mutex::new(start.probe)));
+        health.set_timeout(&ShardTimeout::new(context.timeout));
         health.set_breaker(start.breaker.state(clock::now()));
         start.last_answer.inspect(|at| health.answered(*at));
         let task = ShardTask::new(context, address.clone(), health.clone(), probe.clone(), &start);

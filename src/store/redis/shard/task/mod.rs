@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::connection_state::{ConnectionEvent, ConnectionState};
+use super::connection_state::{ConnectionEvent, ConnectionState, NewConnection};
 use super::health::{FailureCause, ShardHealth};
 use super::lag::GatewayLag;
 use super::{ShardContext, ShardStart};
@@ -21,9 +21,9 @@ use crate::clock::{self, Time};
 use crate::config::settings::Address;
 use crate::store::Urgency;
 use crate::store::redis::log::OutageLog;
-use crate::store::redis::pipeline::{Pipeline, call_timeout};
+use crate::store::redis::pipeline::{Grouping, Pipeline, call_timeout};
 use crate::store::redis::queued_call::{QueuedCall, Responder};
-use crate::store::redis::{Breaker, BreakerState, RedisError};
+use crate::store::redis::{Breaker, BreakerState, RedisError, ShardTimeout};
 
 /// How long a shard may go unused before it is probed, which also keeps its connection alive.
 const IDLE_PROBE: Duration = Duration::from_secs(5);
@@ -38,7 +38,7 @@ pub struct ShardTask {
     /// When the timer next fires: no deadline, probe or reconnection is due sooner. Replies leave it
     /// as it is, so that under load the timer is set once in each `timeout`, not once for each write.
     wake: Time,
-    timeout: Duration,
+    timeout: ShardTimeout,
     address: Address,
     health: Arc<ShardHealth>,
     probe: Arc<Mutex<Subject>>,
@@ -54,6 +54,7 @@ impl ShardTask {
         start: &ShardStart,
     ) -> Self {
         let now = clock::now();
+        let timeout = ShardTimeout::new(context.timeout);
         let grace = now + start.grace;
         Self {
             connection: ConnectionState::connect(
@@ -62,13 +63,13 @@ impl ShardTask {
                 start.probe,
                 grace,
             ),
-            pipeline: Pipeline::new(context.timeout),
+            pipeline: Pipeline::new(timeout.get()),
             breaker: start.breaker,
             log: context.log.of_shard(address.clone(), start.breaker.state(now)),
             lag: GatewayLag::default(),
             last_probe: now,
             wake: now,
-            timeout: context.timeout,
+            timeout,
             address,
             health,
             probe,
@@ -106,13 +107,18 @@ impl ShardTask {
 
     async fn send(&mut self) {
         if let Some(connection) = self.connection.established() {
-            let commands = self.pipeline.send(|command| connection.queue(command));
+            let grouping = match self.context.one_subject_per_command.load(Relaxed) {
+                true => Grouping::BySubject,
+                false => Grouping::BySlot,
+            };
+            let commands = self.pipeline.send(grouping, |command| connection.queue(command));
             if commands > 0 {
+                let began = clock::now();
                 let written = connection.write().await;
                 let now = clock::now();
-                self.pipeline.written(commands, now);
+                self.pipeline.written(commands, began..now);
                 self.lag.observe_write(self.pipeline.most_urgent_waiting().is_some(), now);
-                self.wake_by(now + self.timeout);
+                self.wake_by(now + self.pipeline.timeout());
                 if let Err(cause) = written {
                     self.disconnect(RedisError::unusable(&self.address, cause), now);
                 }
@@ -120,7 +126,7 @@ impl ShardTask {
         }
         let Some(urgency) = self.pipeline.most_urgent_waiting() else { return };
         if let Some(since) = self.stalled_since() {
-            self.wake_by(since + call_timeout(urgency, self.timeout) + self.lag.get());
+            self.wake_by(since + call_timeout(urgency, self.pipeline.timeout()) + self.lag.get());
         } else {
             let unsent = self.pipeline.expire_waiting(Duration::MAX);
             self.fail(unsent, FailureCause::Connection, false, clock::now());
@@ -143,9 +149,11 @@ impl ShardTask {
 
     fn on_connection_event(&mut self, event: ConnectionEvent, now: Time) {
         match event {
-            ConnectionEvent::Connected(Ok(connection)) => {
+            ConnectionEvent::Connected(Ok(NewConnection { connection, round_trip })) => {
                 self.connection = ConnectionState::Up { connection, since: now };
-                if self.breaker.wants_probe() {
+                round_trip.inspect(|sample| self.observe_round_trip(*sample, now));
+                // That sample includes compiling the script, so a probe may bring a better one.
+                if self.breaker.wants_probe() || self.timeout.could_fall() {
                     self.start_probe(now);
                 }
             }
@@ -156,6 +164,15 @@ impl ShardTask {
                     self.disconnect(RedisError::unusable(&self.address, cause), now);
                 }
             }
+        }
+    }
+
+    fn observe_round_trip(&mut self, sample: Duration, now: Time) {
+        let before = self.timeout.round_trip();
+        self.timeout.observe(sample, now);
+        if self.timeout.round_trip() != before {
+            self.pipeline.set_timeout(self.timeout.get());
+            self.health.set_timeout(&self.timeout);
         }
     }
 
@@ -189,11 +206,14 @@ impl ShardTask {
 
     /// When a silent connection is replaced: no call would still be waiting for its oldest reply.
     fn reconnect_deadline(&self) -> Option<Time> {
-        Some(self.pipeline.unanswered_since()? + call_timeout(Urgency::Background, self.timeout))
+        Some(
+            self.pipeline.unanswered_since()?
+                + call_timeout(Urgency::Background, self.pipeline.timeout()),
+        )
     }
 
     fn expire(&mut self, now: Time) {
-        let error = RedisError::timed_out(&self.address, self.timeout);
+        let error = RedisError::timed_out(&self.address, self.pipeline.timeout());
         let as_of = now - self.lag.get();
         let overdue = self.pipeline.expire_sent(as_of);
         let stalled_for = self.stalled_since().map_or(Duration::ZERO, |since| as_of.since(since));

@@ -43,6 +43,8 @@ impl ShardTask {
             return Err(io::Error::other("its reply is not the script's"));
         };
         self.health.answered(now);
+        // Error replies are not samples, since a proxy may give them without asking its server.
+        self.observe_round_trip(now.since(sent.write_began), now);
         self.health.commands.fetch_add(1, Relaxed);
         self.health.calls.fetch_add(sent.calls.len() as u64, Relaxed);
         self.record_success(&sent, now);
@@ -72,6 +74,13 @@ impl ShardTask {
     fn on_error_reply(&mut self, sent: SentCommand, error: ServerError, now: Time) {
         match ErrorReply::of(&error, &self.address) {
             ErrorReply::NoScript => self.pipeline.resend(sent),
+            // A command on one subject would only be refused again.
+            ErrorReply::CrossSlot if sent.has_several_subjects() => {
+                if !self.context.one_subject_per_command.swap(true, Relaxed) {
+                    self.context.log.sharded_behind(&self.address);
+                }
+                self.pipeline.resend(sent);
+            }
             ErrorReply::Redirect(redirect) => {
                 if redirect.is_permanent {
                     self.context.request_refresh();
@@ -86,7 +95,11 @@ impl ShardTask {
                     self.health.fail(queued.responder, FailureCause::ErrorReply, false)
                 });
             }
-            kind @ (ErrorReply::Demoted | ErrorReply::Rejected | ErrorReply::ScriptFailed) => {
+            kind @ (ErrorReply::CrossSlot
+            | ErrorReply::Demoted
+            | ErrorReply::LoggedOut
+            | ErrorReply::Rejected
+            | ErrorReply::ScriptFailed) => {
                 let error = RedisError::Refused { address: self.address.clone(), error };
                 self.log.error_reply(&error, now);
                 *self.health.problem.lock() = error.to_string();
@@ -97,15 +110,16 @@ impl ShardTask {
                     kind == ErrorReply::ScriptFailed,
                     now,
                 );
-                if kind == ErrorReply::Demoted {
-                    self.on_demotion(error, now);
+                if matches!(kind, ErrorReply::Demoted | ErrorReply::LoggedOut) {
+                    self.start_over(error, now);
                 }
             }
         }
     }
 
-    /// The primary is at another address, or its name now leads to another server.
-    fn on_demotion(&mut self, error: RedisError, now: Time) {
+    /// Finds the primary and connects again: it may be at another address, its name may lead to
+    /// another server, or it may want a new login.
+    fn start_over(&mut self, error: RedisError, now: Time) {
         self.context.request_refresh();
         if self.pipeline.unanswered_since().is_none() {
             self.disconnect(error, now);
