@@ -52,6 +52,41 @@ tests:
           - exp_labels: { severity: warning }
             exp_annotations: { summary: "Gateways that have not reached Redis since they started: 1" }
 
+  - name: a lost Sentinel, but not an outage
+    interval: 1m
+    input_series:
+      - { series: 'weir_redis_discovery_failing{instance="a"}', values: 0x4 1x10 }
+      - { series: 'weir_redis_breaker_open{instance="a", shard="redis-0:6379"}', values: 0x15 }
+      - { series: 'weir_redis_discovery_failing{instance="b"}', values: 1x15 }
+      - { series: 'weir_redis_breaker_open{instance="b", shard="redis-0:6379"}', values: 1x15 }
+    alert_rule_test:
+      - { eval_time: 6m, alertname: WeirRedisConnectionsFailing }
+      - eval_time: 10m
+        alertname: WeirRedisConnectionsFailing
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations: { summary: "Gateways that count in Redis, but could not follow a failover: 1" }
+
+  - name: a policy that evicts, and new evictions but not old ones
+    interval: 1m
+    input_series:
+      - { series: 'weir_redis_may_evict{instance="a", shard="redis-0:6379", policy="volatile-lru"}', values: 1x30 }
+      - { series: 'weir_redis_may_evict{instance="a", shard="redis-1:6379", policy="noeviction"}', values: 0x30 }
+      - { series: 'weir_redis_evicted_keys_total{instance="a", shard="redis-0:6379"}', values: 70x20 80+10x10 }
+    alert_rule_test:
+      - { eval_time: 10m, alertname: WeirRedisMayEvict }
+      - { eval_time: 18m, alertname: WeirRedisEvicting }
+      - eval_time: 18m
+        alertname: WeirRedisMayEvict
+        exp_alerts:
+          - exp_labels: { severity: warning, shard: "redis-0:6379", policy: volatile-lru }
+            exp_annotations: { summary: "The Redis shard redis-0:6379 will evict counts when it is full" }
+      - eval_time: 25m
+        alertname: WeirRedisEvicting
+        exp_alerts:
+          - exp_labels: { severity: critical, shard: "redis-0:6379" }
+            exp_annotations: { summary: "The Redis shard redis-0:6379 is evicting keys, so counts may have been reset" }
+
   - name: only the customer who is refused, over the whole fleet
     interval: 30s
     input_series:

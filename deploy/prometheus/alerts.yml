@@ -26,6 +26,28 @@ groups:
         annotations:
           summary: "Gateways that have not reached Redis since they started: {{ $value }}"
 
+      # An outage fails discovery too, and has its own alerts.
+      - alert: WeirRedisConnectionsFailing
+        expr: count(weir_redis_discovery_failing == 1 and on (instance) weir_redis_breaker_open == 0) > 0
+        for: 3m
+        labels: { severity: warning }
+        annotations:
+          summary: "Gateways that count in Redis, but could not follow a failover: {{ $value }}"
+
+      - alert: WeirRedisMayEvict
+        expr: max by (shard, policy) (weir_redis_may_evict) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The Redis shard {{ $labels.shard }} will evict counts when it is full"
+
+      # Every gateway reports the shard's own count.
+      - alert: WeirRedisEvicting
+        expr: max by (shard) (increase(weir_redis_evicted_keys_total[10m])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "The Redis shard {{ $labels.shard }} is evicting keys, so counts may have been reset"
+
       - alert: WeirDenyingWithoutRedis
         expr: sum(rate(weir_store_denials_total[2m])) > 0
         for: 3m

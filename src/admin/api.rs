@@ -9,6 +9,7 @@ use crate::config::Diagnostic;
 use crate::fleet::Member;
 use crate::gate::Gate;
 use crate::ops::Operations;
+use crate::ops::doctor::Doctor;
 use crate::rules::Rules;
 
 pub(super) const NO_ANSWER: (u16, &str) = (503, "Redis did not answer.");
@@ -20,6 +21,7 @@ pub type RulesCheck = Box<dyn Fn(&Rules) -> Result<(), Diagnostic> + Send + Sync
 pub struct Api {
     pub gate: Gate,
     pub ops: Operations,
+    pub doctor: Doctor,
     pub traffic: Traffic,
     /// Returns this gateway's current status, as its heartbeat would report it.
     pub member: Box<dyn Fn() -> Member + Send + Sync>,

@@ -48,6 +48,10 @@ pub(super) fn endpoints() -> Vec<Endpoint> {
         Endpoint::get("/v1/fleet", |api| async move { api.fleet().await })
             .summary("The gateways, their rules and their breakers")
             .failures(&[NO_ANSWER]),
+        Endpoint::get("/v1/doctor", |api| async move {
+            Ok(api.doctor.examine(api.ops.redis.as_ref()).await)
+        })
+        .summary("What is wrong with Redis or the fleet, and the fix"),
         Endpoint::get("/v1/status", |api| async move { Ok(status::read(&api).await) })
             .summary("What the status page shows"),
         region::endpoint(),

@@ -46,7 +46,17 @@ pub enum Backend {
 }
 
 impl BackendArgs {
+    /// Fails at once if Redis is the backend and cannot be used.
     pub async fn open(&self) -> anyhow::Result<Backend> {
+        let backend = self.choose()?;
+        if let Backend::Redis(redis, _) = &backend {
+            redis.ready(CONNECT_WITHIN).await?;
+        }
+        Ok(backend)
+    }
+
+    /// Connects to nothing yet.
+    pub fn choose(&self) -> anyhow::Result<Backend> {
         let from_environment = std::env::var("WEIR_ADMIN_TOKEN").ok();
         if let Some(url) = &self.admin {
             return Ok(Backend::Gateway(AdminClient::new(url, from_environment)));
@@ -58,7 +68,7 @@ impl BackendArgs {
         }
         let settings = self.config.load()?;
         if let Some(redis) = &settings.redis {
-            return Ok(Backend::Redis(connect(redis).await?, settings.into()));
+            return Ok(Backend::Redis(Redis::new(redis)?, settings.into()));
         }
         let token = settings.admin.token.map(|token| token.expose().into()).or(from_environment);
         Ok(Backend::Gateway(AdminClient::new(

@@ -1,5 +1,6 @@
 //! `weir fleet`: the gateways, their rules and their breakers.
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use clap::Args;
@@ -11,7 +12,7 @@ use crate::admin::FleetReport;
 use crate::clock;
 use crate::fleet::{Member, RulesInUse};
 use crate::rules::words::counted;
-use crate::store::redis::BreakerState;
+use crate::store::redis::{BreakerState, EvictionStatus};
 
 #[derive(Args)]
 pub struct FleetCommand {
@@ -52,7 +53,24 @@ fn in_words(FleetReport { rules_version, gateways }: &FleetReport) -> String {
             breakers(gateway),
         ]);
     }
-    format!("{table}\n{}{summary}", links_in_words(gateways))
+    format!("{table}\n{}{}{summary}", evictions(gateways), links_in_words(gateways))
+}
+
+/// A line for each shard that any gateway has found to evict keys.
+fn evictions(gateways: &[Member]) -> String {
+    let shards = gateways.iter().flat_map(|gateway| &gateway.shards);
+    let evicting: BTreeMap<_, _> = shards
+        .filter_map(|shard| {
+            Some((&shard.address, shard.eviction.as_ref().filter(|it| it.may_evict)?))
+        })
+        .collect();
+    let line = |(address, EvictionStatus { policy, evicted_keys, .. }): (_, &EvictionStatus)| {
+        let keys = counted(*evicted_keys, "key");
+        format!(
+            "Redis at {address} evicts counts when it is full ({policy}), and has evicted {keys}.\n"
+        )
+    };
+    evicting.into_iter().map(line).collect()
 }
 
 fn running(rules: &RulesInUse, current: Option<u64>) -> String {

@@ -4,6 +4,7 @@ mod backend;
 mod check;
 mod completions;
 mod demo;
+mod doctor;
 mod explain;
 mod fleet;
 mod print;
@@ -58,6 +59,8 @@ enum Command {
     Rules(rules::RulesCommand),
     /// List the gateways, with their rules and breakers
     Fleet(fleet::FleetCommand),
+    /// Check Redis and the fleet, and give the fix for whatever is wrong
+    Doctor(doctor::DoctorArgs),
     /// Declare the other region down, or back
     #[command(subcommand)]
     Region(region::RegionCommand),
@@ -79,6 +82,7 @@ impl Command {
             Self::Reset(command) => backend::block_on(command.run()),
             Self::Rules(command) => backend::block_on(command.run()),
             Self::Fleet(command) => backend::block_on(command.run()),
+            Self::Doctor(command) => backend::block_on(command.run()),
             Self::Region(command) => backend::block_on(command.run()),
             Self::Completions(command) => command.run(),
         }

@@ -1,6 +1,7 @@
 //! The operator's actions, shared by the admin API and the command line: a client's usage, why it
 //! was refused, resets, and publishing rules.
 
+pub mod doctor;
 mod publish;
 mod refusals;
 mod reports;

@@ -12,6 +12,7 @@ use crate::config::settings::RulesSource;
 use crate::fleet::rules::Follower;
 use crate::fleet::{self, EventHistory, EventPublisher, FleetNode, Member, RulesInUse};
 use crate::ops::Operations;
+use crate::ops::doctor::Doctor;
 use crate::store::redis::Redis;
 use crate::telemetry::Events;
 use crate::{Gate, clock};
@@ -70,6 +71,7 @@ pub fn api(
             redis: limiting.node.clone().map(|node| node.redis),
             region: limiting.link.clone().map(|link| link.region),
         },
+        doctor: Doctor::new(settings),
         traffic,
         check_rules: (settings.rules.source == RulesSource::Redis).then_some(check),
     }

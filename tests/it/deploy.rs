@@ -59,6 +59,7 @@ fn scrape_of_a_busy_gateway() -> Metrics {
         .settings(&format!("redis = {{ urls = ['{}'], timeout = '30s' }}", redis.url()))
         .start();
     eventually("Redis is known", || gateway.metrics().count("weir_redis_shards", &[]) == 1);
+    eventually("its policy is known", || gateway.metrics().0.contains("weir_redis_may_evict"));
     gateway.wait_for_log("the link to the peer is up");
     assert_eq!(gateway.client().key("ak_acme").statuses("/", 3), [200, 200, 429]);
     gateway.metrics()

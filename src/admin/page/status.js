@@ -7,7 +7,9 @@ import { moment, rate, span, whole } from "./words.js";
 
 /**
  * @typedef {{allowed: number, refused: number, from_redis: number, from_fallback: number}} Second
- * @typedef {{address: string, breaker: "closed" | "open" | "recovering", problem: string | null}} Shard
+ * @typedef {{policy: string, may_evict: boolean, evicted_keys: number}} Eviction
+ * @typedef {{address: string, breaker: "closed" | "open" | "recovering", problem: string | null,
+ *   eviction: Eviction | null}} Shard
  * @typedef {{version: number | null, digest: string}} Rules
  * @typedef {{region: string, peer: string, state: "up" | "cut" | "declared_down",
  *   round_trip_ms: number | null, problem: string | null, lag_ms: number}} Link
@@ -42,6 +44,10 @@ const badge = (tone, text) => element("span", `badge ${tone}`, text);
 /** @type {(gateway: Gateway) => number} */
 const openBreakers = (gateway) => gateway.shards.filter((shard) => shard.breaker !== "closed").length;
 
+/** @type {(shard: Shard) => string} */
+const evictions = ({ eviction }) =>
+  eviction?.may_evict ? `Evicts counts when full (${eviction.policy}). Keys evicted: ${whole(eviction.evicted_keys)}.` : "";
+
 /** @type {(seconds: Second[], field: keyof Second) => number} */
 const total = (seconds, field) => seconds.reduce((sum, second) => sum + second[field], 0);
 
@@ -62,15 +68,18 @@ function clientLink(client) {
  */
 function health({ gateway, shared, traffic, fleet }) {
   const open = openBreakers(gateway);
+  const evicting = gateway.shards.filter(evictions);
   const digests = new Set(fleet?.gateways.map((other) => other.rules.digest));
   if (open) return ["bad", `Local shares for ${open} of ${gateway.shards.length} shards`];
   if (shared && gateway.shards.length === 0) return ["bad", "Redis has not answered yet"];
   if (gateway.link?.state === "cut") return ["bad", `The link to region ${gateway.link.peer} is cut`];
+  if (evicting.some((shard) => shard.eviction?.evicted_keys)) return ["bad", "Redis has evicted keys"];
   if (!fleet || total(traffic.slice(-RECENT), "from_fallback")) return ["warn", "Redis is slow"];
   if (fleet.gateways.some(openBreakers)) return ["warn", "Another gateway has lost a shard"];
   if (digests.size > 1) return ["warn", "Gateways are on different rules"];
   if (gateway.link?.state === "declared_down") return ["warn", `Region ${gateway.link.peer} is declared down`];
   if (fleet.gateways.some((other) => other.link?.state === "cut")) return ["warn", "Another gateway's link is cut"];
+  if (evicting.length) return ["warn", "Redis will evict counts when full"];
   return ["good", "Healthy"];
 }
 
@@ -119,7 +128,7 @@ function showClients({ shared, most_refused: refused, hot_keys: hot }) {
 /** @param {Status} status */
 function showFleet({ gateway, shared, fleet }) {
   show("shards", table(gateway.shards, [
-    { title: "Primary", cell: (shard) => element("div", "", shard.address, element("p", "note", shard.problem ?? "")) },
+    { title: "Primary", cell: (shard) => element("div", "", shard.address, element("p", "note", shard.problem ?? evictions(shard))) },
     { title: "Breaker", isNumber: true, cell: (shard) => badge(BREAKER_TONES[shard.breaker], shard.breaker) },
   ], shared ? NO_ANSWER : NO_REDIS));
 

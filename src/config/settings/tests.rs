@@ -106,7 +106,10 @@ fn a_peer_takes_the_settings_of_redis_but_has_a_second_to_answer() {
     let plain = peer("urls = ['rediss://c']\ntls.ca = 'ca.pem'").unwrap().peer;
     assert_eq!(plain.timeout, Some(Duration::from_secs(1)));
     assert_eq!(plain.tls.unwrap().ca.unwrap(), Path::new("/site/ca.pem"));
-    assert_eq!(peer("urls = ['redis://c']\ntimeout = '5ms'").unwrap().peer.timeout.unwrap().as_millis(), 5);
+    assert_eq!(
+        peer("urls = ['redis://c']\ntimeout = '5ms'").unwrap().peer.timeout.unwrap().as_millis(),
+        5
+    );
     assert!(peer("urls = ['redis://a/1']").is_some());
     assert!(peer("urls = ['redis://a']\nsentinel = 'us'").is_some());
 }

@@ -12,10 +12,12 @@ use super::chunks::ChunkStore;
 use super::{Version, VersionError, registry, saved};
 use crate::config::Diagnostic;
 use crate::rules::Rules;
-use crate::store::redis::{Redis, RedisError};
+use crate::store::redis::Redis;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const RENEW_INTERVAL: Duration = Duration::from_secs(3600);
+/// How often to check that Redis has evicted no part of the running version.
+const VERIFY_INTERVAL: Duration = Duration::from_secs(3);
 /// A version that fails is tried again, since the cause may be this gateway's own settings.
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 /// How long a starting gateway waits for Redis to answer at all.
@@ -36,6 +38,7 @@ pub struct Follower {
     unsaved: Option<ChunkStore>,
     /// The stamp of Redis's current version at the last failure, and the time of that failure.
     failed: Option<(Option<i64>, Instant)>,
+    next_verification: Instant,
     /// Kept so that a repeated error is logged once.
     last_logged_error: String,
 }
@@ -51,6 +54,7 @@ impl Follower {
             is_confirmed: false,
             unsaved: None,
             failed: None,
+            next_verification: Instant::now(),
             last_logged_error: String::new(),
         }
     }
@@ -104,8 +108,8 @@ impl Follower {
         match self.catch_up().await {
             // The Redis client logs outages, and a lost race to publish is retried at the next
             // poll.
-            Ok(())
-            | Err(VersionError::Overtaken | VersionError::Redis(RedisError::Unusable { .. })) => {}
+            Ok(()) | Err(VersionError::Overtaken) => {}
+            Err(VersionError::Redis(error)) if error.obstacle().is_some() => {}
             Err(fault) => {
                 if self.last_logged_error != fault.to_string() {
                     self.last_logged_error = fault.to_string();
@@ -119,7 +123,7 @@ impl Follower {
         let head = registry::head(&self.redis).await?;
         if head == self.running.as_ref().map(Version::stamp) {
             self.is_confirmed = true;
-            return Ok(());
+            return self.restore_evicted_chunks().await;
         }
         if self.failed.is_some_and(|(stamp, at)| stamp == head && at.elapsed() < RETRY_INTERVAL) {
             return Ok(());
@@ -129,6 +133,24 @@ impl Follower {
             !matches!(outcome, Ok(()) | Err(VersionError::Overtaken | VersionError::Redis(_)));
         self.failed = is_lasting.then(|| (head, Instant::now()));
         outcome
+    }
+
+    /// Without all of the running version in Redis, a new gateway could not load it.
+    async fn restore_evicted_chunks(&mut self) -> Result<(), VersionError> {
+        let Some(running) =
+            self.running.as_ref().filter(|_| Instant::now() >= self.next_verification)
+        else {
+            return Ok(());
+        };
+        self.next_verification = Instant::now() + VERIFY_INTERVAL;
+        if !registry::is_complete(&self.redis, running).await? {
+            registry::upload(&self.redis, running, &self.chunk_store()).await?;
+            warn!(
+                "Redis had lost part of version {} of the rules, and has it again",
+                running.number
+            );
+        }
+        Ok(())
     }
 
     async fn reconcile(&mut self) -> Result<(), VersionError> {

@@ -17,7 +17,7 @@ mod version;
 pub use draft::{Draft, Proposal, Published, RollbackDraft};
 pub use follower::Follower;
 pub use initial::initial_rules;
-pub use registry::{LIFETIME_MS, current, head, history};
+pub use registry::{LIFETIME_MS, current, head, history, is_complete};
 pub use version::{Note, Summary, Version};
 
 use crate::config::Diagnostic;

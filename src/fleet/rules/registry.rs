@@ -12,6 +12,7 @@ use crate::clock::Time;
 use crate::store::redis::Redis;
 
 const PUBLISH: &str = include_str!("../../../lua/fleet/publish.lua");
+const MISSING: &str = include_str!("../../../lua/fleet/missing.lua");
 const VERSIONS: &str = "weir:1:{rules}";
 const HEAD: &str = "head";
 
@@ -23,6 +24,8 @@ const MAX_VERSIONS: usize = 20;
 /// Older versions are dropped early if the total size, with shared chunks counted once, would pass
 /// this.
 const MAX_BYTES: usize = 256 << 20;
+/// Keys asked about in one command: a fraction of a millisecond of the shard's time.
+const KEYS_PER_CHECK: usize = 200;
 
 fn key(chunk: &FileChunk) -> String {
     format!("{VERSIONS}:{}", chunk.digest())
@@ -77,6 +80,18 @@ pub async fn download(
         }
     }
     Ok(())
+}
+
+/// Whether Redis has every chunk of `version`. One that is short of memory may evict any.
+pub async fn is_complete(redis: &Redis, version: &Version) -> Result<bool, VersionError> {
+    let keys: Vec<String> = version.chunks().map(key).collect();
+    let keys: Vec<&str> = keys.iter().map(String::as_str).collect();
+    for keys in keys.chunks(KEYS_PER_CHECK) {
+        if redis.eval(MISSING, keys, None::<&str>).await? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// Stores the chunks of `version` that Redis lacks, and renews the rest.

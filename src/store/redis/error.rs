@@ -81,7 +81,7 @@ impl RedisError {
         }
     }
 
-    pub(super) fn timed_out(address: &Address, waited: Duration) -> Self {
+    pub fn timed_out(address: &Address, waited: Duration) -> Self {
         Self::unusable(address, format!("no answer in {}", humantime::format_duration(waited)))
     }
 }

@@ -49,10 +49,14 @@ impl ShardTimeout {
     }
 
     pub fn get(&self) -> Duration {
-        self.configured.unwrap_or_else(|| {
-            let round_trips = self.round_trip.unwrap_or_default().saturating_mul(Self::ROUND_TRIPS);
-            round_trips.clamp(Self::FLOOR, Self::CEILING)
-        })
+        Self::at_distance(self.configured, self.round_trip.unwrap_or_default())
+    }
+
+    /// The timeout for a shard that is steadily `round_trip` away.
+    pub fn at_distance(configured: Option<Duration>, round_trip: Duration) -> Duration {
+        configured.unwrap_or(
+            round_trip.saturating_mul(Self::ROUND_TRIPS).clamp(Self::FLOOR, Self::CEILING),
+        )
     }
 
     /// `None` until the first sample.

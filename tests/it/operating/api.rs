@@ -54,6 +54,7 @@ fn every_operation_answers_as_the_openapi_document_says() {
         ("/v1/region", json!({ "peer": "asia", "down": true }), 404),
         ("/v1/region", json!({ "peer": "us", "down": true }), 200),
         ("/v1/fleet", Value::Null, 200),
+        ("/v1/doctor", Value::Null, 200),
         ("/v1/status", Value::Null, 200),
     ];
     let mut tried = BTreeSet::new();

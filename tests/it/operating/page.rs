@@ -41,6 +41,10 @@ fn the_page_shows_the_fleet_and_keeps_names_as_text() {
 
     look_up(&mut browser, "nobody");
     browser.wait_for_text("answer", "That is no customer");
+    redis.set("maxmemory", "100mb");
+    redis.set("maxmemory-policy", "volatile-lru");
+    browser.wait_for_text("shards", "Evicts counts when full (volatile-lru)");
+    browser.wait_for_text("health", "Redis will evict counts when full");
     redis.kill();
     eventually("the breaker opens", || {
         gateway.get("/");

@@ -20,28 +20,43 @@ const RULES: &str = "
     f = { concurrent = 10 }
 ";
 
-fn published_rules() -> &'static str {
+/// As version 0.1.0 published it. Users have it in their servers, so it must go on working.
+pub const FIRST_RELEASES_ACL: &str = "~w1{* ~weir:1:* resetchannels -@all
+    +eval +evalsha +time +cluster|info +cluster|slots +asking +role
+    +get +mget +set +incrby +del +unlink +pexpire +pttl
+    +hget +hgetall +hvals +hset +hdel +xadd +xrange +xrevrange
+    +zadd +zrem +zcard +zcount +zscore +zrange +zrangebyscore +zremrangebyscore";
+
+pub fn published_rules() -> &'static str {
     let (_, rest) = include_str!("../../../docs/redis.md").split_once("on >PASSWORD").unwrap();
     rest.split_once("```").unwrap().0
 }
 
-fn assert_nothing_was_denied(server: &RedisServer) {
+pub fn assert_nothing_was_denied(server: &RedisServer) {
     assert_eq!(server.run::<Vec<redis::Value>>(&["ACL", "LOG"]), []);
 }
 
 #[test]
 fn it_serves_every_algorithm_and_command_on_a_cluster() {
+    let gateway = serve_everything(published_rules());
+    assert!(!gateway.log().contains("cannot tell"));
+}
+
+#[test]
+fn so_does_the_first_releases_though_it_hides_evictions() {
+    let gateway = serve_everything(FIRST_RELEASES_ACL);
+    gateway
+        .wait_for_log("cannot tell whether counts are being evicted: the Redis user lacks `+info`");
+}
+
+fn serve_everything(acl: &str) -> Gateway {
     let (cluster, upstream) = (RedisCluster::start(2), Upstream::start());
-    let add_user = |node: &RedisServer| node.add_user("weir", "sesame", published_rules());
+    let add_user = |node: &RedisServer| node.add_user("weir", "sesame", acl);
     let urls: Vec<_> = cluster.primaries.iter().map(add_user).collect();
     let settings =
         format!("rules.source = 'redis'\nredis = {{ urls = {urls:?}, timeout = '30s' }}");
     let gateway = Gateway::with_rules(RULES).upstream(&upstream).settings(&settings).start();
-    let says = |arguments: &[&str]| {
-        let output = gateway.command(arguments).output().unwrap();
-        assert!(output.status.success(), "{arguments:?}: {output:?}");
-        String::from_utf8(output.stdout).unwrap()
-    };
+    let says = |arguments: &[&str]| says(&gateway, arguments);
 
     let mut client = gateway.client().key("ak_acme");
     assert_eq!(client.statuses("/", 4), [200, 200, 200, 429]);
@@ -61,6 +76,7 @@ fn it_serves_every_algorithm_and_command_on_a_cluster() {
     cluster.move_slot(slot_of(moving), 0, 1, || assert_eq!(store.take(moving), Ok(1)));
     assert_eq!(gateway.metrics().count("weir_decisions_total", &[("source", "fallback")]), 0);
     cluster.primaries.iter().for_each(assert_nothing_was_denied);
+    gateway
 }
 
 #[test]
@@ -76,7 +92,7 @@ fn it_leads_from_a_replica_to_its_primary() {
 /// Some branches of the scripts run only in an outage, or between regions.
 #[test]
 fn it_allows_every_command_that_a_script_names() {
-    let allowed: BTreeSet<_> = published_rules().split_whitespace().collect();
+    let allowed: BTreeSet<_> = FIRST_RELEASES_ACL.split_whitespace().collect();
     let files = ["lua", "lua/fleet"].into_iter().flat_map(|folder| fs::read_dir(folder).unwrap());
     let scripts: String =
         files.filter_map(|file| fs::read_to_string(file.unwrap().path()).ok()).collect();

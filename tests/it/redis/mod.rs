@@ -3,9 +3,14 @@
 mod acl;
 mod batches;
 mod cluster;
+mod connections;
+mod distance;
+mod doctor;
+mod eviction;
 mod failover;
 mod faults;
 mod gateways;
+mod proxies;
 mod security;
 
 use std::time::Duration;
@@ -19,7 +24,7 @@ use weir::store::redis::{BreakerState, Pending, Redis};
 use weir::store::{Action, Call, Failure, Mode, Op, Ops, Reach, Reply, Urgency};
 use weir::telemetry;
 
-use crate::support::{Metrics, PATIENCE, READ, eventually, wait_for};
+use crate::support::{Gateway, Metrics, PATIENCE, READ, eventually, output_of, wait_for};
 
 const LIMIT: u64 = 100_000;
 const TAKE: Action = Action::Take { need: 1, want: 1, mode: Mode::Enforced };
@@ -49,6 +54,12 @@ fn settings(url: &str, more: &str) -> RedisSettings {
     table.entry("urls").or_insert(vec![url].into());
     table.entry("timeout").or_insert("30s".into());
     table.try_into().unwrap()
+}
+
+/// What a command that must succeed printed.
+#[track_caller]
+fn says(gateway: &Gateway, arguments: &[&str]) -> String {
+    output_of(&mut gateway.command(arguments))
 }
 
 /// A running store, for tests that block.

@@ -80,6 +80,11 @@ fn a_command_of_the_wrong_size_is_refused() {
 #[test]
 fn the_fleets_scripts_refuse_bad_arguments_too() {
     let server = RedisServer::start();
+    assert_refused(
+        &server,
+        &["EVAL", include_str!("../../../lua/fleet/forbidden.lua"), "0"].map(Vec::from),
+        "forbidden",
+    );
     for (name, cases) in [
         ("append", ["2 a b 1 10 0 entry", "2 a b 1 ten 9 entry", "1 a 1 10 9 entry"]),
         ("declare", ["1 a soon 1 json", "1 a 9 1", "0 9"]),
