@@ -27,14 +27,19 @@ impl DoctorArgs {
 }
 
 fn in_words(DoctorReport { findings, .. }: &DoctorReport) -> String {
-    let mut shards: Vec<_> = findings.iter().flat_map(|finding| &finding.shards).collect();
+    let mut shards: Vec<_> =
+        findings.iter().flat_map(|finding| &finding.shards).map(String::as_str).collect();
     shards.sort();
     shards.dedup();
+    let heading = match shards.len() {
+        0 => String::new(),
+        _ => format!("Redis at {}\n\n", shards.join(", ")),
+    };
     let lines: String = findings.iter().map(|finding| line(finding, shards.len())).collect();
     let count = |severity| findings.iter().filter(|it| it.severity == severity).count() as u64;
     let [errors, warnings] = [(Severity::Error, "error"), (Severity::Warning, "warning")]
         .map(|(severity, name)| counted(count(severity), name));
-    format!("{lines}\n{errors}, {warnings}, {} unchecked.\n", count(Severity::Unchecked))
+    format!("{heading}{lines}\n{errors}, {warnings}, {} unchecked.\n", count(Severity::Unchecked))
 }
 
 fn line(Finding { check, severity, shards, summary, fix }: &Finding, all_shards: usize) -> String {
@@ -45,8 +50,8 @@ fn line(Finding { check, severity, shards, summary, fix }: &Finding, all_shards:
         Severity::Error => "ERROR",
     };
     let place = match shards.len() {
-        0 => String::new(),
-        count @ 2.. if count == all_shards => "Each shard: ".into(),
+        count if count == 0 || all_shards == 1 => String::new(),
+        count if count == all_shards => "Each shard: ".into(),
         _ => format!("{}: ", shards.join(", ")),
     };
     let fix = fix.as_ref().map_or(String::new(), |fix| format!("{:24}Fix: {fix}\n", ""));

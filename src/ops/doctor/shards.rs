@@ -8,8 +8,8 @@ use crate::store::redis::{
     BreakerState, Obstacle, RedisError, ServerInfo, ShardStatus, ShardTimeout, Withheld,
 };
 
-/// Clock skew, in milliseconds, that is a warning and an error. Half a minute is more than tokens
-/// are usually allowed.
+/// Clock skew, in milliseconds, that is a warning and an error. The second is all the leeway that
+/// a token's expiry gets.
 const SKEW_WARNING_MS: u64 = 1000;
 const SKEW_ERROR_MS: u64 = 30_000;
 /// How full a server may be without a warning.
@@ -121,7 +121,7 @@ fn round_trip(doctor: &Doctor, shard: &ShardFacts, views: &[GatewayView]) -> Fin
         }
         (None, Err(error)) => return no_clock(check, error),
     };
-    let summary = format!("{round_trip:.1} ms from {from}, against a timeout of {timeout:.0} ms.");
+    let summary = format!("{round_trip:.2} ms from {from}, against a timeout of {timeout:.0} ms.");
     let severity = match round_trip / timeout {
         ..=0.5 => return check.ok(summary),
         ..1.0 => Warning,

@@ -142,6 +142,13 @@ mod tests {
     }
 
     #[test]
+    fn a_proxys_own_errors_are_told_from_a_failed_script() {
+        assert_eq!(refusal("-ERR CROSSSLOT Keys in request\r\n"), ErrorReply::CrossSlot);
+        assert_eq!(refusal("-ERR Connection refused\r\n"), ErrorReply::Rejected);
+        assert_eq!(refusal("-ERR Connection timed out\r\n"), ErrorReply::ScriptFailed);
+    }
+
+    #[test]
     fn a_redirect_names_any_kind_of_host_or_none() {
         let to = |host: &str, is_ask: bool| {
             let to = Address { host: host.into(), port: 7002 };
