@@ -6,7 +6,7 @@ use clap::Args;
 
 use super::backend::{Backend, BackendArgs};
 use super::print;
-use crate::ops::doctor::{Doctor, DoctorReport, Finding, Severity};
+use crate::ops::doctor::{Doctor, DoctorReport, Finding, FindingSeverity};
 use crate::rules::words::counted;
 
 #[derive(Args)]
@@ -37,17 +37,21 @@ fn in_words(DoctorReport { findings, .. }: &DoctorReport) -> String {
     };
     let lines: String = findings.iter().map(|finding| line(finding, shards.len())).collect();
     let count = |severity| findings.iter().filter(|it| it.severity == severity).count() as u64;
-    let [errors, warnings] = [(Severity::Error, "error"), (Severity::Warning, "warning")]
-        .map(|(severity, name)| counted(count(severity), name));
-    format!("{heading}{lines}\n{errors}, {warnings}, {} unchecked.\n", count(Severity::Unchecked))
+    let [errors, warnings] =
+        [(FindingSeverity::Error, "error"), (FindingSeverity::Warning, "warning")]
+            .map(|(severity, name)| counted(count(severity), name));
+    format!(
+        "{heading}{lines}\n{errors}, {warnings}, {} unchecked.\n",
+        count(FindingSeverity::Unchecked)
+    )
 }
 
 fn line(Finding { check, severity, shards, summary, fix }: &Finding, all_shards: usize) -> String {
     let severity = match severity {
-        Severity::Ok => "ok",
-        Severity::Unchecked => "unchecked",
-        Severity::Warning => "warning",
-        Severity::Error => "ERROR",
+        FindingSeverity::Ok => "ok",
+        FindingSeverity::Unchecked => "unchecked",
+        FindingSeverity::Warning => "warning",
+        FindingSeverity::Error => "ERROR",
     };
     let place = match shards.len() {
         count if count == 0 || all_shards == 1 => String::new(),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Severity::{Error, Unchecked, Warning};
+use super::FindingSeverity::{Error, Unchecked, Warning};
 use super::facts::{DeploymentFacts, FleetFacts, PublishedFacts};
 use super::{Doctor, DoctorCheck, Finding};
 use crate::fleet::Member;

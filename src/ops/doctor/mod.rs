@@ -12,7 +12,7 @@ mod tests;
 use std::time::Duration;
 
 use self::facts::DeploymentFacts;
-pub use self::report::{DoctorCheck, DoctorReport, Finding, Severity};
+pub use self::report::{DoctorCheck, DoctorReport, Finding, FindingSeverity};
 use crate::config::Settings;
 use crate::config::settings::RulesSource;
 use crate::store::redis::Redis;

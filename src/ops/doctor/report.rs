@@ -14,7 +14,7 @@ pub struct DoctorReport {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     pub check: DoctorCheck,
-    pub severity: Severity,
+    pub severity: FindingSeverity,
     /// The addresses of the shards that it is true of. Empty if it is about the whole deployment.
     pub shards: Vec<String>,
     pub summary: String,
@@ -42,7 +42,7 @@ pub enum DoctorCheck {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Severity {
+pub enum FindingSeverity {
     Ok,
     /// The check could not be made.
     Unchecked,
@@ -67,7 +67,7 @@ impl DoctorReport {
             }
         }
         findings.sort_by_key(|finding| finding.check);
-        let healthy = findings.iter().all(|finding| finding.severity != Severity::Error);
+        let healthy = findings.iter().all(|finding| finding.severity != FindingSeverity::Error);
         Self { healthy, findings }
     }
 }
@@ -90,13 +90,13 @@ impl DoctorCheck {
     }
 
     pub(super) fn ok(self, summary: impl Into<String>) -> Finding {
-        let (severity, summary) = (Severity::Ok, summary.into());
+        let (severity, summary) = (FindingSeverity::Ok, summary.into());
         Finding { check: self, severity, shards: Vec::new(), summary, fix: None }
     }
 
     pub(super) fn found(
         self,
-        severity: Severity,
+        severity: FindingSeverity,
         summary: impl Into<String>,
         fix: impl Into<String>,
     ) -> Finding {

@@ -1,6 +1,6 @@
 //! Judges each primary.
 
-use super::Severity::{Error, Unchecked, Warning};
+use super::FindingSeverity::{Error, Unchecked, Warning};
 use super::facts::{DeploymentFacts, ShardFacts};
 use super::fleet::names;
 use super::{Doctor, DoctorCheck, Finding};

@@ -2,7 +2,7 @@
 //! the rest.
 
 use super::DoctorCheck::{Clock, Connection, Eviction, FleetSize, Memory, RoundTrip, Rules};
-use super::Severity::{Error, Ok as Fine, Unchecked, Warning};
+use super::FindingSeverity::{Error, Ok as Fine, Unchecked, Warning};
 use super::facts::{FleetFacts, PublishedFacts, ShardFacts};
 use super::*;
 use crate::fleet::{Member, RulesInUse};
