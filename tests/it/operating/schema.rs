@@ -13,7 +13,8 @@ pub fn conforms(value: &Value, schema: &Value, document: &Value) -> bool {
     let (kind, do_parts_conform) = match value {
         Value::Null => ("null", true),
         Value::Bool(_) => ("boolean", true),
-        Value::Number(number) => ("integer", number.is_u64()),
+        Value::Number(number) if number.is_f64() => ("number", true),
+        Value::Number(number) => ("integer", number.is_u64() || schema["minimum"].is_null()),
         Value::String(_) => {
             ("string", is_among(value, &schema["enum"]) && is_among(value, &schema["const"]))
         }

@@ -113,6 +113,7 @@ fn the_metrics_page_lists_exactly_what_a_gateway_serves() {
     let abroad = RedisServer::start();
     let region = format!("region = {{ name = 'eu', peers.us.urls = ['{}'] }}", abroad.url());
     let gateway = gateway.settings("upstreams.api.max_in_flight = 10").settings(&region).start();
+    eventually("its policy is known", || gateway.metrics().0.contains("weir_redis_may_evict"));
     eventually("the peer answers", || gateway.metrics().0.contains("weir_region_round_trip"));
     gateway.client().key(KEY).statuses("/", 6);
     gateway.get("/%00");
