@@ -52,7 +52,9 @@ fn evicted_rules_are_put_back_for_a_new_gateway() {
     gateway.write("next.toml", RULES.replace("100/", "200/"));
     says(&gateway, &["rules", "push", gateway.path("next.toml").to_str().unwrap(), "--wait"]);
 
-    // The list of versions is polled, so it is the text that goes first.
+    // Under steady pressure the list of versions stays, since it is polled, and only the text goes.
+    // This flood would take both, so the list is spared by having no TTL.
+    server.run::<u64>(&["PERSIST", "weir:1:{rules}"]);
     eventually("the rules are evicted and put back", || {
         overfill(&server);
         gateway.log().contains("Redis had lost part of version 1 of the rules, and has it again")
