@@ -54,6 +54,19 @@ impl Client {
         (0..count).map(|_| self.get(target).status).collect()
     }
 
+    /// Sends a GET with each of these API keys, in pipelined batches, and returns the statuses.
+    #[track_caller]
+    pub fn statuses_for_keys(&mut self, target: &str, keys: &[String]) -> Vec<u16> {
+        let request =
+            |key| format!("GET {target} HTTP/1.1\r\nHost: api\r\nX-Api-Key: {key}\r\n\r\n");
+        let mut statuses = Vec::new();
+        for batch in keys.chunks(50) {
+            self.write(String::from_iter(batch.iter().map(request))).unwrap();
+            statuses.extend(batch.iter().map(|_| self.receive().unwrap().status));
+        }
+        statuses
+    }
+
     pub fn request(&mut self, method: &str, target: &str, body: &[u8]) -> io::Result<Response> {
         self.send(method, target, body)?;
         if method == "HEAD" { self.receive_head() } else { self.receive() }

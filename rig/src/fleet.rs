@@ -38,6 +38,23 @@ impl Fleet {
         self.count("weir_redis_breaker_open", &[])
     }
 
+    /// Calls to Redis that got no reply for this `cause`.
+    pub fn failed_calls(&self, cause: &str) -> u64 {
+        self.count("weir_redis_failures_total", &[("cause", cause)])
+    }
+
+    /// Waits until Redis has heard of all that was served, and no gateway holds tokens.
+    #[track_caller]
+    pub fn wait_until_settled(&self) {
+        for gateway in &self.gateways {
+            eventually("a gateway has settled with Redis", || {
+                let metrics = gateway.metrics();
+                let unsettled = ["weir_redis_breaker_open", "weir_debts", "weir_hot_keys"];
+                unsettled.iter().all(|gauge| metrics.count(gauge, &[]) == 0)
+            });
+        }
+    }
+
     /// Waits until every gateway knows Redis's shards and sends requests to all of them.
     #[track_caller]
     pub fn wait_for_redis(&self) {

@@ -79,6 +79,13 @@ impl Setup {
         self
     }
 
+    /// Puts the wall clock under libfaketime, which further `FAKETIME` variables then set.
+    pub fn faketime(self) -> Self {
+        let ask = ["-m", "-f", "+0", "printenv", "LD_PRELOAD"];
+        let library = super::output_of(Command::new("faketime").args(ask));
+        self.env("LD_PRELOAD", library.trim()).env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
+    }
+
     /// Runs `weir run --config weir.toml`, and waits until it is ready.
     #[track_caller]
     pub fn start(self) -> Gateway {
@@ -186,6 +193,15 @@ impl Gateway {
     #[track_caller]
     pub fn metrics(&self) -> Metrics {
         Metrics(self.admin_client().get("/metrics").text())
+    }
+
+    /// What the store holds against one of a client's limits; `None` while it cannot be asked.
+    pub fn charged(&self, client: &str, limit: &str) -> Option<u64> {
+        let query = serde_json::json!({ "client": client }).to_string();
+        let mut admin = self.admin_client().header("Content-Type", "application/json");
+        let usage = admin.post("/v1/usage", query).json();
+        let budget = usage["limits"].as_array()?.iter().find(|budget| budget["limit"] == limit)?;
+        Some(budget["capacity"].as_u64()? - budget["remaining"].as_u64()?)
     }
 
     /// The events written so far.

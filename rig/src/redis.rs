@@ -109,6 +109,23 @@ impl RedisServer {
         self.run(&["CONFIG", "SET", setting, value])
     }
 
+    /// Turns on the append-only file, so that a restart keeps every write that was answered.
+    pub fn keep_data(&self) {
+        // Under `everysec`, a slow disk makes Redis put off even its writes to the file.
+        self.set("appendfsync", "no");
+        self.set("appendonly", "yes");
+        self.run::<()>(&["CONFIG", "REWRITE"]);
+        eventually("the append-only file is written", || {
+            self.info_sum("persistence", &["aof_rewrite_in_progress", "aof_rewrite_scheduled"])
+                == 0.0
+        });
+    }
+
+    /// How many keys hold Weir's counts.
+    pub fn counters(&self) -> usize {
+        self.run(&["EVAL", "return #redis.call('KEYS', 'w1{*')", "0"])
+    }
+
     /// Adds an ACL user, and returns the URL that logs in as it.
     pub fn add_user(&self, name: &str, password: &str, rules: &str) -> String {
         let secret = format!(">{password}");
@@ -128,6 +145,10 @@ impl RedisServer {
         let pairs = text.lines().filter_map(|line| line.split_once(':'));
         let wanted = pairs.filter(|(name, _)| fields.contains(name));
         wanted.map(|(_, value)| value.parse::<f64>().unwrap()).sum()
+    }
+
+    pub fn is_primary(&self) -> bool {
+        self.info("replication").contains("role:master")
     }
 
     pub fn used_bytes(&self) -> f64 {
@@ -162,7 +183,8 @@ impl RedisServer {
         self.process = None;
     }
 
-    /// Starts again on the same port with no data and no scripts, killing the server if it runs.
+    /// Starts again on the same port, killing the server if it runs. It has no scripts then, and
+    /// no data unless it was told to `keep_data`.
     pub fn restart(&mut self) {
         self.kill();
         let _ = std::fs::remove_file(self.dir.path().join("dump.rdb"));
@@ -279,12 +301,27 @@ impl RedisCluster {
         self.primaries.iter().map(RedisServer::script_calls).sum()
     }
 
-    /// Restarts these primaries with no data, and waits until they take writes.
+    /// Restarts these primaries, and waits until they take writes.
     pub fn restart(&mut self, indices: &[usize]) {
         indices.iter().for_each(|&index| self.primaries[index].restart());
         for &index in indices {
             let info = || self.primaries[index].run::<String>(&["CLUSTER", "INFO"]);
             eventually("a node rejoins", || info().contains("cluster_state:ok"));
+        }
+    }
+
+    /// Waits until each shard has one primary and a replica that has caught up, and puts them in
+    /// `primaries` and `replicas` accordingly. Call it after anything that can cause a failover.
+    pub fn find_primaries(&mut self) {
+        for (primary, replica) in self.primaries.iter_mut().zip(&mut self.replicas) {
+            eventually("a shard has a primary and a replica", || {
+                let follows =
+                    |node: &RedisServer| node.info("replication").contains("master_link_status:up");
+                if follows(primary) {
+                    std::mem::swap(primary, replica);
+                }
+                primary.is_primary() && follows(replica)
+            });
         }
     }
 

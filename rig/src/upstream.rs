@@ -4,6 +4,7 @@ use std::io::{self, BufReader, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
@@ -25,6 +26,7 @@ struct State {
 
 #[derive(Clone, Debug)]
 pub struct Received {
+    pub at: Instant,
     pub method: String,
     pub target: String,
     pub headers: Headers,
@@ -115,6 +117,11 @@ impl Upstream {
         self.state.lock().received.clone()
     }
 
+    /// Returns the requests so far and forgets them, so that a long run does not fill memory.
+    pub fn take_received(&self) -> Vec<Received> {
+        std::mem::take(&mut self.state.lock().received)
+    }
+
     #[track_caller]
     pub fn last(&self) -> Received {
         self.state.lock().received.last().expect("a request reached the upstream").clone()
@@ -143,7 +150,7 @@ fn serve(
         let mut words = start.split(' ').map(String::from);
         let (method, target) = words.next().zip(words.next()).ok_or(io::ErrorKind::InvalidData)?;
         let body = read_body(stream, &headers)?.unwrap_or_default();
-        let request = Received { method, target, headers, body };
+        let request = Received { at: Instant::now(), method, target, headers, body };
         state.lock().received.push(request.clone());
 
         let Reply { status, headers, body, take_over } = script(&request);

@@ -9,7 +9,7 @@ use super::eviction::{EVICTING, overfill};
 use super::proxies::Twemproxy;
 use super::*;
 use crate::support::{
-    Gateway, RedisCluster, RedisSentinel, RedisServer, Relay, Setup, Upstream, output_of, weir,
+    Gateway, RedisCluster, RedisSentinel, RedisServer, Relay, Setup, Upstream, weir,
 };
 
 const RULES: &str = "routes.api.path = '/'\nplans.default.limits.hour = '100/hour'";
@@ -248,13 +248,8 @@ fn it_looks_through_twemproxy() {
 #[test]
 fn a_gateway_with_a_wrong_clock_is_named() {
     let (server, upstream) = (RedisServer::start(), Upstream::start());
-    let library =
-        output_of(Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]));
-    let gateway = on_redis(RULES, &server.url(), &upstream)
-        .env("LD_PRELOAD", library.trim())
-        .env("FAKETIME", "-90")
-        .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
-        .start();
+    let gateway =
+        on_redis(RULES, &server.url(), &upstream).faketime().env("FAKETIME", "-90").start();
     let id = gateway.admin_client().get("/v1/status").json()["gateway"]["id"].take();
     wait_for_finding(
         &gateway,
