@@ -24,10 +24,10 @@ impl Deployment {
         Self { fleet, cluster, _upstream: upstream }
     }
 
-    /// Of all decisions so far, in percent.
+    /// Of all decisions so far, those made without the key's own shard, in percent.
     pub fn fallback_share(&self) -> f64 {
         percent(
-            self.fleet.decisions_from("fallback"),
+            self.fleet.decisions_from("stand_in") + self.fleet.decisions_from("fallback"),
             self.fleet.count("weir_decisions_total", &[]),
         )
     }

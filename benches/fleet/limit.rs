@@ -28,6 +28,12 @@ pub fn describe(quota: &Quota) -> String {
     format!("{} {}", quota.algorithm().name(), rate(quota))
 }
 
+/// The inside of a limit's table in the rules.
+pub fn settings(quota: &Quota) -> String {
+    let burst = quota.burst().map_or(String::new(), |burst| format!(", burst = {burst}"));
+    format!("rate = '{}', algorithm = '{}'{burst}", rate(quota), quota.algorithm().name())
+}
+
 /// The key of the client at `index` in [`rules`].
 pub fn key(index: usize) -> String {
     format!("client-{index}")
@@ -35,14 +41,7 @@ pub fn key(index: usize) -> String {
 
 /// A customer for each quota. Any other key has `default`.
 pub fn rules(default: Quota, quotas: impl IntoIterator<Item = Quota>) -> String {
-    let table = |quota: Quota| {
-        let burst = quota.burst().map_or(String::new(), |burst| format!(", burst = {burst}"));
-        format!(
-            "{{ rate = '{}', algorithm = '{}'{burst} }}",
-            rate(&quota),
-            quota.algorithm().name()
-        )
-    };
+    let table = |quota| format!("{{ {} }}", settings(&quota));
     let mut rules = format!(
         "keys.unknown = 'trust'\nroutes.api.path = '/'\nplans.default.limits.only = {}\n",
         table(default)

@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a run fails")]
 
 mod accuracy;
+mod debts;
 mod deployment;
 mod limit;
 mod outage;
@@ -12,18 +13,21 @@ mod partner;
 mod regions;
 mod shard;
 mod single;
+mod stand_in;
 mod traffic;
 
 use std::process::ExitCode;
 
 use rig::promises::{self, Scenario};
 
-const SCENARIOS: [(&str, Scenario); 11] = [
+const SCENARIOS: [(&str, Scenario); 13] = [
     ("calls", single::script_calls),
     ("accuracy", accuracy::run),
     ("partner", partner::run),
     ("shard", shard::run),
+    ("stand-in", stand_in::run),
     ("outage", outage::run),
+    ("debts", debts::run),
     ("saturation", single::saturation),
     ("clients", single::ten_million_clients),
     ("regions", regions::connected),

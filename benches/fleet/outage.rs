@@ -27,9 +27,10 @@ enum Kind {
     Flooder,
     Pinned,
     ChangesSpread,
-    CostWithinShare,
-    /// Each of its requests costs more than a gateway's share.
-    CostAboveShare,
+    ChangesCost,
+    /// One of its requests on each gateway is already over the bound. Gateways that cannot talk
+    /// must each admit a first request, so no rule can hold it.
+    CostBeyondAnyRule,
 }
 
 fn clients() -> Vec<(Kind, &'static str, Vec<Request>)> {
@@ -57,10 +58,10 @@ fn clients() -> Vec<(Kind, &'static str, Vec<Request>)> {
             "spends all on one, then floods all",
             then_spread(steady(20.0 * RATE, KILLED - 4.0..KILLED, Over(1))),
         ),
-        (Kind::CostWithinShare, "floods all at cost 10", flood_at_cost(10)),
-        (Kind::CostWithinShare, "floods all at cost 20", flood_at_cost(20)),
-        (Kind::CostAboveShare, "floods all at cost 25", flood_at_cost(25)),
-        (Kind::CostAboveShare, "floods all at cost 100", flood_at_cost(100)),
+        (Kind::ChangesCost, "floods all at cost 10", flood_at_cost(10)),
+        (Kind::ChangesCost, "floods all at cost 20", flood_at_cost(20)),
+        (Kind::ChangesCost, "floods all at cost 25", flood_at_cost(25)),
+        (Kind::CostBeyondAnyRule, "floods all at cost 100", flood_at_cost(100)),
     ]
 }
 
@@ -107,15 +108,16 @@ pub fn run() -> Vec<Row> {
         peaks.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap()
     };
     let flooder = worst(Kind::Flooder).0;
-    let worst_row = |kind, what, (most, promise)| {
+    let worst_row = |kind, what| {
         let (times, label) = worst(kind);
         Row {
             case: format!("The same outage; clients that change their {what}"),
-            promise,
+            promise: "at most 1.6 x",
             measured: format!("{times:.2} x ({label})"),
-            holds: times <= most,
+            holds: times <= 1.6,
         }
     };
+    let (unbounded, unbounded_label) = worst(Kind::CostBeyondAnyRule);
     let pinned: Vec<_> = of_kind(Kind::Pinned).flat_map(|(_, answers)| answers.clone()).collect();
     let errors = traffic::errors(&answers.concat());
     vec![
@@ -133,12 +135,11 @@ pub fn run() -> Vec<Row> {
             measured: format!("{} of {} refused", traffic::refused(&pinned), pinned.len()),
             holds: traffic::refused(&pinned) == 0,
         },
-        worst_row(Kind::ChangesSpread, "spread", (1.6, "at most 1.6 x")),
-        worst_row(Kind::CostWithinShare, "costs, up to the share", (1.6, "at most 1.6 x")),
-        worst_row(
-            Kind::CostAboveShare,
-            "costs, above the share",
-            (5.0, "one request for each gateway"),
+        worst_row(Kind::ChangesSpread, "spread"),
+        worst_row(Kind::ChangesCost, "costs"),
+        Row::figure(
+            "The same outage; a cost at which one request on each gateway is 5 x the limit",
+            format!("{unbounded:.2} x ({unbounded_label})"),
         ),
     ]
 }

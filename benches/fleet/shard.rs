@@ -12,16 +12,16 @@ use crate::deployment::{Deployment, GATEWAYS, SHARDS};
 use crate::limit::{self, per_minute};
 use crate::traffic::{self, KeyLoad, Spread, steady};
 
-const FAULTY: usize = 2;
+pub const FAULTY: usize = 2;
 const LIMIT: u64 = 1_000_000;
 
-struct Fault {
-    name: &'static str,
-    begin: fn(&mut RedisCluster),
-    end: fn(&mut RedisCluster),
+pub struct Fault {
+    pub name: &'static str,
+    pub begin: fn(&mut RedisCluster),
+    pub end: fn(&mut RedisCluster),
 }
 
-const FAULTS: [Fault; 3] = [
+pub const FAULTS: [Fault; 3] = [
     Fault {
         name: "frozen",
         begin: |cluster| cluster.primaries[FAULTY].freeze(),
@@ -39,29 +39,57 @@ const FAULTS: [Fault; 3] = [
     },
 ];
 
+/// The index of the primary that counts a key.
+pub fn shard_of(cluster: &RedisCluster, key: &str) -> usize {
+    cluster.first_owner(slot_of(Subject::listed_key(key).unwrap()))
+}
+
 /// What the gateways have measured of the decisions that asked Redis.
 #[derive(Clone, Copy, Default)]
-struct Waits {
-    all: u64,
+pub struct Waits {
+    pub all: u64,
     over_1ms: u64,
-    over_10ms: u64,
-    fallback: u64,
+    /// Twice the default timeout.
+    pub over_10ms: u64,
+    /// Decided by a stand-in or by the local share.
+    without_own_shard: u64,
+    /// Calls to the faulty shard that waited for their whole timeout.
+    timeouts: u64,
     /// As the clients saw it.
     errors: usize,
 }
 
 impl Waits {
-    fn so_far(deployment: &Deployment) -> Self {
+    pub fn so_far(deployment: &Deployment) -> Self {
         let scrapes: Vec<_> =
             deployment.fleet.gateways.iter().map(|gateway| gateway.metrics()).collect();
-        let count = |name, label| scrapes.iter().map(|scrape| scrape.count(name, &[label])).sum();
-        let within = |seconds| count("weir_decision_duration_seconds_bucket", ("le", seconds));
+        let count = |name, labels: &[_]| -> u64 {
+            scrapes.iter().map(|scrape| scrape.count(name, labels)).sum()
+        };
+        let within = |seconds| count("weir_decision_duration_seconds_bucket", &[("le", seconds)]);
+        let from = |source| count("weir_decisions_total", &[("source", source)]);
+        let faulty = deployment.cluster.relays[FAULTY].address().to_string();
         Self {
             all: within("+Inf"),
             over_1ms: within("+Inf") - within("0.001"),
             over_10ms: within("+Inf") - within("0.01"),
-            fallback: count("weir_decisions_total", ("source", "fallback")),
+            without_own_shard: from("stand_in") + from("fallback"),
+            timeouts: count(
+                "weir_redis_failures_total",
+                &[("shard", &faulty), ("cause", "timeout")],
+            ),
             errors: 0,
+        }
+    }
+
+    pub fn since(self, before: Self) -> Self {
+        Self {
+            all: self.all - before.all,
+            over_1ms: self.over_1ms - before.over_1ms,
+            over_10ms: self.over_10ms - before.over_10ms,
+            without_own_shard: self.without_own_shard - before.without_own_shard,
+            timeouts: self.timeouts - before.timeouts,
+            errors: self.errors - before.errors,
         }
     }
 
@@ -77,13 +105,9 @@ impl Waits {
             traffic::sleep_until(start, 0.5);
             fault(&mut deployment.cluster);
         });
-        let after = Self::so_far(deployment);
         Self {
-            all: after.all - before.all,
-            over_1ms: after.over_1ms - before.over_1ms,
-            over_10ms: after.over_10ms - before.over_10ms,
-            fallback: after.fallback - before.fallback,
             errors: traffic::errors(&answers.concat()),
+            ..Self::so_far(deployment).since(before)
         }
     }
 }
@@ -91,10 +115,9 @@ impl Waits {
 pub fn run() -> Vec<Row> {
     let rules = limit::rules(per_minute(RollingWindow, LIMIT), []);
     let mut deployment = Deployment::start(GATEWAYS, RedisCluster::behind_relays(SHARDS), &rules);
-    let slot = |key: &str| slot_of(Subject::listed_key(key).unwrap());
     let (faulty, healthy): (Vec<_>, Vec<_>) = (0..50)
         .map(|number| format!("key-{number}"))
-        .partition(|key| deployment.cluster.first_owner(slot(key)) == FAULTY);
+        .partition(|key| shard_of(&deployment.cluster, key) == FAULTY);
 
     let (mut rows, mut returns) = (Vec::new(), Vec::new());
     for Fault { name, begin, end } in FAULTS {
@@ -103,21 +126,21 @@ pub fn run() -> Vec<Row> {
         let later = Waits::during(&mut deployment, &faulty, |_| {});
         let others = Waits::during(&mut deployment, &healthy, |_| {});
         let errors = onset.errors + later.errors + others.errors;
-        let on_redis = 100.0 - percent(others.fallback, others.all);
+        let on_redis = 100.0 - percent(others.without_own_shard, others.all);
         rows.push(Row {
             case: format!("One shard {name}"),
-            promise: "no 5xx; no request waits on it over 10 ms; none waits once the breaker is \
-                      open; other shards' keys stay on Redis",
+            promise: "no 5xx; no request waits on it over 10 ms; none waits on it once the \
+                      breaker is open; other shards' keys stay on Redis",
             measured: format!(
-                "{errors} 5xx; {} of {} over 10 ms; with {open} breakers open, {} of {} over 1 ms; \
+                "{errors} 5xx; {} of {} over 10 ms; with {open} breakers open, {} waited on it \
+                 ({} of {} took over 1 ms at the stand-in); \
                  {on_redis:.2}% on Redis",
-                onset.over_10ms, onset.all, later.over_1ms, later.all,
+                onset.over_10ms, onset.all, later.timeouts, later.over_1ms, later.all,
             ),
-            // Waiting for this shard takes the whole 5 ms timeout, so within 1 ms there was no wait.
             holds: errors == 0
                 && onset.over_10ms == 0
                 && open == GATEWAYS as u64
-                && later.over_1ms == 0
+                && later.timeouts == 0
                 && on_redis >= 99.9,
         });
         let mut clients: Vec<_> = deployment
@@ -141,8 +164,8 @@ pub fn run() -> Vec<Row> {
     rows
 }
 
-/// Seconds until every gateway counts in Redis again. One that counts alone has only its share of
-/// the limit, so a larger `RateLimit-Remaining` tells.
+/// Seconds until every gateway counts in Redis again. A stand-in grants at most half the
+/// limit in these first seconds, so a larger `RateLimit-Remaining` tells.
 fn time_until_shared(clients: &mut [Client]) -> f64 {
     let began = Instant::now();
     for client in clients {

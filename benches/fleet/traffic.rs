@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::ops::Range;
 use std::time::Duration;
 
-use rig::Client;
+use rig::{Client, promises};
 use weir::clock::{self, Time};
 
 use crate::deployment::at_low_priority;
@@ -16,6 +16,8 @@ pub struct Request {
     pub due: f64,
     pub gateway: usize,
     pub cost: u64,
+    /// Its path is `/cost/COST/ROUTE`, so that requests of one cost can meet different limits.
+    pub route: usize,
 }
 
 /// Which gateways a client's requests go to.
@@ -35,7 +37,7 @@ pub fn steady(rate: f64, seconds: Range<f64>, spread: Spread) -> Vec<Request> {
             Spread::Over(gateways) => number % gateways,
             Spread::Moving => (due / 3.0) as usize,
         };
-        Request { due, gateway, cost: 1 }
+        Request { due, gateway, cost: 1, route: 0 }
     };
     (0..((seconds.end - seconds.start) * rate) as usize).map(request).collect()
 }
@@ -114,12 +116,12 @@ fn send_plan<'a>(
     address: impl Fn(usize) -> SocketAddr,
 ) -> Vec<Answer> {
     let mut clients = HashMap::new();
-    let ask = |&Request { due, gateway, cost }| {
+    let ask = |&Request { due, gateway, cost, route }| {
         sleep_until(start, due);
         let address = address(gateway);
         let client = clients.entry(address).or_insert_with(|| Client::connect(address).key(key));
         let sent = clock::now();
-        let status = client.get(&format!("/cost/{cost}")).status;
+        let status = client.get(&format!("/cost/{cost}/{route}")).status;
         Answer { sent, took: clock::now().since(sent), status, cost }
     };
     plan.map(ask).collect()
@@ -144,17 +146,8 @@ pub fn errors(answers: &[Answer]) -> usize {
 
 /// The most that was admitted in any span of `period`.
 pub fn peak(answers: &[Answer], period: Duration) -> u64 {
-    let passed: Vec<_> = answers.iter().filter(|answer| answer.status == 200).collect();
-    let (mut oldest, mut within, mut most) = (0, 0, 0);
-    for answer in &passed {
-        within += answer.cost;
-        while passed[oldest].at() + period <= answer.at() {
-            within -= passed[oldest].cost;
-            oldest += 1;
-        }
-        most = most.max(within);
-    }
-    most
+    let passed = answers.iter().filter(|answer| answer.status == 200);
+    promises::peak(&Vec::from_iter(passed.map(|answer| (answer.at(), answer.cost))), period)
 }
 
 /// Requests a second, as sent.
