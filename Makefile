@@ -51,6 +51,11 @@ fleet-test: binary ## Hold 50 gateways on five shards to their promises; ARGS na
 	@scripts/need redis-server nginx wrk
 	@cargo bench --locked --quiet --profile dev --bench fleet -- $(ARGS)
 
+.PHONY: soak
+soak: binary ## Run six gateways through 20 minutes of faults; ARGS="--seconds 90 --seed 2"
+	@scripts/need redis-server
+	@cargo bench --locked --quiet --profile dev --bench soak -- $(ARGS)
+
 .PHONY: proxy-test
 proxy-test: binary ## Hold the proxy to its promises on 1 GB bodies, stalled clients and overload
 	@scripts/need curl
