@@ -115,3 +115,7 @@ bless: compilers ## Rewrite config/schema/ and the expected error messages from 
 .PHONY: bench-files
 bench-files: binary ## Time the loading of a million keys, and weir replay
 	@$(LOADTEST) files
+
+.PHONY: bench-state
+bench-state: binary ## Time the saving, loading and handing over of 70,000 and 700,000 counts
+	@cargo bench --locked --quiet --profile dev --bench state

@@ -19,6 +19,7 @@ mod gate;
 pub mod admission;
 
 pub mod region;
+pub mod state;
 
 pub mod fleet;
 

@@ -22,7 +22,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
 use self::limiting::Limiting;
@@ -36,6 +36,7 @@ use crate::fleet::EventPublisher;
 use crate::fleet::rules::initial_rules;
 use crate::proxy::{ConnectionTracker, Drain, Listener, Proxy, ProxyMetrics, Upstreams, Warnings};
 use crate::rules::Rules;
+use crate::state::{self, State};
 use crate::telemetry::{self, Destination, Events, LineWriter, Metrics};
 
 /// What a gateway starts from.
@@ -71,7 +72,7 @@ pub fn run(launch: Launch, on_ready: impl FnOnce(&Addresses)) -> anyhow::Result<
 /// Finds the faults that would stop a gateway with these settings, short of opening a socket.
 pub fn check(settings: &Settings) -> anyhow::Result<()> {
     listeners(settings)?;
-    Limiting::new(settings, &Metrics::default())?;
+    Limiting::new(settings, &settings.fleet, &Metrics::default())?;
     Upstreams::check(&settings.upstreams)
 }
 
@@ -83,6 +84,7 @@ struct Gateway {
     settings: Settings,
     proxy: Arc<Proxy>,
     limiting: Limiting,
+    state: Arc<State>,
     events: Events,
     event_publisher: Option<Arc<EventPublisher>>,
     sockets: Sockets,
@@ -120,7 +122,8 @@ impl Gateway {
         let watchers = file.map(|file| reloadable.follow(file)).transpose()?.unwrap_or_default();
         let identities = Arc::default();
         signing_keys::follow(&reloadable.rules, &identities).await;
-        let limiting = Limiting::new(&settings, &metrics)?;
+        let limiting = Limiting::new(&settings, &state::fleet_to_assume(&settings), &metrics)?;
+        let state = State::new(settings.state_dir.clone(), limiting.contents.clone(), &metrics);
         limiting.limiter.report_to(&metrics);
         let events = Events::start(settings.events.options(), &limiting.gateway_id(), &metrics)?;
         let (history, event_publisher) = management::keep_history(&settings, &limiting, &events);
@@ -152,7 +155,11 @@ impl Gateway {
         let admin_socket = sockets.admin.for_runtime(&tokio::runtime::Handle::current())?;
         let tcp_listeners = sockets.listeners.iter().map(|socket| socket.for_runtime(first_worker));
         let tcp_listeners = tcp_listeners.collect::<Result<Vec<_>, _>>()?;
+        let predecessor = supervisor::predecessor()?;
         supervisor::write_pid_file(settings.pid_file.as_deref())?;
+        // This comes after all that can fail, since a predecessor drains once it has handed over.
+        let opening = state.clone();
+        let has_taken_over = spawn_blocking(move || opening.open(predecessor)).await?;
 
         let (accepting, stop) = watch::channel(());
         let mut acceptors = Vec::new();
@@ -166,11 +173,14 @@ impl Gateway {
         let admin = tokio::spawn(admin::serve(Arc::new(admin), admin_socket));
         let (version, pid) = (env!("CARGO_PKG_VERSION"), std::process::id());
         tracing::info!(pid, threads, "Weir {version} is serving");
-        supervisor::announce_ready();
+        if !has_taken_over {
+            supervisor::announce_ready();
+        }
         Ok(Self {
             settings,
             proxy,
             limiting,
+            state,
             events,
             event_publisher,
             sockets,
@@ -187,18 +197,28 @@ impl Gateway {
             match signals.next().await {
                 SignalAction::Reload => self.watchers.iter().for_each(Watcher::reread),
                 SignalAction::Stop => break false,
-                SignalAction::Upgrade => match supervisor::start_successor(&self.sockets).await {
-                    Ok(pid) => {
-                        tracing::info!("process {pid} has taken over the sockets");
-                        break true;
-                    }
-                    Err(error) => {
-                        tracing::error!("the upgrade failed, so this process goes on: {error:#}")
-                    }
-                },
+                SignalAction::Upgrade if self.upgrade().await => break true,
+                SignalAction::Upgrade => {}
             }
         };
         self.stop(is_replaced, signals).await;
+    }
+
+    /// Returns whether a new process has taken over.
+    async fn upgrade(&self) -> bool {
+        let started = supervisor::start_successor(&self.sockets, &self.state).await;
+        match &started {
+            Ok(pid) => tracing::info!("process {pid} has taken over the sockets"),
+            Err(error) => {
+                self.state.take_back();
+                // The new process may have got as far as writing its own id.
+                if let Err(error) = supervisor::write_pid_file(self.settings.pid_file.as_deref()) {
+                    tracing::warn!("{error:#}");
+                }
+                tracing::error!("the upgrade failed, so this process goes on: {error:#}");
+            }
+        }
+        started.is_ok()
     }
 
     /// A second signal to stop skips the wait for open connections. Reserved tokens are still
@@ -221,13 +241,18 @@ impl Gateway {
             drop((accepting, sockets));
             proxy.drain.begin();
             futures_util::future::join_all(acceptors).await;
-            timeout(settings.shutdown.timeout.0, all_closed(&proxy)).await.is_ok()
+            let finished = async {
+                all_closed(&proxy).await;
+                // A process that this one replaced may still be draining, and it counts here.
+                self.state.predecessor_gone().await;
+            };
+            timeout(settings.shutdown.timeout.0, finished).await.is_ok()
         };
         let is_drained = tokio::select! {
             is_drained = drain => is_drained,
             () = signals.stop() => false,
         };
-        if !is_drained {
+        if !is_drained && proxy.connections.open() > 0 {
             tracing::warn!(
                 "closing {} connections that are still in use",
                 proxy.connections.open()
@@ -236,6 +261,7 @@ impl Gateway {
             all_closed(&proxy).await;
         }
         limiting.stop().await;
+        self.state.close();
         events.flush();
         if let Some(event_publisher) = self.event_publisher {
             event_publisher.flush().await;

@@ -35,7 +35,8 @@ services:
       WEIR_ADMIN_TOKEN: ${WEIR_ADMIN_TOKEN:?make one with openssl rand -hex 32}
       REDIS_PASSWORD: *password
     # Folders, not files: a mounted file goes stale when an editor saves by renaming.
-    volumes: ["./:/etc/weir/settings:ro", "../rules:/etc/weir/rules:ro"]
+    # The last volume has no name, so each replica gets its own.
+    volumes: ["./:/etc/weir/settings:ro", "../rules:/etc/weir/rules:ro", /var/lib/weir]
     read_only: true
     tmpfs: [/tmp]
     cap_drop: [ALL]

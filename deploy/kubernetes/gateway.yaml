@@ -80,12 +80,15 @@ spec:
             - { name: settings, mountPath: /etc/weir/settings, readOnly: true }
             - { name: rules, mountPath: /etc/weir/rules, readOnly: true }
             - { name: scratch, mountPath: /tmp }
+            - { name: state, mountPath: /var/lib/weir }
       volumes:
         - name: settings
           configMap: { name: weir-settings }
         - name: rules
           configMap: { name: weir-rules }
         - name: scratch
+          emptyDir: {}
+        - name: state
           emptyDir: {}
 ---
 apiVersion: v1

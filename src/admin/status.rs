@@ -52,7 +52,7 @@ struct HotKeyReport {
 
 pub(super) async fn read(api: &Api) -> StatusReport {
     let (most_refused, fleet) = tokio::join!(
-        timeout(REDIS_TIMEOUT, most_refused(&api.ops.history, clock::now() - RANKING_SPAN)),
+        timeout(REDIS_TIMEOUT, most_refused(&api.ops.history, clock::wall() - RANKING_SPAN)),
         timeout(REDIS_TIMEOUT, api.fleet()),
     );
     let mut hot_keys = api.ops.limiter.stats().hot_keys;

@@ -8,10 +8,10 @@ use crate::clock::Time;
 /// Times are in nanoseconds, so that high rates keep their precision.
 #[derive(Clone, Debug, Default)]
 pub struct Bucket {
-    full_at: i64,
+    pub(super) full_at: i64,
     /// The interval that `full_at` was reckoned with, or 0. It is kept only for a bucket that is
     /// over half empty: the others are then a bare integer in Redis, which is much smaller.
-    interval: i64,
+    pub(super) interval: i64,
 }
 
 impl Bucket {

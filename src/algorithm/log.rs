@@ -101,6 +101,13 @@ impl Log {
         }
     }
 
+    /// When each entry leaves, and its count, in that order.
+    pub(super) fn entries(
+        &self,
+    ) -> impl DoubleEndedIterator<Item = (Time, u64)> + ExactSizeIterator {
+        self.entries.iter().map(|entry| (entry.leaves, entry.count))
+    }
+
     pub fn heap_bytes(&self) -> usize {
         self.entries.capacity() * size_of::<LogEntry>()
     }

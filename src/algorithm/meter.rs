@@ -6,17 +6,18 @@ use super::bucket::Bucket;
 use super::log::Log;
 use super::window::Window;
 use super::{Algorithm, Quota};
-use crate::clock::Time;
+use crate::clock::{Moment, Time};
 
 /// The quota is passed to each method rather than kept, so that a changed rate applies at once.
 /// Call [`Meter::advance`] first whenever the time or the quota may have changed.
 #[derive(Clone, Debug)]
-pub struct Meter(MeterState);
+pub struct Meter(pub(super) MeterState);
 
 #[derive(Clone, Debug)]
-enum MeterState {
+pub(super) enum MeterState {
     Bucket(Bucket),
-    Window(Window),
+    FixedWindow(Window),
+    SlidingWindow(Window),
     Log(Log),
     /// Slots in use. They need no lease here: they die with the process that holds them.
     Slots(u64),
@@ -29,9 +30,8 @@ impl Meter {
     pub fn new(algorithm: Algorithm) -> Self {
         Self(match algorithm {
             Algorithm::Gcra | Algorithm::LeakyBucket => MeterState::Bucket(Bucket::default()),
-            Algorithm::FixedWindow | Algorithm::SlidingWindow => {
-                MeterState::Window(Window::default())
-            }
+            Algorithm::FixedWindow => MeterState::FixedWindow(Window::default()),
+            Algorithm::SlidingWindow => MeterState::SlidingWindow(Window::default()),
             Algorithm::RollingWindow | Algorithm::SlidingLog => MeterState::Log(Log::default()),
             Algorithm::Concurrency => MeterState::Slots(0),
         })
@@ -40,7 +40,9 @@ impl Meter {
     pub fn advance(&mut self, quota: &Quota, now: Time) {
         match &mut self.0 {
             MeterState::Bucket(bucket) => bucket.advance(quota, now),
-            MeterState::Window(window) => window.advance(quota, now),
+            MeterState::FixedWindow(window) | MeterState::SlidingWindow(window) => {
+                window.advance(quota, now)
+            }
             MeterState::Log(log) => log.advance(now),
             MeterState::Slots(_) => {}
         }
@@ -50,7 +52,9 @@ impl Meter {
     pub fn remaining(&self, quota: &Quota, now: Time) -> u64 {
         match &self.0 {
             MeterState::Bucket(bucket) => bucket.remaining(quota, now),
-            MeterState::Window(window) => window.remaining(quota, now),
+            MeterState::FixedWindow(window) | MeterState::SlidingWindow(window) => {
+                window.remaining(quota, now)
+            }
             MeterState::Log(log) => quota.limit().saturating_sub(log.total()),
             MeterState::Slots(used) => quota.limit().saturating_sub(*used),
         }
@@ -64,7 +68,9 @@ impl Meter {
         match &self.0 {
             _ if need > quota.capacity() => quota.period().duration(),
             MeterState::Bucket(bucket) => bucket.wait(quota, need, now),
-            MeterState::Window(window) => window.wait(quota, need, now),
+            MeterState::FixedWindow(window) | MeterState::SlidingWindow(window) => {
+                window.wait(quota, need, now)
+            }
             MeterState::Log(log) => log.until_at_most(quota.limit() - need, now),
             MeterState::Slots(_) => Self::SLOT_WAIT,
         }
@@ -74,7 +80,9 @@ impl Meter {
     pub fn reset(&self, now: Time) -> Duration {
         match &self.0 {
             MeterState::Bucket(bucket) => bucket.until_full(now),
-            MeterState::Window(window) => window.until_end(now),
+            MeterState::FixedWindow(window) | MeterState::SlidingWindow(window) => {
+                window.until_end(now)
+            }
             MeterState::Log(log) => log.until_next_leaves(now),
             MeterState::Slots(_) => Duration::ZERO,
         }
@@ -87,10 +95,41 @@ impl Meter {
         match &mut self.0 {
             _ if amount == 0 => {}
             MeterState::Bucket(bucket) => bucket.add(quota, amount, at, now),
-            MeterState::Window(window) => window.add(quota, amount, at),
+            MeterState::FixedWindow(window) | MeterState::SlidingWindow(window) => {
+                window.add(quota, amount, at)
+            }
             MeterState::Log(log) => log.add(quota, amount, at, now),
             MeterState::Slots(used) => *used = used.saturating_add_signed(amount),
         }
+    }
+
+    /// Call it before [`Meter::advance`] where `now` is from a clock that can be set back.
+    pub fn rewind(&mut self, quota: &Quota, now: Time) {
+        if let MeterState::FixedWindow(window) = &mut self.0 {
+            window.rewind(quota, now);
+        }
+    }
+
+    /// Whether it holds usage that still counts. Fixed windows go by the wall clock.
+    pub fn is_in_use(&self, now: Moment) -> bool {
+        match &self.0 {
+            MeterState::Bucket(bucket) => !bucket.until_full(now.steady).is_zero(),
+            MeterState::FixedWindow(window) => window.current > 0 && now.wall < window.end,
+            MeterState::SlidingWindow(window) => {
+                // The next month may be three days longer than this one, so allow an eighth more.
+                let next_end = window.end + window.end.since(window.start) * 9 / 8;
+                window.current > 0 && now.steady < next_end
+                    || window.previous > 0 && now.steady < window.end
+            }
+            MeterState::Log(log) => {
+                log.entries().next_back().is_some_and(|(leaves, _)| now.steady < leaves)
+            }
+            MeterState::Slots(used) => *used > 0,
+        }
+    }
+
+    pub fn holds_slots(&self) -> bool {
+        matches!(self.0, MeterState::Slots(_))
     }
 
     pub fn heap_bytes(&self) -> usize {

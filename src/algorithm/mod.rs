@@ -3,6 +3,7 @@
 //! Each file has a twin in `lua/`, which Redis runs. A differential test holds the two equal.
 
 mod bucket;
+mod encoding;
 mod log;
 mod meter;
 mod period;

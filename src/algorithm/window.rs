@@ -1,5 +1,6 @@
 //! `fixed_window` and `sliding_window`: the counts of this aligned window and the one before.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use super::{Algorithm, Quota};
@@ -7,11 +8,11 @@ use crate::clock::{self, Time};
 
 #[derive(Clone, Debug, Default)]
 pub struct Window {
-    start: Time,
-    end: Time,
-    current: i64,
+    pub(super) start: Time,
+    pub(super) end: Time,
+    pub(super) current: i64,
     /// Always 0 for `fixed_window`.
-    previous: i64,
+    pub(super) previous: i64,
 }
 
 impl Window {
@@ -19,10 +20,22 @@ impl Window {
         if now < self.end {
             return;
         }
-        let window = quota.period().window(now);
-        let overlaps = slides(quota) && window.start == self.end;
-        let previous = if overlaps { self.current } else { 0 };
+        let next = (slides(quota) && self.current > 0).then(|| self.in_step_at(quota, now));
+        let (window, previous) = match next {
+            Some(next) if next.start == self.end => (next, self.current),
+            _ => (quota.period().window(now), 0),
+        };
         *self = Self { start: window.start, end: window.end, current: 0, previous };
+    }
+
+    /// Moves the count to the window that holds `now`, if the clock has been set back to before
+    /// this one. Otherwise the window would last until the clock had caught up.
+    pub fn rewind(&mut self, quota: &Quota, now: Time) {
+        // Threads read the clock before they take their turns, so a little disorder is no step.
+        if now + Duration::from_secs(1) < self.start {
+            let window = quota.period().window(now);
+            (self.start, self.end) = (window.start, window.end);
+        }
     }
 
     pub fn remaining(&self, quota: &Quota, now: Time) -> u64 {
@@ -39,7 +52,7 @@ impl Window {
         } else if self.current <= room {
             fades_to(room - self.current, self.previous, self.start, self.end)
         } else {
-            fades_to(room, self.current, self.end, quota.period().window(self.end).end)
+            fades_to(room, self.current, self.end, self.in_step_at(quota, self.end).end)
         };
         fits_at.since(now).max(Duration::from_micros(1))
     }
@@ -51,12 +64,22 @@ impl Window {
     pub fn add(&mut self, quota: &Quota, amount: i64, at: Time) {
         let count = if at >= self.start {
             &mut self.current
-        } else if slides(quota) && quota.period().window(at).end == self.start {
+        } else if slides(quota) && self.in_step_at(quota, at).end == self.start {
             &mut self.previous
         } else {
             return;
         };
         *count = (*count + amount).clamp(0, 2 * Quota::MAX_AMOUNT as i64);
+    }
+
+    /// The window that holds `time`, of those that follow on from this one. They are the aligned
+    /// ones, unless this was saved by a process whose clock had stepped.
+    fn in_step_at(&self, quota: &Quota, time: Time) -> Range<Time> {
+        let around = quota.period().window(self.end);
+        let offsets = [around.start, around.end].map(|edge| self.end.micros() - edge.micros());
+        let offset = std::cmp::min_by_key(offsets[0], offsets[1], |offset| offset.abs());
+        let window = quota.period().window(time.shifted(-offset));
+        window.start.shifted(offset)..window.end.shifted(offset)
     }
 }
 

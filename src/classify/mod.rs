@@ -47,6 +47,7 @@ pub struct Request<'a> {
     pub has_body: bool,
     /// From [`client_address`].
     pub address: IpAddr,
+    /// On the wall clock, since tokens hold dates.
     pub now: Time,
 }
 

@@ -58,7 +58,7 @@ impl ExplainCommand {
             headers: &headers,
             has_body: false,
             address: classify::client_address(self.address, &headers, &trusted),
-            now: clock::now(),
+            now: clock::wall(),
         };
         let mut out = io::stdout().lock();
         match admission(&rules, &headers)?.classify(&rules, &request) {

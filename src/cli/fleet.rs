@@ -42,7 +42,7 @@ fn in_words(FleetReport { rules_version, gateways }: &FleetReport) -> String {
     }
     let mut table = TextTable::new(["GATEWAY", "WEIR", "UP", "RULES", "DIGEST", "BREAKERS"]);
     for gateway @ Member { id, version, started, rules, .. } in gateways {
-        let up = print::wait(clock::millis_up(clock::now().since((*started).into())));
+        let up = print::wait(clock::millis_up(clock::wall().since((*started).into())));
         let running = running(rules, *rules_version);
         table.row([
             id.clone(),

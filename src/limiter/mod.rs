@@ -25,7 +25,7 @@ pub use self::verdict::{LimitStatus, Outcome, Source, Verdict};
 use crate::classify::Charge;
 use crate::clock::{Clock, Time};
 use crate::store::redis::{Redis, RedisError};
-use crate::store::{Action, Mode};
+use crate::store::{Action, Memory, Mode};
 use crate::telemetry::{Metrics, Scrape};
 
 /// How often [`Distributed::tick`] runs.
@@ -61,7 +61,12 @@ pub struct Unreachable;
 impl Limiter {
     /// Exact for one gateway.
     pub fn in_memory() -> Self {
-        Self::in_memory_on(Clock::System)
+        Self::on_memory(Memory::on_system_clock())
+    }
+
+    /// Counts in `memory`, which the caller may save and restore through a clone.
+    pub fn on_memory(memory: Memory) -> Self {
+        Self(LimiterKind::Memory(Arc::new(Local::on(memory)), Clock::System))
     }
 
     pub fn in_memory_on(clock: Clock) -> Self {

@@ -59,7 +59,7 @@ impl Operations {
     pub async fn why(&self, query: &WhyQuery) -> Result<Why, OpsError> {
         let rules = self.rules.load_full();
         let caller = lookup(&rules, &query.client).ok_or(OpsError::UnknownClient)?;
-        let now = clock::now();
+        let now = clock::wall();
         let since = now - Duration::from_secs(query.within_seconds.into());
         let mut found = refusals::of(&self.history, &caller.client.to_string(), since).await?;
 
@@ -109,7 +109,7 @@ impl Operations {
         }
         let before = self.read(&rules, &caller, &charges).await?;
         let reset = ResetRecord {
-            time: clock::now().timestamp(),
+            time: clock::wall().timestamp(),
             client: before.client.clone(),
             limits: charges.iter().map(|charge| charge.limit.full_name.to_string()).collect(),
             by: by.into(),

@@ -37,7 +37,7 @@ pub(super) async fn of(
     client: &str,
     since: Time,
 ) -> Result<ClientHistory, RedisError> {
-    let (now, since) = (clock::now(), since.timestamp());
+    let (now, since) = (clock::wall(), since.timestamp());
     let mut found = ClientHistory::default();
     let (mut oldest, mut too_old) = (None::<Timestamp>, 0);
     let visit = |event: &Event| {

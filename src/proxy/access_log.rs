@@ -43,7 +43,7 @@ pub fn write<D>(log: &LineWriter, exchange: &Exchange<D>, routed: Option<&Routed
     let classified = routed.map(|routed| &routed.classified);
     let user_agent = head.headers.get(header::USER_AGENT);
     let line = AccessLogLine {
-        time: exchange.started.timestamp(),
+        time: clock::wall_at(exchange.started).timestamp(),
         request_id: String::from_utf8_lossy(exchange.id.as_bytes()),
         address: exchange.address,
         method: head.method.as_str(),

@@ -102,7 +102,7 @@ impl<'a, D: Downstream> Exchange<'a, D> {
             headers: &request.head.headers,
             has_body: !request.length.is_empty(),
             address: self.address,
-            now: self.started,
+            now: clock::wall_at(self.started),
         };
         let classified = proxy.admission.classify(&routing.rules, &to_classify)?;
         let upstream = routing.upstreams.get(classified.upstream.as_deref());

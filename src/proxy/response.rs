@@ -48,7 +48,7 @@ pub fn send_problem(
         if let Some(secs) = problem.retry_after_secs() {
             fields.add_number("Retry-After", secs);
         }
-        quota.add_to(fields, clock::now);
+        quota.add_to(fields, clock::wall);
         fields.add("X-Request-Id", id.as_bytes());
         if problem.status == StatusCode::UNAUTHORIZED {
             fields.add("WWW-Authenticate", challenge(&proxy.routing.load().rules));
@@ -85,7 +85,7 @@ pub fn send_upstream_head(
         if !headers.contains_key(header::DATE) {
             fields.add("Date", current_date());
         }
-        quota.add_to(fields, clock::now);
+        quota.add_to(fields, clock::wall);
         if !headers.contains_key(&X_REQUEST_ID) {
             fields.add("X-Request-Id", id.as_bytes());
         }

@@ -8,9 +8,12 @@ use tokio::time::{sleep, timeout};
 
 use super::reloadable::Reloadable;
 use crate::config::Settings;
+use crate::config::settings::FleetSettings;
 use crate::fleet::FleetNode;
 use crate::limiter::Limiter;
 use crate::region::PeerLink;
+use crate::state::Contents;
+use crate::store::Memory;
 use crate::store::redis::Redis;
 use crate::telemetry::Metrics;
 
@@ -21,18 +24,36 @@ pub struct Limiting {
     pub limiter: Limiter,
     pub node: Option<FleetNode>,
     pub link: Option<PeerLink>,
+    /// What of all this outlives the process.
+    pub contents: Contents,
 }
 
 impl Limiting {
-    pub fn new(settings: &Settings, metrics: &Metrics) -> anyhow::Result<Self> {
+    /// `fleet` holds the size to assume until the gateways have counted each other.
+    pub fn new(
+        settings: &Settings,
+        fleet: &FleetSettings,
+        metrics: &Metrics,
+    ) -> anyhow::Result<Self> {
         let Some(redis) = settings.redis.as_ref().map(Redis::new).transpose()? else {
-            return Ok(Self { limiter: Limiter::in_memory(), node: None, link: None });
+            let memory = Memory::on_system_clock();
+            let limiter = Limiter::on_memory(memory.clone());
+            return Ok(Self {
+                limiter,
+                node: None,
+                link: None,
+                contents: Contents::Counts(memory),
+            });
         };
         redis.report_to(metrics);
-        let node = FleetNode::new(redis.clone(), &settings.fleet);
+        let node = FleetNode::new(redis.clone(), fleet);
         let limiter = node.limiter.clone();
         let link = PeerLink::attach(settings, &node, metrics)?;
-        Ok(Self { limiter, node: Some(node), link })
+        let contents = Contents::FleetSize {
+            membership: node.membership.clone(),
+            configured: settings.fleet.size,
+        };
+        Ok(Self { limiter, node: Some(node), link, contents })
     }
 
     pub fn gateway_id(&self) -> String {

@@ -79,7 +79,7 @@ pub fn api(
 
 fn member(reloadable: &Reloadable, limiting: &Limiting) -> Box<dyn Fn() -> Member + Send + Sync> {
     let (rules, fleet) = (reloadable.rules.clone(), limiting.node.clone());
-    let (id, started) = (limiting.gateway_id(), clock::now().timestamp());
+    let (id, started) = (limiting.gateway_id(), clock::now());
     Box::new(move || {
         let rules = RulesInUse::of(&rules.load());
         match &fleet {

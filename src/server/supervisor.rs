@@ -4,8 +4,10 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::parent_id;
 use std::path::Path;
 use std::process::{self, Command};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs, io};
 
@@ -14,12 +16,18 @@ use socket2::{Domain, SockAddr, Socket, Type};
 use tokio::io::AsyncReadExt;
 
 use super::sockets::{INHERITED_SOCKETS, Sockets};
+use crate::state::{self, State};
 
 const SUCCESSOR_TIMEOUT: Duration = Duration::from_secs(60);
+/// The environment variable by which a process offers its state to the one that it starts.
+const OFFER: &str = "WEIR_HANDOVER";
+/// What a successor says once it serves, if it takes no state.
+const READY: u8 = b'\n';
 
 /// Runs this process's command line again, and so whatever binary is now at its path, with the
-/// sockets. Returns the new process's id once it serves. Until then this process serves alone.
-pub async fn start_successor(sockets: &Sockets) -> anyhow::Result<u32> {
+/// sockets, and hands it the state. Returns the new process's id once it serves. Until then this
+/// process serves alone.
+pub async fn start_successor(sockets: &Sockets, state: &Arc<State>) -> anyhow::Result<u32> {
     let (ours, theirs) = UnixStream::pair()?;
     ours.set_nonblocking(true)?;
     let mut ours = tokio::net::UnixStream::from_std(ours)?;
@@ -29,22 +37,51 @@ pub async fn start_successor(sockets: &Sockets) -> anyhow::Result<u32> {
     let spawned = Command::new(&program)
         .args(arguments)
         .env(INHERITED_SOCKETS, names)
+        .env(OFFER, offer_by(process::id()))
         .stdin(OwnedFd::from(theirs))
         .spawn();
     drop(copies);
     let mut successor = spawned.with_context(|| format!("cannot run {}", program.display()))?;
 
-    let readiness = tokio::time::timeout(SUCCESSOR_TIMEOUT, ours.read_u8()).await;
-    if let Ok(Ok(_)) = readiness {
+    let request = tokio::time::timeout(SUCCESSOR_TIMEOUT, ours.read_u8()).await;
+    let readiness = match request {
+        Ok(Ok(request)) if request != READY => Ok(hand_over(state.clone(), request, ours).await),
+        request => request.map(|read| read.map(drop)),
+    };
+    if let Ok(Ok(())) = readiness {
         notify(&format!("MAINPID={}", successor.id()));
         return Ok(successor.id());
     }
     successor.kill()?;
     let status = successor.wait()?;
     match readiness {
+        Ok(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => {
+            bail!("the new process stalled while it took over")
+        }
         Ok(_) => bail!("the new process ended ({status})"),
         Err(_) => bail!("the new process was not ready after {SUCCESSOR_TIMEOUT:?}"),
     }
+}
+
+async fn hand_over(
+    state: Arc<State>,
+    request: u8,
+    socket: tokio::net::UnixStream,
+) -> io::Result<()> {
+    let socket = socket.into_std()?;
+    socket.set_nonblocking(false)?;
+    tokio::task::spawn_blocking(move || state.hand_over(request, socket)).await?
+}
+
+/// The socket to the process that this one is to replace, if that offers its state.
+pub fn predecessor() -> io::Result<Option<UnixStream>> {
+    let is_offered = env::var(OFFER).is_ok_and(|offer| offer == offer_by(parent_id()));
+    is_offered.then(|| Ok(io::stdin().as_fd().try_clone_to_owned()?.into())).transpose()
+}
+
+/// It names the process, because a version that knows no handover passes the variable on.
+fn offer_by(pid: u32) -> String {
+    format!("format {} from {pid}", state::FORMAT)
 }
 
 /// Tells whoever started this process that it serves.
@@ -53,7 +90,7 @@ pub fn announce_ready() {
         return notify("READY=1");
     }
     // A predecessor listens on the other end of standard input. If it has died, nothing is lost.
-    let _ = nix::unistd::write(io::stdin().as_fd(), b"\n");
+    let _ = nix::unistd::write(io::stdin().as_fd(), &[READY]);
 }
 
 pub fn announce_stopping() {

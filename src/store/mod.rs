@@ -8,7 +8,7 @@ mod replication;
 mod table;
 
 pub use call::{Action, Call, Counter, Failure, Mode, Op, Reading, Reply, Slot, Urgency};
-pub use memory::Memory;
+pub use memory::{Memory, Readings, Selection, Successor};
 pub use ops::Ops;
 pub use replication::{Reach, ReplicationStep, SendHint, UsageEntry};
 pub(crate) use table::{Resident, Table};

@@ -9,9 +9,12 @@ use super::Counter;
 use crate::classify::Subject;
 
 /// Enough that threads rarely meet, and that growing one partition pauses no request for long.
-const PARTITIONS: usize = 64;
+pub const PARTITIONS: usize = 64;
 /// The cache's own links, index and ghost entries, with the slack of tables that grow by doubling.
 const OVERHEAD_BYTES: usize = 64;
+/// The most that one state is reckoned to weigh, in bytes. One too heavy for its partition would be
+/// dropped, and its client unlimited.
+pub const HEAVIEST: usize = 16 * 1024;
 
 pub trait Resident {
     fn heap_bytes(&self) -> usize;
@@ -33,35 +36,43 @@ pub struct Partition<V>(Cache<Counter, V, Policy, RandomState, Policy>);
 
 impl<V: Resident> Table<V> {
     pub fn new(budget_bytes: usize) -> Self {
-        let bytes = budget_bytes / PARTITIONS;
-        let partition = |_| {
-            let options = OptionsBuilder::new()
-                .weight_capacity(bytes as u64)
-                .estimated_items_capacity(bytes / entry_bytes::<V>())
-                .hot_allocation(0.8)
-                .ghost_allocation(0.25)
-                .build()
-                .expect("both capacities are set");
-            Mutex::new(Partition(Cache::with_options(
-                options,
-                Policy,
-                RandomState::default(),
-                Policy,
-            )))
-        };
+        let partition = |_| Mutex::new(Partition::new(budget_bytes / PARTITIONS));
         Self { partitions: (0..PARTITIONS).map(partition).collect() }
     }
 
     pub fn lock(&self, subject: Subject) -> MutexGuard<'_, Partition<V>> {
-        self.partitions[usize::from(subject.0[0]) % PARTITIONS].lock()
+        self.partitions[partition_of(subject)].lock()
     }
 
     pub fn len(&self) -> usize {
-        self.partitions.iter().map(|partition| partition.lock().0.len()).sum()
+        self.partitions.iter().map(|partition| partition.lock().len()).sum()
     }
 }
 
+pub fn partition_of(subject: Subject) -> usize {
+    usize::from(subject.0[0]) % PARTITIONS
+}
+
 impl<V: Resident> Partition<V> {
+    pub fn new(budget_bytes: usize) -> Self {
+        let options = OptionsBuilder::new()
+            .weight_capacity(budget_bytes as u64)
+            .estimated_items_capacity(budget_bytes / entry_bytes::<V>())
+            .hot_allocation(0.8)
+            .ghost_allocation(0.25)
+            .build()
+            .expect("both capacities are set");
+        Self(Cache::with_options(options, Policy, RandomState::default(), Policy))
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Counter, &V)> {
+        self.0.iter()
+    }
+
     /// Changes a counter's state, and marks it as recently used, which protects it from eviction.
     pub fn visit<T>(
         &mut self,
@@ -113,8 +124,6 @@ struct Policy;
 
 impl<V: Resident> Weighter<Counter, V> for Policy {
     fn weight(&self, _: &Counter, state: &V) -> u64 {
-        // A state too heavy for its partition would be dropped, and its client unlimited.
-        const HEAVIEST: usize = 16 * 1024;
         (entry_bytes::<V>() + state.heap_bytes()).min(HEAVIEST) as u64
     }
 }

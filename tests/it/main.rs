@@ -7,5 +7,6 @@ mod operating;
 mod proxy;
 mod redis;
 mod rules;
+mod state;
 mod stores;
 mod support;

@@ -42,6 +42,9 @@ pub struct Settings {
     pub threads: Option<NonZeroU16>,
     /// A file that holds the id of the process that serves, through upgrades too.
     pub pid_file: Option<PathBuf>,
+    /// A directory for what the gateway keeps on disk: its counts without Redis, and the fleet's
+    /// size with it. Default: this file's path, with `.state` for `.toml`.
+    pub state_dir: Option<PathBuf>,
     pub listeners: Vec<ListenerSettings>,
     pub http: HttpSettings,
     pub upstreams: BTreeMap<String, UpstreamSettings>,
@@ -84,7 +87,10 @@ impl Default for ShutdownSettings {
 impl Settings {
     pub fn load(path: &Path) -> Result<Self, Diagnostic> {
         let directory = path.parent().unwrap_or(Path::new(""));
-        Self::parse(&Document::read(path)?, directory, &|name| std::env::var(name).ok())
+        let variable = |name: &str| std::env::var(name).ok();
+        let mut settings = Self::parse(&Document::read(path)?, directory, &variable)?;
+        settings.state_dir.get_or_insert_with(|| default_state_dir(path));
+        Ok(settings)
     }
 
     /// As `load`, for a gateway. Commands that only ask Redis need no listener or upstream.
@@ -148,6 +154,7 @@ impl Settings {
     fn paths_mut(&mut self) -> Vec<&mut PathBuf> {
         let mut paths = vec![&mut self.rules.file, &mut self.rules.saved];
         paths.extend(&mut self.pid_file);
+        paths.extend(&mut self.state_dir);
         paths.extend(&mut self.events.file);
         paths.extend(self.access_log.iter_mut().flat_map(|log| &mut log.file));
         for files in self.listeners.iter_mut().flat_map(|listener| &mut listener.tls) {
@@ -157,5 +164,14 @@ impl Settings {
             paths.extend(upstream.tls.iter_mut().flat_map(|tls| &mut tls.ca));
         }
         paths
+    }
+}
+
+/// Any other ending is kept, so that `weir.eu` and `weir.us` stay apart.
+fn default_state_dir(settings: &Path) -> PathBuf {
+    if settings.extension().is_some_and(|ending| ending == "toml") {
+        settings.with_extension("state")
+    } else {
+        settings.with_added_extension("state")
     }
 }

@@ -148,3 +148,12 @@ proptest! {
         prop_assert_eq!(environment::expand(&text.replace("${", "$${"), &variable), Ok(text));
     }
 }
+
+#[test]
+fn settings_files_in_one_folder_get_state_directories_of_their_own() {
+    let state_dir = |file| default_state_dir(Path::new(file));
+    assert_eq!(
+        ["etc/weir.toml", "etc/weir.eu.toml", "etc/weir.us"].map(state_dir),
+        ["etc/weir.state", "etc/weir.eu.state", "etc/weir.us.state"].map(PathBuf::from)
+    );
+}

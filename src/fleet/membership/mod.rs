@@ -3,7 +3,8 @@
 mod link_status;
 mod size;
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 
 pub use self::link_status::{LinkState, LinkStatus};
 use self::size::{FleetSize, HeartbeatReply};
-use crate::clock;
+use crate::clock::{self, Moment, Time};
 use crate::config::settings::FleetSettings;
 use crate::rules::Rules;
 use crate::store::redis::{Redis, RedisError, ShardStatus};
@@ -57,11 +58,11 @@ impl RulesInUse {
 
 impl Member {
     /// A gateway with no Redis.
-    pub fn alone(id: String, started: jiff::Timestamp, rules: RulesInUse) -> Self {
+    pub fn alone(id: String, started: Time, rules: RulesInUse) -> Self {
         Self {
             id,
             version: env!("CARGO_PKG_VERSION").into(),
-            started,
+            started: started.shifted(Moment::now().correction()).timestamp(),
             rules,
             shards: Vec::new(),
             link: None,
@@ -78,8 +79,10 @@ type ReadLinkStatus = Box<dyn Fn() -> LinkStatus + Send + Sync>;
 struct MembershipState {
     redis: Redis,
     id: String,
-    started: jiff::Timestamp,
+    started: Time,
     size: AtomicU32,
+    /// Whether `size` comes from a count, and no longer from the settings.
+    is_counted: AtomicBool,
     link: OnceLock<ReadLinkStatus>,
     /// Locked during each call to Redis, so that no heartbeat can follow `leave` and rejoin the
     /// fleet.
@@ -92,8 +95,9 @@ impl Membership {
         Self(Arc::new(MembershipState {
             redis,
             id: format!("{}-{:08x}", host.display(), fastrand::u32(..)),
-            started: clock::now().timestamp(),
+            started: clock::now(),
             size: settings.size.get().into(),
+            is_counted: AtomicBool::new(false),
             link: OnceLock::new(),
             has_left: Mutex::new(false),
         }))
@@ -111,6 +115,11 @@ impl Membership {
     /// The number of gateways that a limit is shared between in an outage.
     pub fn size(&self) -> u32 {
         self.0.size.load(Relaxed)
+    }
+
+    /// The same, once the gateways have counted each other.
+    pub fn counted_size(&self) -> Option<u32> {
+        self.0.is_counted.load(Acquire).then(|| self.size())
     }
 
     /// Sends heartbeats until [`leave`](Self::leave), and calls `resized` whenever the size
@@ -145,6 +154,7 @@ impl Membership {
                 tracing::debug!(gateways = estimate.size(), "the fleet's size has changed");
                 resized(estimate.size());
             }
+            self.0.is_counted.store(estimate.is_settled(), Release);
         }
     }
 

@@ -35,6 +35,10 @@ impl FleetSize {
         self.size
     }
 
+    pub fn is_settled(&self) -> bool {
+        self.settled
+    }
+
     pub fn record_failure(&mut self) {
         self.streak = (0, 0);
     }

@@ -24,7 +24,7 @@ fn gateway(number: usize) -> Member {
         clock_skew_ms: Some(0),
         eviction: None,
     };
-    let alone = Member::alone(format!("gateway-{number}"), jiff::Timestamp::UNIX_EPOCH, version(2));
+    let alone = Member::alone(format!("gateway-{number}"), crate::clock::Time::EPOCH, version(2));
     Member { shards: vec![shard], ..alone }
 }
 

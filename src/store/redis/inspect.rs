@@ -112,7 +112,7 @@ impl Primary {
         let asked = clock::now();
         let theirs = self.redis.now(&self.key).await?;
         let answered = clock::now();
-        let nearest = theirs.clamp(asked, answered.max(asked));
+        let nearest = theirs.max(clock::wall_at(asked)).min(clock::wall_at(answered));
         let skew_ms = nearest.micros().saturating_sub(theirs.micros()) / 1000;
         Ok(ClockReading { round_trip: answered.since(asked), skew_ms })
     }

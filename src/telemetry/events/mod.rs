@@ -67,8 +67,13 @@ impl Events {
     }
 
     /// Offers every event to `sink`, which must not block. It returns false if it has no room.
-    pub fn subscribe(&self, name: &str, sink: impl FnMut(&Event) -> bool + Send + 'static) {
-        self.0.sampler.lock().subscribe(name, Box::new(sink));
+    pub fn subscribe(&self, name: &str, mut sink: impl FnMut(&Event) -> bool + Send + 'static) {
+        // Refusals are timed on the steady clock, and dated only as they leave.
+        let dated = move |event: &Event| {
+            let date = |time: jiff::Timestamp| clock::wall_at(time.into()).timestamp();
+            sink(&Event { time: date(event.time), since: date(event.since), ..event.clone() })
+        };
+        self.0.sampler.lock().subscribe(name, Box::new(dated));
     }
 
     /// Reports every refusal recorded so far, and waits briefly for the file. Call it at shutdown,

@@ -81,7 +81,7 @@ fn every_header_style_describes_the_limit_nearest_exhaustion() {
     );
     assert_eq!(response.number("X-RateLimit-Remaining"), 9);
     assert_eq!(response.header("X-RateLimit-Resource"), Some("paced"));
-    let reset_in = response.number("X-RateLimit-Reset") as i64 - weir::clock::now().secs();
+    let reset_in = response.number("X-RateLimit-Reset") as i64 - weir::clock::wall().secs();
     assert!((0..=62).contains(&reset_in), "{reset_in}");
 }
 
