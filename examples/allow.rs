@@ -7,8 +7,7 @@
 
 use std::time::Duration;
 
-use weir::config::settings::{FleetSettings, RedisSettings};
-use weir::{Gate, Rules, Sources};
+use weir::{FleetSettings, Gate, RedisSettings, Rules, Sources};
 
 const RULES: &str = r#"
 [plans.default.limits]

@@ -66,9 +66,14 @@ return function(key, _, limit, period, _, need, amount, at)
   local moved, write = 0, nil
   if change ~= 0 and leaves > now then
     -- Usage beyond the limit goes into slices, so that the entries stay few.
-    if change > 0 and total >= limit then leaves = leaves - at % slice + slice end
+    local sliced = leaves - at % slice + slice
+    if change > 0 and total >= limit then leaves = sliced end
     local score = whole(leaves)
     local old = total > 0 and call('ZRANGEBYSCORE', key, score, score)[1]
+    if change < 0 and not old then
+      leaves, score = sliced, whole(sliced)
+      old = call('ZRANGEBYSCORE', key, score, score)[1]
+    end
     local count = old and select(2, unpack_from('<dd', old)) or 0
     moved = max(min(change, MOST - total), -count)
     total, count = total + moved, count + moved

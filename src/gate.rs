@@ -56,6 +56,9 @@ pub struct Decision {
     pub delay_ms: u64,
     /// The name of the limit that refused, or else of the one nearest exhaustion.
     pub limit: Option<String>,
+    /// It was refused while Redis could not be reached, so the key may have budget left.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub degraded: bool,
     /// Whose budget it was, as `weir usage` and events name it.
     pub client: String,
 }
@@ -176,6 +179,7 @@ impl Decision {
             reset_in_ms: tightest.map_or(0, |(_, status)| clock::millis_up(status.reset)),
             delay_ms: clock::millis_up(delay),
             limit: tightest.map(|(charge, _)| name(charge)),
+            degraded: verdict.is_degraded_refusal(charges),
             client: call.client.to_string(),
         })
     }

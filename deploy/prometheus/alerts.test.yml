@@ -27,7 +27,7 @@ tests:
         alertname: WeirFallbackInUse
         exp_alerts:
           - exp_labels: { severity: warning }
-            exp_annotations: { summary: 10% of decisions are made without Redis }
+            exp_annotations: { summary: 10% of decisions are made without their own Redis shard }
       - eval_time: 20m
         alertname: WeirBreakerOpen
         exp_alerts:

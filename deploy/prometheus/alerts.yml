@@ -4,12 +4,12 @@ groups:
     rules:
       - alert: WeirFallbackInUse
         expr: >
-          sum(rate(weir_decisions_total{source="fallback"}[2m]))
+          sum(rate(weir_decisions_total{source=~"stand_in|fallback"}[2m]))
           / sum(rate(weir_decisions_total[2m])) > 0.01
         for: 3m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $value | humanizePercentage }} of decisions are made without Redis"
+          summary: "{{ $value | humanizePercentage }} of decisions are made without their own Redis shard"
 
       - alert: WeirBreakerOpen
         expr: sum by (shard) (weir_redis_breaker_open) > 0

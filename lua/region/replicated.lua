@@ -160,7 +160,10 @@ return function(op)
   local change, remaining, wait, reset, value, ttl =
     step(key, stored, capacity, op.period, interval, need, amount, at)
   if must_wait_for_link then remaining, wait = min(remaining, ahead), max(wait, LINK_WAIT) end
-  if op.verb == COUNT and change ~= 0 then record(op, queue, change, min(at or now, now)) end
+  -- Renewing or releasing a slot is not traffic.
+  if op.verb == COUNT and change ~= 0 and not (op.is_slots and at) then
+    record(op, queue, change, min(at or now, now))
+  end
 
   local hint, entries = note_for(op, queue)
   notes[op.index] = struct.pack('<BB', hint, #entries) .. table.concat(entries)

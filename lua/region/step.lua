@@ -7,7 +7,7 @@
 -- send hint, a byte that counts entries, and the entries.
 
 return function(key, stored, capacity, period, terms, need, amount, at, index)
-  local RESET, BUCKET, UNREPLICATED, REPLICATED = 4, 1, 7, 11
+  local RESET, BUCKET, SLOTS, UNREPLICATED, REPLICATED = 4, 1, 5, 7, 11
   local queue_index = #KEYS / 2 + index
   local stored_queue = stored_at(queue_index)
   notes[index] = '\0\0'
@@ -28,6 +28,7 @@ return function(key, stored, capacity, period, terms, need, amount, at, index)
     queue_key = KEYS[queue_index], stored_queue = stored_queue,
     capacity = capacity, period = period, interval = interval, limit = limit,
     verb = verb, need = need, amount = amount, at = at, number = number, index = index,
-    is_bucket = algorithm == BUCKET, is_short = short == 1, is_peer_down = peer_down == 1,
+    is_bucket = algorithm == BUCKET, is_slots = algorithm == SLOTS,
+    is_short = short == 1, is_peer_down = peer_down == 1,
   })
 end

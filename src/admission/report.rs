@@ -11,16 +11,16 @@ use crate::telemetry::events::RefusalRecord;
 use crate::telemetry::{Events, Metrics};
 
 /// In the order of `Source`.
-const SOURCES: [&str; 5] = ["memory", "cache", "tally", "redis", "fallback"];
+const SOURCES: [&str; 6] = ["memory", "cache", "tally", "redis", "stand_in", "fallback"];
 
 /// Counts of decisions.
 #[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 pub struct Totals {
     pub allowed: u64,
     pub refused: u64,
-    /// Those that waited for a shard's answer.
+    /// Those that their own shard answered.
     pub from_redis: u64,
-    /// Those that got none.
+    /// Those that it did not, and that a stand-in or the local share decided.
     pub from_fallback: u64,
 }
 
@@ -112,7 +112,9 @@ impl Reporter {
             Outcome::Refused { .. } => {
                 self.refused[source].inc();
                 let enforced = over(charges, verdict).filter(|(charge, _)| !charge.limit.shadow);
-                if let Some((charge, status)) = enforced.max_by_key(|(_, over)| over.reset) {
+                if let Some((charge, status)) =
+                    enforced.max_by_key(|(_, over)| (!over.is_degraded, over.reset))
+                {
                     self.record_refusal(request, charge, status, at);
                 }
             }
@@ -135,7 +137,7 @@ impl Reporter {
             allowed: self.allowed.iter().map(IntCounter::get).sum(),
             refused: self.refused.iter().map(IntCounter::get).sum(),
             from_redis: from(Source::Redis),
-            from_fallback: from(Source::Fallback),
+            from_fallback: from(Source::StandIn) + from(Source::Fallback),
         }
     }
 
@@ -157,6 +159,7 @@ impl Reporter {
             rule: &limit.full_name,
             route: request.route.as_deref(),
             shadow: limit.shadow,
+            degraded: status.is_degraded,
             retry_after: status.reset,
         });
     }

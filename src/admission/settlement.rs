@@ -64,8 +64,8 @@ impl<'a> Settlement<'a> {
 
     fn settle(&self, index: usize) {
         let charge = &self.request.charges[index];
-        if let Some(counted_at) = self.verdict.counted_at(index) {
-            self.admission.limiter.settle(charge, counted_at, self.costs[index]);
+        if let Some(receipt) = self.verdict.receipt(index) {
+            self.admission.limiter.settle(charge, receipt, self.costs[index]);
         }
     }
 }

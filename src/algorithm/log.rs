@@ -55,8 +55,12 @@ impl Log {
         }
         let is_log = quota.algorithm() == Algorithm::SlidingLog;
         let sliced = Self::slice_leaves(quota.period(), at);
-        if amount < 0 {
-            self.remove(amount.unsigned_abs(), exact, if is_log { exact } else { sliced });
+        if amount < 0 && is_log {
+            let entry = self.entries.get(self.position(exact));
+            let leaves = if entry.is_some_and(|it| it.leaves == exact) { exact } else { sliced };
+            self.remove(amount.unsigned_abs(), leaves, leaves);
+        } else if amount < 0 {
+            self.remove(amount.unsigned_abs(), exact, sliced);
         } else {
             // Usage beyond the limit goes into slices, so that the entries stay few.
             let is_exact = (is_log || quota.limit() <= EXACT_UP_TO) && self.total < quota.limit();

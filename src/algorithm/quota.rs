@@ -117,6 +117,21 @@ impl Quota {
         self.burst().unwrap_or(self.limit)
     }
 
+    /// Whether the period is over an hour. Such a limit is a budget that outlasts any usual outage.
+    pub fn is_long(&self) -> bool {
+        self.period.duration() > Period::HOUR.duration()
+    }
+
+    /// How long a bucket takes to earn `units`.
+    pub(crate) fn time_to_earn(&self, units: u64) -> Duration {
+        Duration::from_nanos(units.saturating_mul(self.interval_nanos() as u64))
+    }
+
+    /// How many units a bucket earns in `time`, rounded up.
+    pub(crate) fn earned_in(&self, time: Duration) -> u64 {
+        time.as_nanos().div_ceil(self.interval_nanos() as u128).try_into().unwrap_or(u64::MAX)
+    }
+
     /// The most that reaches an upstream in any span of one period.
     pub fn worst_case(&self) -> u64 {
         match self.algorithm {

@@ -62,12 +62,16 @@ fn cause(cause: &Cause) -> String {
     let routes = cause.routes.iter().map(|share| {
         format!("{} ({})", share.route.as_deref().unwrap_or("/v1/allow"), grouped(share.refused))
     });
+    let degraded = match cause.degraded {
+        0 => String::new(),
+        count => format!(", {} of them while Redis could not be reached", grouped(count)),
+    };
     let outlook = match cause.clears_in_ms {
         0 => "it has room now".into(),
         wait => format!("in {}", print::wait(wait)),
     };
     [
-        format!("The limit `{}` {verb} {}", cause.rule, grouped(cause.refused)),
+        format!("The limit `{}` {verb} {}{degraded}", cause.rule, grouped(cause.refused)),
         format!("  first:    {}", print::moment(cause.first)),
         format!("  last:     {}", print::moment(cause.last)),
         format!("  routes:   {}", routes.collect::<Vec<_>>().join(", ")),

@@ -48,7 +48,7 @@ impl FleetNode {
 
     /// Returns reserved tokens, reports debts, and leaves the fleet. The tasks must still be running.
     pub async fn stop(&self) {
-        self.limiter.hand_back().await;
+        self.limiter.flush().await;
         self.membership.leave().await;
     }
 }

@@ -3,17 +3,15 @@
 //! One call to a store is atomic, but a request's limits may count different subjects, on different
 //! shards. So each is charged on its own, and those that passed are refunded if another refused.
 
-use super::{LimitStatus, Outcome, calls};
+use super::{LimitStatus, Outcome, Receipt, calls};
 use crate::classify::Charge;
-use crate::clock::Time;
 
 /// What a limiter must be able to do to its counters once a request's limits have answered.
 pub(super) trait Corrections {
-    fn refund(&self, charge: &Charge, counted_at: Time);
+    fn refund(&self, charge: &Charge, receipt: Receipt);
 
-    /// Charges a refusal that the store has not seen, to a limit with `count_refused`. Returns the
-    /// limit's status if it is known to be over.
-    fn count_refusal(&self, charge: &Charge) -> Option<LimitStatus>;
+    /// Charges a request that the store did not count, whatever the limit.
+    fn count_unasked(&self, charge: &Charge) -> Receipt;
 
     /// The status of a limit that was not asked this time, if it is known to be over.
     fn known_refusal(&self, charge: &Charge) -> Option<LimitStatus>;
@@ -31,15 +29,23 @@ pub(super) fn conclude(
     for (charge, status) in charges.iter().zip(&mut *statuses) {
         let is_over = status.is_some_and(|status| status.over);
         if calls::counts_refused(&charge.limit) && (is_refused || is_over) {
-            *status = match status.filter(|status| status.counted_at.is_some()) {
+            *status = match status.filter(|status| status.receipt.is_some()) {
                 Some(counted) => Some(counted.for_retry()),
-                None => counters.count_refusal(charge).or(*status),
+                None => {
+                    counters.count_unasked(charge);
+                    counters.known_refusal(charge).or(*status)
+                }
             };
         } else if is_refused && status.is_none() {
             // It may ask for a longer wait than the limit that refused.
             *status = counters.known_refusal(charge);
         } else if is_refused || denied.is_some() {
             refund(counters, charge, status);
+        } else if let Some(status) = status
+            && is_over
+            && calls::counts_past_limit(&charge.limit)
+        {
+            status.receipt = Some(counters.count_unasked(charge));
         }
     }
     match denied {
@@ -55,9 +61,9 @@ pub(super) fn refund(
     status: &mut Option<LimitStatus>,
 ) {
     if let Some(status) = status
-        && let Some(counted_at) = status.counted_at
+        && let Some(receipt) = status.receipt
     {
         status.uncount(charge);
-        counters.refund(charge, counted_at);
+        counters.refund(charge, receipt);
     }
 }

@@ -1,13 +1,12 @@
-//! Charges as calls to a store: one call for each subject.
+//! Turns charges into calls to a store, one for each subject, and says how each limit is to be treated.
 
 use smallvec::{SmallVec, smallvec};
 
-use super::distributed::regions::reach_of;
+use super::counter::FleetView;
 use crate::algorithm::Algorithm;
 use crate::classify::{Charge, Subject};
-use crate::clock::Time;
 use crate::rules::{Limit, OnStoreFailure};
-use crate::store::{Action, Call, Mode, Op, Ops, Slot, Urgency};
+use crate::store::{Action, Call, Mode, Op, Ops, Reach, Slot, Urgency};
 
 /// A call, and for each of its ops the index of the charge that it is for.
 pub(super) type Grouped = (Call, SmallVec<[usize; 2]>);
@@ -48,7 +47,7 @@ pub(super) fn calls(
 }
 
 fn op(limit: &Limit, action: Action) -> Op {
-    Op { limit: limit.id, quota: limit.quota, action, reach: reach_of(limit) }
+    Op { limit: limit.id, quota: limit.quota, action, reach: reach(limit) }
 }
 
 /// The action that asks for exactly one request's cost.
@@ -65,24 +64,37 @@ pub(super) fn take(charge: &Charge) -> Action {
     }
 }
 
-/// What brings a charge counted `at` to its final cost, if it is not there already. Extra cost is
-/// charged to the present, since the window of the reservation may be gone.
-pub(super) fn settlement(charge: &Charge, at: Time, final_cost: u64) -> Option<(i64, Time)> {
-    let signed = |cost| i64::try_from(cost).unwrap_or(i64::MAX);
-    match signed(final_cost) - signed(charge.cost) {
-        _ if holds_slots(&charge.limit) => Some((-1, at)),
-        0 => None,
-        less @ ..0 => Some((less, at)),
-        more => Some((more, Time::LATEST)),
-    }
-}
-
 pub(super) fn urgency(limit: &Limit) -> Urgency {
     if denies(limit) { Urgency::Patient } else { Urgency::Request }
 }
 
 pub(super) fn denies(limit: &Limit) -> bool {
     limit.on_store_failure == OnStoreFailure::Deny && !limit.shadow
+}
+
+/// Whether the local share must not decide this charge. It would let one guess through on each
+/// gateway, which for a limit that guards a credential is more than the whole limit.
+pub(super) fn denies_locally(Charge { limit, cost, .. }: &Charge, view: FleetView) -> bool {
+    limit.guards_credential && limit.quota.limit() / u64::from(view.sharers(limit)) < *cost
+}
+
+/// Which regions share a limit's counts, if there are two.
+pub(super) fn reach(limit: &Limit) -> Reach {
+    if limit.per_region { Reach::ThisRegion } else { Reach::BothRegions }
+}
+
+/// Whether a shadow limit counts the requests that it has no room for, which are served all the
+/// same. A quota must, or enforcing it later would start from too low a count. A rate does not, since
+/// its count would then never recover, and it would report far more refusals than it would make.
+pub(super) fn counts_past_limit(Limit { shadow, quota, .. }: &Limit) -> bool {
+    *shadow
+        && match quota.algorithm() {
+            Algorithm::FixedWindow => true,
+            Algorithm::RollingWindow | Algorithm::SlidingWindow | Algorithm::SlidingLog => {
+                quota.is_long()
+            }
+            Algorithm::Gcra | Algorithm::LeakyBucket | Algorithm::Concurrency => false,
+        }
 }
 
 pub(super) fn holds_slots(limit: &Limit) -> bool {

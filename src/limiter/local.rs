@@ -3,8 +3,8 @@
 use smallvec::smallvec;
 
 use super::all_or_nothing::{self, Corrections};
-use super::calls;
 use super::verdict::{LimitStatus, LimitStatuses, Source, Verdict};
+use super::{Receipt, calls};
 use crate::classify::Charge;
 use crate::clock::Time;
 use crate::store::{Action, Memory, Urgency};
@@ -48,9 +48,16 @@ impl Local {
         statuses
     }
 
-    pub fn settle(&self, charge: &Charge, at: Time, final_cost: u64, now: Time) {
-        if let Some((amount, at)) = calls::settlement(charge, at, final_cost) {
-            self.adjust(charge, amount, at, now);
+    /// See [`Limiter::settle`](super::Limiter::settle).
+    pub fn settle(&self, charge: &Charge, receipt: Receipt, final_cost: u64, now: Time) {
+        if calls::holds_slots(&charge.limit) {
+            self.adjust(charge, -1, now, now);
+        } else if final_cost > charge.cost {
+            // It is dated now, since the window of the original charge may have ended.
+            self.adjust(charge, (final_cost - charge.cost) as i64, now, now);
+        } else if final_cost < charge.cost {
+            let amount = receipt.refundable(&charge.limit.quota, charge.cost - final_cost, now);
+            self.adjust(charge, -(amount as i64), receipt.at, now);
         }
     }
 
@@ -62,15 +69,15 @@ impl Local {
 }
 
 impl Corrections for (&Local, Time) {
-    fn refund(&self, charge: &Charge, counted_at: Time) {
+    fn refund(&self, charge: &Charge, receipt: Receipt) {
         let (local, now) = *self;
-        local.settle(charge, counted_at, 0, now);
+        local.settle(charge, receipt, 0, now);
     }
 
-    fn count_refusal(&self, charge: &Charge) -> Option<LimitStatus> {
+    fn count_unasked(&self, charge: &Charge) -> Receipt {
         let (local, now) = *self;
         local.adjust(charge, charge.cost as i64, now, now);
-        None
+        Receipt { at: now, ..Receipt::unsent(&charge.limit.quota, now) }
     }
 
     /// Every limit is asked every time.

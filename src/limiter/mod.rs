@@ -4,14 +4,18 @@
 //!
 //! 1. The client is known to be over: refuse, with no I/O.
 //! 2. The key is hot: spend from a local tally that was paid for ahead.
-//! 3. Ask the key's shard.
-//! 4. The shard is slow or down: lend this gateway's share.
+//! 3. Ask the key's own shard.
+//! 4. That shard is slow or down: ask a healthy one, as a stand-in.
+//! 5. No shard answers: decide by this gateway's share of the limit.
 
 mod all_or_nothing;
 mod calls;
 mod counter;
 mod distributed;
 mod local;
+mod receipt;
+mod stand_in;
+mod stats;
 mod verdict;
 
 use std::sync::Arc;
@@ -19,18 +23,24 @@ use std::time::Duration;
 
 use tokio::time::{self, Instant, MissedTickBehavior};
 
-pub use self::distributed::{Distributed, HotKey, Remote, Replication};
+pub use self::distributed::{Distributed, Remote, Replication};
 pub use self::local::Local;
+pub use self::receipt::Receipt;
+pub use self::stand_in::stand_in_candidates;
+pub use self::stats::{HotKey, Stats};
 pub use self::verdict::{LimitStatus, Outcome, Source, Verdict};
 use crate::classify::Charge;
-use crate::clock::{Clock, Time};
+use crate::clock::Clock;
 use crate::store::redis::{Redis, RedisError};
 use crate::store::{Action, Memory, Mode};
-use crate::telemetry::{Metrics, Scrape};
+use crate::telemetry::Metrics;
 
 /// How often [`Distributed::tick`] runs.
 pub const TICK_INTERVAL: Duration = counter::INTERVAL;
-const HAND_BACK_WITHIN: Duration = Duration::from_secs(1);
+/// How long a stopping gateway waits for Redis to take its debts.
+const FLUSH_WITHIN: Duration = Duration::from_secs(5);
+/// Ten seconds.
+const TICKS_BETWEEN_WARNINGS: u64 = 100;
 
 /// Clones share their counts.
 #[derive(Clone)]
@@ -40,18 +50,6 @@ pub struct Limiter(LimiterKind);
 enum LimiterKind {
     Memory(Arc<Local>, Clock),
     Redis(Arc<Distributed<Redis>>),
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Stats {
-    /// The counters that this gateway keeps something for.
-    pub counters: usize,
-    pub hot_keys: Vec<HotKey>,
-    /// The counters with usage that Redis has yet to hear of.
-    pub debtors: usize,
-    /// Tally syncs since start-up.
-    pub syncs: u64,
-    pub fleet_size: u32,
 }
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -86,12 +84,14 @@ impl Limiter {
         }
     }
 
-    /// Brings a charge that was counted `at` to its final cost, where 0 is a refund; or frees its
+    /// Brings a charge to its final cost, where 0 is a refund; or frees its
     /// concurrency slot. Call it at most once for a charge.
-    pub fn settle(&self, charge: &Charge, at: Time, final_cost: u64) {
+    pub fn settle(&self, charge: &Charge, receipt: Receipt, final_cost: u64) {
         match &self.0 {
-            LimiterKind::Memory(local, clock) => local.settle(charge, at, final_cost, clock.now()),
-            LimiterKind::Redis(limiter) => limiter.settle(charge, at, final_cost),
+            LimiterKind::Memory(local, clock) => {
+                local.settle(charge, receipt, final_cost, clock.now())
+            }
+            LimiterKind::Redis(limiter) => limiter.settle(charge, receipt, final_cost),
         }
     }
 
@@ -143,28 +143,36 @@ impl Limiter {
         }
     }
 
-    /// Syncs tallies, renews slots and reports debts. Never returns.
+    /// Syncs tallies, renews slots and sends outboxes. Never returns.
     pub async fn run(&self) {
         let LimiterKind::Redis(limiter) = &self.0 else { return std::future::pending().await };
         let mut ticks = time::interval(TICK_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        loop {
+        let mut logged = 0;
+        for tick in 0u64.. {
             ticks.tick().await;
             limiter.tick();
+            if tick % TICKS_BETWEEN_WARNINGS == 0 && limiter.dropped_debt() > logged {
+                let lost = limiter.dropped_debt() - logged;
+                tracing::error!(
+                    "{lost} units of usage never reached Redis: too many counters are waiting for it"
+                );
+                logged += lost;
+            }
         }
     }
 
-    /// Returns tallied tokens and reports debts, before the gateway stops.
-    pub async fn hand_back(&self) {
+    /// Returns tallied tokens and sends every debt, before the gateway stops.
+    pub async fn flush(&self) {
         let LimiterKind::Redis(limiter) = &self.0 else { return };
-        let deadline = Instant::now() + HAND_BACK_WITHIN;
-        // A sync that was in flight may bring more tokens, so go round until none is.
-        loop {
-            limiter.hand_back();
-            if limiter.is_idle() || Instant::now() >= deadline {
-                return;
-            }
-            time::sleep(Duration::from_millis(2)).await;
+        let deadline = Instant::now() + FLUSH_WITHIN;
+        while !limiter.flush() && Instant::now() < deadline {
+            time::sleep(Duration::from_millis(5)).await;
+        }
+        if let lost @ 1.. = limiter.parked_debt() {
+            tracing::error!(
+                "{lost} units of usage never reached Redis, which is still down; they are not charged"
+            );
         }
     }
 
@@ -181,19 +189,5 @@ impl Limiter {
             }
             LimiterKind::Redis(limiter) => limiter.stats(),
         }
-    }
-}
-
-impl Stats {
-    fn report(&self, scrape: &mut Scrape) {
-        for (name, help, value) in [
-            ("weir_tracked_counters", "Counters held in this gateway's memory.", self.counters),
-            ("weir_hot_keys", "Counters served from a tally.", self.hot_keys.len()),
-            ("weir_debts", "Counters with usage that Redis has yet to hear of.", self.debtors),
-            ("weir_fleet_size", "What shares are divided by.", self.fleet_size as usize),
-        ] {
-            scrape.gauge(name, help, &[], value as f64);
-        }
-        scrape.counter("weir_tally_syncs_total", "Calls that settled a tally.", &[], self.syncs);
     }
 }

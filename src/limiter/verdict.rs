@@ -5,11 +5,15 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::calls;
+use super::{Receipt, calls};
 use crate::algorithm::{Algorithm, Quota};
 use crate::classify::Charge;
 use crate::clock::Time;
 use crate::store::Reading;
+
+/// A refusal made without Redis asks for no longer a wait than this, since Redis may be back by then
+/// with room to spare.
+const LONGEST_DEGRADED_WAIT: Duration = Duration::from_secs(5);
 
 pub(super) type LimitStatuses = SmallVec<[Option<LimitStatus>; 2]>;
 
@@ -39,6 +43,7 @@ pub enum Source {
     Cache,
     Tally,
     Redis,
+    StandIn,
     Fallback,
 }
 
@@ -51,8 +56,10 @@ pub struct LimitStatus {
     pub remaining: u64,
     /// If `over`, the wait until the request fits. Otherwise, until the budget next grows.
     pub reset: Duration,
-    /// When the charge was counted, on the store's clock; `None` if it was not.
-    pub(crate) counted_at: Option<Time>,
+    /// It was decided without the counter's own shard, so the true count may differ.
+    pub is_degraded: bool,
+    /// `None` if the charge was not counted.
+    pub(crate) receipt: Option<Receipt>,
     /// The request's wait for its turn in a leaky bucket, in microseconds.
     pub(crate) delay_micros: u64,
     /// The wait until the same request would fit again, in microseconds, where that is known.
@@ -72,10 +79,16 @@ impl Verdict {
         enforced.min_by_key(|(charge, status)| status.tightness(charge))
     }
 
-    /// When the charge at `index` was counted, on the store's clock, if it is still to be settled.
-    /// A refused request's charges are final.
-    pub fn counted_at(&self, index: usize) -> Option<Time> {
-        self.statuses[index].as_ref()?.counted_at.filter(|_| self.is_allowed())
+    /// Whether the request was refused, and only by limits that could not reach their own shard.
+    pub fn is_degraded_refusal(&self, charges: &[Charge]) -> bool {
+        let enforced = charges.iter().zip(&self.statuses).filter(|(it, _)| !it.limit.shadow);
+        let mut refusing = enforced.filter_map(|(_, status)| status.filter(|status| status.over));
+        matches!(self.outcome, Outcome::Refused { .. }) && refusing.all(|status| status.is_degraded)
+    }
+
+    /// What is needed to settle the charge at `index`. A refused request's charges are final.
+    pub fn receipt(&self, index: usize) -> Option<Receipt> {
+        self.statuses[index].as_ref()?.receipt.filter(|_| self.is_allowed())
     }
 }
 
@@ -107,8 +120,23 @@ impl LimitStatus {
         Self { over: true, remaining, reset: wait, ..Self::default() }
     }
 
-    pub(super) fn counted(remaining: u64, reset: Duration, at: Time) -> Self {
-        Self { remaining, reset, counted_at: Some(at), ..Self::default() }
+    /// The refusal for a cost above all that the limit can hold, as every cost is for a limit of 0.
+    pub(super) fn never_fits(Charge { limit, cost, .. }: &Charge) -> Option<Self> {
+        (*cost > limit.quota.capacity()).then(|| Self::over(0, limit.quota.period().duration()))
+    }
+
+    pub(super) fn counted(remaining: u64, reset: Duration, receipt: Receipt) -> Self {
+        Self { remaining, reset, receipt: Some(receipt), ..Self::default() }
+    }
+
+    /// Marks it as decided without the counter's own shard, and shortens its wait.
+    pub(super) fn degraded(self) -> Self {
+        Self {
+            is_degraded: true,
+            reset: if self.over { self.reset.min(LONGEST_DEGRADED_WAIT) } else { self.reset },
+            again_micros: self.again_micros.min(LONGEST_DEGRADED_WAIT.as_micros() as u64),
+            ..self
+        }
     }
 
     pub(super) fn of(reading: &Reading, quota: &Quota, at: Time) -> Self {
@@ -116,14 +144,15 @@ impl LimitStatus {
             over: reading.over,
             remaining: reading.remaining,
             reset: if reading.over { reading.wait } else { reading.reset },
-            counted_at: (reading.granted > 0).then_some(at),
+            is_degraded: false,
+            receipt: (reading.granted > 0).then(|| Receipt::of(reading, at)),
             delay_micros: 0,
             again_micros: reading.wait.as_micros() as u64,
         };
         status.queued(quota, reading.granted)
     }
 
-    /// How it stands for the retry of a refused request that it was charged for.
+    /// For a refused request that this limit charged anyway: over, if the retry would not fit.
     pub(super) fn for_retry(self) -> Self {
         match self.again_micros {
             0 => self,
@@ -133,7 +162,7 @@ impl LimitStatus {
 
     /// Shows the charge as given back.
     pub(super) fn uncount(&mut self, charge: &Charge) {
-        self.counted_at = None;
+        self.receipt = None;
         self.remaining = (self.remaining + charge.cost).min(charge.limit.quota.capacity());
     }
 

@@ -72,6 +72,7 @@ impl ClientHistory {
             rule: rule.into(),
             shadow: event.shadow,
             refused: 0,
+            degraded: 0,
             first: event.since,
             last: event.time,
             routes: Vec::new(),
@@ -79,6 +80,7 @@ impl ClientHistory {
             clears_in_ms: 0,
         });
         cause.refused += event.count;
+        cause.degraded += if event.degraded { event.count } else { 0 };
         cause.first = cause.first.min(event.since);
         cause.last = cause.last.max(event.time);
         let wait = Duration::from_millis(event.retry_after_ms.unwrap_or_default());

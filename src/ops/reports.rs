@@ -125,6 +125,9 @@ pub struct Cause {
     /// The limit would have refused these requests, but is not enforced.
     pub shadow: bool,
     pub refused: u64,
+    /// How many of those were decided while the shard that holds the count could not be reached.
+    #[serde(default)]
+    pub degraded: u64,
     #[schemars(with = "String")]
     pub first: Timestamp,
     #[schemars(with = "String")]

@@ -127,7 +127,9 @@ impl<'a, D: Downstream> Exchange<'a, D> {
                 Forwarder::new(self, routed).forward(delay, &mut settlement).await
             }
             Outcome::Refused { retry_after } => {
-                Err(Problem { retry_after: Some(retry_after), ..Problem::RATE_LIMITED }.into())
+                let is_degraded =
+                    settlement.verdict.is_degraded_refusal(&settlement.request.charges);
+                Err(Problem::rate_limited(retry_after, is_degraded).into())
             }
             Outcome::Unavailable { .. } => Err(Problem::STORE_UNAVAILABLE.into()),
         };

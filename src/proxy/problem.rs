@@ -21,6 +21,8 @@ pub struct Problem {
     /// For people. Never holds anything that the client sent.
     pub detail: Cow<'static, str>,
     pub retry_after: Option<Duration>,
+    /// A refusal that was made without the shard that holds the count.
+    pub is_degraded: bool,
 }
 
 macro_rules! problems {
@@ -30,6 +32,7 @@ macro_rules! problems {
             code: $code,
             detail: Cow::Borrowed($detail),
             retry_after: problems!(@wait $($wait)?),
+            is_degraded: false,
         };
     )*};
     (@wait) => { None };
@@ -66,6 +69,13 @@ impl Problem {
         UPSTREAM_TIMEOUT: GATEWAY_TIMEOUT, "upstream_timeout", "the upstream did not answer in time";
     }
 
+    pub fn rate_limited(retry_after: Duration, is_degraded: bool) -> Self {
+        const DEGRADED: &str = "Redis cannot be reached, and the request is over the part of a rate \
+                                limit that can be granted without it; try again shortly";
+        let detail = if is_degraded { DEGRADED.into() } else { Self::RATE_LIMITED.detail };
+        Self { detail, retry_after: Some(retry_after), is_degraded, ..Self::RATE_LIMITED }
+    }
+
     pub fn retry_after_secs(&self) -> Option<u64> {
         self.retry_after.map(|wait| secs_up(wait).max(1))
     }
@@ -92,6 +102,9 @@ impl Problem {
         }
         if let Some(secs) = self.retry_after_secs() {
             push(&mut json, [r#","retry_after":"#, itoa::Buffer::new().format(secs)]);
+        }
+        if self.is_degraded {
+            push(&mut json, [r#","degraded":true"#]);
         }
         push(&mut json, ["}\n"]);
         json
@@ -133,6 +146,6 @@ impl From<Rejection> for Problem {
             _ => "bad_request",
         };
         let detail = rejection.to_string().into();
-        Self { status: rejection.status(), code, detail, retry_after: None }
+        Self { status: rejection.status(), code, detail, retry_after: None, is_degraded: false }
     }
 }

@@ -135,7 +135,8 @@ fn regions(limit: &Limit, deployment: Deployment) -> Option<(Severity, String)> 
     let message = match limit.quota.algorithm() {
         _ if !deployment.has_peer || limit.per_region => return None,
         Algorithm::Concurrency => {
-            "each region counts its own requests in flight, so the two allow twice this"
+            "each region enforces its share of this, which starts at half; per_region = true gives \
+             each the whole"
         }
         _ if limit.quota.limit() < SMALL_FOR_REGIONS => {
             "each region may admit a request before it hears from the other, which is more than a \
@@ -148,13 +149,19 @@ fn regions(limit: &Limit, deployment: Deployment) -> Option<(Severity, String)> 
 
 fn outage(limit: &Limit, deployment: Deployment) -> Option<(Severity, String)> {
     let fleet = u64::from(deployment.fleet_size?);
-    let can_be_exceeded =
-        limit.on_store_failure == OnStoreFailure::Local && limit.quota.limit() < fleet;
-    can_be_exceeded.then(|| {
+    if limit.on_store_failure != OnStoreFailure::Local || limit.quota.limit() >= fleet {
+        return None;
+    }
+    if limit.guards_credential {
         let message = format!(
-            "while Redis is down, each of {fleet} gateways lets at least one request through, \
-             which is more than this limit; on_store_failure = \"deny\" answers 503 instead"
+            "while all of Redis is down this answers 503, since each of {fleet} gateways would \
+             otherwise let a guess through; on_store_failure = \"local\" allows that"
         );
-        (Severity::Warning, message)
-    })
+        return Some((Severity::Note, message));
+    }
+    let message = format!(
+        "while Redis is down, each of {fleet} gateways lets at least one request through, which is \
+         more than this limit; on_store_failure = \"deny\" answers 503 instead"
+    );
+    Some((Severity::Warning, message))
 }

@@ -183,8 +183,9 @@ pub(super) struct LimitTable {
     pub count_refused: bool,
     /// Count and report, but never refuse.
     pub shadow: bool,
-    /// What to do while Redis is slow or gone. Default: local.
-    pub on_store_failure: OnStoreFailure,
+    /// What to do while Redis is slow or gone. Default: local; but a limit that counts 401 or 403
+    /// denies if no shard answers and a gateway's share is under one request.
+    pub on_store_failure: Option<OnStoreFailure>,
     /// Give each region the whole limit.
     pub per_region: bool,
 }

@@ -21,6 +21,9 @@ pub struct Limit {
     pub shadow: bool,
     pub count_refused: bool,
     pub on_store_failure: OnStoreFailure,
+    /// It counts failed logins, and the rules leave `on_store_failure` unset. Where no shard answers
+    /// and a gateway's share is under one request, it denies.
+    pub guards_credential: bool,
     /// Each region counts on its own.
     pub per_region: bool,
     pub owner: Owner,
@@ -43,6 +46,7 @@ impl Limit {
             shadow: false,
             count_refused: false,
             on_store_failure: OnStoreFailure::default(),
+            guards_credential: false,
             per_region: false,
             owner: Owner::Global,
             per: Per::default(),
@@ -99,7 +103,7 @@ pub enum OnStoreFailure {
 /// rate, so counts survive a change of rate.
 ///
 /// Part of the stored format: changing the digest's input orphans every count in Redis.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct LimitId(pub [u8; 6]);
 
 impl LimitId {

@@ -12,7 +12,7 @@ use crate::clock::Time;
 use crate::rules::LimitId;
 
 /// One limit's count for one subject.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Counter {
     pub subject: Subject,
     pub limit: LimitId,
@@ -33,20 +33,6 @@ pub struct Call {
     pub subject: Subject,
     pub ops: Ops,
     pub urgency: Urgency,
-}
-
-impl Call {
-    /// The call that gives back what this one reserved, for a `reply` that no one is waiting for.
-    pub fn undo(&self, reply: &Reply) -> Option<Self> {
-        let undo = |(op, reading): (&Op, &Reading)| {
-            let is_reserved = matches!(op.action, Action::Take { mode: Mode::Reserve, .. });
-            let action = Action::Adjust { amount: -(reading.granted as i64), at: reply.at };
-            (is_reserved && reading.granted > 0).then_some(Op { action, ..*op })
-        };
-        // There are no more of them than this call has ops, so they fit in one call.
-        let ops = Ops::chunks(self.ops.iter().zip(&reply.readings).filter_map(undo)).next()?;
-        Some(Self { subject: self.subject, ops, urgency: Urgency::Background })
-    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -108,8 +94,6 @@ pub enum Mode {
     Enforced,
     /// Like `Enforced`, and its `need` is charged even if the call is refused.
     CountRefused,
-    /// Like `Enforced`, for a tally. If the reply comes after its deadline, the tokens are returned.
-    Reserve,
     /// If it does not fit, it takes nothing, and the call's other takes are not affected.
     Shadow,
 }
@@ -160,6 +144,6 @@ pub struct Reading {
 pub struct Failure {
     /// The call was sent, and Redis may have run it. It must not be sent again.
     pub may_have_run: bool,
-    /// When the call's shard last answered this gateway, if it ever has.
-    pub last_answer: Option<Time>,
+    /// When the shard began to fail, on this gateway's clock. It stays the same through one outage.
+    pub since: Time,
 }

@@ -90,14 +90,24 @@ fn unserved(query: &str, metrics: &Metrics) -> Vec<String> {
         let matchers = rest.strip_prefix('{').map_or("", |rest| rest.split_once('}').unwrap().0);
 
         let series = metrics.0.lines().filter_map(|line| line.strip_prefix(name));
-        let mut series = series.filter(|rest| rest.starts_with(['{', ' ']));
-        match series.find(|rest| matchers.split(", ").all(|matcher| rest.contains(matcher))) {
-            None => faults.push(format!("{name}{{{matchers}}}")),
-            Some(found) => {
-                let absent = labels.iter().filter(|label| !found.contains(&format!("{label}=")));
-                faults.extend(absent.map(|label| format!("{name} by {label}")));
+        let series = series.filter(|rest| rest.starts_with(['{', ' ']));
+        for matchers in alternatives(matchers) {
+            let is_match = |rest: &&str| matchers.split(", ").all(|it| rest.contains(it));
+            match series.clone().find(is_match) {
+                None => faults.push(format!("{name}{{{matchers}}}")),
+                Some(found) => {
+                    let absent = labels.iter().filter(|it| !found.contains(&format!("{it}=")));
+                    faults.extend(absent.map(|label| format!("{name} by {label}")));
+                }
             }
         }
     }
     faults
+}
+
+/// `a=~"x|y"` as `a="x"` and `a="y"`.
+fn alternatives(matchers: &str) -> Vec<String> {
+    let Some((before, rest)) = matchers.split_once("=~\"") else { return vec![matchers.into()] };
+    let (values, after) = rest.split_once('"').unwrap();
+    values.split('|').map(|value| format!("{before}=\"{value}\"{after}")).collect()
 }

@@ -6,20 +6,15 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::Map;
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::oneshot::{self, Receiver, error::RecvError};
 use weir::classify::Subject;
 use weir::clock::Time;
 use weir::limiter::Remote;
-use weir::store::redis::{Breaker, call_timeout, slot_of};
-use weir::store::{Call, Failure, Memory, Reply, Urgency};
+use weir::store::redis::{Breaker, BreakerState, call_timeout, slot_of};
+use weir::store::{Call, Failure, Memory, Pending, Reply, Urgency};
 
 use crate::executor::{Executor, START};
 use crate::server::Server;
-
-type Answer = Result<Reply, Failure>;
 
 const SHARD_BYTES: usize = 1 << 30;
 
@@ -79,7 +74,7 @@ struct Link {
     /// TCP keeps calls, and replies, in order.
     last_arrival: Time,
     last_reply: Time,
-    last_answer: Option<Time>,
+    failing_since: Option<Time>,
 }
 
 impl Cluster {
@@ -145,7 +140,7 @@ impl Connections {
                 random: random.fork(),
                 last_arrival: START,
                 last_reply: START,
-                last_answer: Some(START),
+                failing_since: None,
             })
         };
         let links = (0..cluster.shards.len()).map(link).collect();
@@ -167,11 +162,11 @@ impl Connections {
     fn probe(&self) {
         let now = self.0.executor.now();
         for (shard, link) in self.0.links.iter().enumerate() {
-            let breaker = &mut link.lock().breaker;
+            let mut link = link.lock();
             match self.outage(shard) {
-                _ if !breaker.wants_probe() => {}
-                Some(_) => breaker.failed(now),
-                None => breaker.succeeded(now),
+                Some(_) if link.breaker.wants_probe() => link.breaker.failed(now),
+                Some(_) => {}
+                None => link.succeed(now),
             }
         }
     }
@@ -206,38 +201,46 @@ impl Connections {
         (Some(link.last_arrival), Some(link.last_reply))
     }
 
-    fn failure(&self, shard: usize, may_have_run: bool) -> Answer {
-        let last_answer = self.0.links[shard].lock().last_answer.map(|time| time + self.0.skew);
-        Err(Failure { may_have_run, last_answer })
+    /// Notes a failed call, as the gateway's own shard task would.
+    fn fail(&self, shard: usize, may_have_run: bool) -> Failure {
+        let (now, mut link) = (self.0.executor.now(), self.0.links[shard].lock());
+        if may_have_run {
+            link.breaker.failed(now);
+        }
+        Failure { may_have_run, since: *link.failing_since.get_or_insert(now) + self.0.skew }
     }
 
-    fn deliver(&self, shard: usize, urgency: Urgency, reply: Option<Reply>) -> Answer {
-        let now = self.0.executor.now();
-        let Some(reply) = reply else {
-            self.0.links[shard].lock().breaker.failed(now);
-            return self.failure(shard, true);
-        };
-        let mut link = self.0.links[shard].lock();
-        link.last_answer = Some(now);
+    fn note_reply(&self, shard: usize, urgency: Urgency) {
         if urgency == Urgency::Request {
-            link.breaker.succeeded(now);
+            self.0.links[shard].lock().succeed(self.0.executor.now());
         }
-        Ok(reply)
+    }
+
+    fn breaker(&self, subject: Subject) -> BreakerState {
+        self.0.links[self.0.cluster.shard_of(subject)].lock().breaker.state(self.0.executor.now())
+    }
+}
+
+impl Link {
+    fn succeed(&mut self, now: Time) {
+        self.breaker.succeeded(now);
+        self.failing_since.take_if(|_| self.breaker.state(now) == BreakerState::Closed);
     }
 }
 
 impl Remote for Connections {
-    type Pending = Map<Receiver<Answer>, fn(Result<Answer, RecvError>) -> Answer>;
-
     fn now(&self) -> Time {
         self.0.executor.now() + self.0.skew
     }
 
-    fn submit(&self, call: Call) -> Self::Pending {
+    fn clock_offset(&self) -> Option<i64> {
+        Some(-(self.0.skew.as_micros() as i64))
+    }
+
+    fn submit(&self, call: Call) -> Pending {
         let Inner { executor, cluster, path, links, .. } = &*self.0;
         let (now, shard, urgency) = (executor.now(), cluster.shard_of(call.subject), call.urgency);
-        let (sender, receiver) = oneshot::channel();
-        let pending: Self::Pending = receiver.map(|answer| answer.expect("every call is answered"));
+        let (sender, pending) = Pending::channel();
 
         let mut link = links[shard].lock();
         let is_refused = self.outage(shard).is_some_and(|outage| outage.fault == Fault::Killed);
@@ -246,34 +249,53 @@ impl Remote for Connections {
         }
         if is_refused || !link.breaker.state(now).admits(urgency) {
             drop(link);
-            sender.send(self.failure(shard, false)).ok();
+            sender.send(Err(self.fail(shard, false)));
             return pending;
         }
         let deadline = now + call_timeout(urgency, path.timeout);
         let (arrives, returns) = self.journey(shard, &mut link);
-        let (this, cluster) = (self.clone(), Arc::clone(cluster));
-        match (arrives, returns.filter(|time| *time <= deadline)) {
-            (Some(arrives), Some(returns)) => executor.at(arrives, move || {
-                let reply = cluster.run(&call, arrives);
-                let executor = Arc::clone(&this.0.executor);
-                executor.at(returns, move || {
-                    drop(sender.send(this.deliver(shard, urgency, Some(reply))))
-                });
-            }),
-            (arrives, _) => {
-                if let Some(arrives) = arrives {
-                    executor.at(arrives, move || drop(cluster.run(&call, arrives)));
-                }
-                executor
-                    .at(deadline, move || drop(sender.send(this.deliver(shard, urgency, None))));
-            }
+        let is_in_time = returns.is_some_and(|returns| returns <= deadline);
+        // The deadline swaps the sender for that of the late reply.
+        let sender = Arc::new(Mutex::new(Some(sender)));
+        if !is_in_time {
+            let (this, sender) = (self.clone(), Arc::clone(&sender));
+            executor.at(deadline, move || {
+                let mut sender = sender.lock();
+                *sender = sender.take().map(|sender| sender.time_out(this.fail(shard, true)));
+            });
         }
+        let (this, cluster) = (self.clone(), Arc::clone(cluster));
+        let Some(arrives) = arrives else { return pending };
+        executor.at(arrives, move || {
+            let reply = cluster.run(&call, arrives);
+            let Some(returns) = returns else { return };
+            Arc::clone(&this.0.executor).at(returns, move || {
+                if is_in_time {
+                    this.note_reply(shard, urgency);
+                }
+                sender.lock().take().expect("a call has one reply").send(Ok(reply));
+            });
+        });
         pending
     }
 
+    fn first_elsewhere(
+        &self,
+        subject: Subject,
+        mut candidates: impl Iterator<Item = Subject>,
+    ) -> Option<Subject> {
+        let Inner { executor, cluster, links, .. } = &*self.0;
+        let own = cluster.shard_of(subject);
+        let is_usable = |shard: usize| {
+            shard != own
+                && links[shard].lock().breaker.state(executor.now()) == BreakerState::Closed
+        };
+        (0..links.len()).find(|shard| is_usable(*shard))?;
+        candidates.find(|candidate| is_usable(cluster.shard_of(*candidate)))
+    }
+
     fn is_available(&self, subject: Subject) -> bool {
-        let link = self.0.links[self.0.cluster.shard_of(subject)].lock();
-        link.breaker.state(self.0.executor.now()).admits(Urgency::Background)
+        self.breaker(subject).admits(Urgency::Background)
     }
 
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {

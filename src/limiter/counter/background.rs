@@ -1,39 +1,38 @@
-//! The calls that a counter makes in the background, and what it does with their replies.
+//! The calls that a counter makes apart from any one request, and what it does with their replies.
 
 use std::sync::Arc;
 
-use super::outbox::Adjustment;
-use super::tally::{self, SyncRequest};
-use super::{CounterState, Extended, FleetView, HOT, Listed};
+use super::{CounterState, FleetView, tally};
 use crate::classify::Subject;
-use crate::clock::Time;
-use crate::limiter::calls;
-use crate::rules::{Limit, OnStoreFailure};
+use crate::limiter::receipt::slice_start;
+use crate::limiter::{Receipt, calls};
+use crate::rules::Limit;
 use crate::store::{Action, Call, Failure, Mode, Op, Ops, Reply, Urgency};
 
-/// Why a counter is being polled.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum PollReason {
-    /// A request or a reply has just changed it.
+    /// A request or a reply has just changed the counter.
     Change,
     /// An interval has passed.
     Tick,
-    /// The gateway is stopping.
     Shutdown,
 }
 
-/// What a background call was for.
+/// What to remember of a call until its reply.
 pub struct BackgroundCall {
-    limit: Arc<Limit>,
-    /// The adjustments that it carries, to post again if it never leaves.
-    adjustments: Vec<Adjustment>,
+    pub limit: Arc<Limit>,
+    ops: Ops,
     purpose: Purpose,
 }
 
 #[derive(Clone, Copy)]
 enum Purpose {
-    Sync { need: u64 },
+    /// The last op is a tally's take. Those before it are from the outbox.
+    Sync {
+        need: u64,
+    },
     Claim,
+    /// All of the ops are from the outbox, or renew slots.
     Report,
 }
 
@@ -53,150 +52,133 @@ impl CounterState {
         is_available: impl Fn() -> bool,
         mut send: impl FnMut(Call, BackgroundCall),
     ) {
-        let Some(extended) = &mut self.extended else { return };
-        let (now, fleet) = (view.now, view.sharers(&extended.limit));
         let is_timed = reason != PollReason::Change;
-        if is_timed {
-            extended.slots.renew_if_due(&extended.limit.quota, now);
-            if reason == PollReason::Shutdown || self.requests.peak(now) < HOT {
-                extended.retire_tally();
-            }
+        if reason == PollReason::Shutdown || is_timed && !self.is_hot(view.now) {
+            self.drop_tally(view);
         }
-        let mut send = |extended: &Extended, call: Call, purpose| {
-            let adjustments = call.ops.iter().filter_map(adjustment).collect();
-            send(call, BackgroundCall { limit: Arc::clone(&extended.limit), adjustments, purpose });
+        let take = self.poll_sync(reason, view);
+        let Some(extended) = &mut self.extended else { return };
+        let limit = &extended.limit;
+        let mut send = |call: Call, purpose| {
+            let ops = call.ops.clone();
+            send(call, BackgroundCall { limit: Arc::clone(limit), ops, purpose });
         };
 
-        let actions = extended.slots.take_actions();
-        for call in calls::calls(subject, &extended.limit, actions, Urgency::Background) {
-            send(extended, call, Purpose::Report);
-        }
-        // Counted refusals go ahead of a sync, so that the wait it brings back allows for them.
-        let is_syncing = extended.tally.as_ref().is_some_and(|tally| tally.has_waiters());
-        let is_due = is_timed || is_syncing || extended.outbox.is_urgent();
-        if is_due && !extended.outbox.is_empty() && is_available() {
-            let adjustments = extended.take_outbox(now);
-            let actions = adjust(&adjustments);
-            for call in calls::calls(subject, &extended.limit, actions, Urgency::Background) {
-                send(extended, call, Purpose::Report);
+        // The outbox goes ahead of the take, so that the sync's answer allows for it.
+        if take.is_some() || is_timed || extended.outbox.is_urgent() {
+            let mut actions = Vec::new();
+            if is_available() {
+                actions = extended.outbox.take_actions(&limit.quota, view);
+                actions.extend(extended.slots.take_renewals(&limit.quota, view.now));
+            }
+            let urgency = take.map_or(Urgency::Background, |_| calls::urgency(limit));
+            for call in calls::calls(subject, limit, actions.into_iter().chain(take), urgency) {
+                let need = call.ops.last().and_then(|op| op.action.as_take()).map(|take| take.0);
+                send(call, need.map_or(Purpose::Report, |need| Purpose::Sync { need }));
             }
         }
-        if let Some(SyncRequest { returns, need, want }) = extended.poll_sync(reason, fleet, now) {
-            let returns: Vec<_> =
-                returns.iter().map(|&(tokens, at)| (-(tokens as i64), at)).collect();
-            let take = Action::Take { need, want, mode: Mode::Reserve };
-            let (actions, urgency) =
-                (adjust(&returns).chain([take]), calls::urgency(&extended.limit));
-            for call in calls::calls(subject, &extended.limit, actions, urgency) {
-                let is_last = call.ops.last().is_some_and(|op| op.action == take);
-                send(
-                    extended,
-                    call,
-                    if is_last { Purpose::Sync { need } } else { Purpose::Report },
-                );
-            }
-        }
-        if extended.share.is_none()
-            && extended.limit.on_store_failure == OnStoreFailure::Local
-            && let Some(op) =
-                extended.claim.poll(&extended.limit, fleet, self.history.total(now), now)
+        if extended.local_share.is_none()
+            && let Some(op) = extended.claim.poll(limit, self.usage.total(view.now), view)
         {
-            let call = Call { subject, ops: Ops::one(op), urgency: Urgency::Background };
-            send(extended, call, Purpose::Claim);
+            send(Call { subject, ops: Ops::one(op), urgency: Urgency::Background }, Purpose::Claim);
         }
     }
 
-    pub fn handle_background_reply(
-        &mut self,
-        background: BackgroundCall,
-        result: Result<Reply, Failure>,
-        now: Time,
-    ) {
-        let BackgroundCall { limit, adjustments, purpose } = background;
-        let reply = match result {
-            Ok(reply) => reply,
-            Err(failure) => {
-                return self.extended(&limit).handle_failure(adjustments, purpose, failure, now);
-            }
-        };
+    pub fn handle_reply(&mut self, call: &BackgroundCall, reply: &Reply, view: FleetView) {
+        let (limit, quota) = (&call.limit, &call.limit.quota);
         let Some(reading) = reply.readings.last() else { return };
-        match purpose {
+        match call.purpose {
             Purpose::Report => {}
-            Purpose::Claim => {
-                self.extended(&limit).claim.handle_reading(&limit.quota, reading, now)
-            }
+            Purpose::Claim => self.extended(limit).claim.handle_reading(quota, reading, view.now),
             Purpose::Sync { need } => {
-                self.learn(&limit, need, reading, true, now);
-                if let Some(tally) = &mut self.extended(&limit).tally {
-                    tally.finish_sync(reading, reply.at, now);
+                self.learn(limit, need, reading, true, view.now);
+                let (extended, receipt) = (self.extended(limit), Receipt::of(reading, reply.at));
+                let earlier =
+                    extended.tally.as_mut().and_then(|it| it.finish_sync(reading, receipt));
+                // Tokens that are carried into a new slice are moved there in Redis too.
+                if let Some((tokens, earlier)) = earlier
+                    && !quota.algorithm().is_bucket()
+                    && slice_start(quota, earlier.at) != slice_start(quota, receipt.at)
+                {
+                    extended.outbox.add(quota, -(tokens as i64), earlier, view);
+                    extended.outbox.add(quota, tokens as i64, receipt, view);
                 }
             }
         }
     }
 
-    /// The lists that hold the state, and those that should.
-    pub fn listing(&mut self) -> Option<(&mut Listed, Listed)> {
-        let extended = self.extended.as_mut()?;
-        let wanted = Listed { busy: extended.is_busy(), debtor: !extended.outbox.is_empty() };
-        Some((&mut extended.listed, wanted))
-    }
-}
-
-impl Extended {
-    fn retire_tally(&mut self) {
-        self.hand_back();
-        self.tally.take_if(|tally| !tally.is_in_flight());
+    pub fn handle_failure(&mut self, call: &BackgroundCall, failure: Failure, view: FleetView) {
+        let extended = self.extended(&call.limit);
+        call.ops.iter().for_each(|op| extended.outbox.restore(op.action, failure.may_have_run));
+        if let Some(tally) = extended.tally.as_mut().filter(|_| call.is_sync()) {
+            tally.fail_sync(failure, view.now);
+        }
     }
 
-    fn take_outbox(&mut self, now: Time) -> Vec<Adjustment> {
-        let adjustments = self.outbox.take();
-        let Some(undrained) = self.share.as_ref().and_then(|share| share.undrained(now)) else {
-            return adjustments;
-        };
-        let net = adjustments.iter().fold(0i64, |net, (amount, _)| net.saturating_add(*amount));
-        Vec::from_iter(Some((net.min(undrained), Time::LATEST)).filter(|(owed, _)| *owed != 0))
-    }
-
-    fn poll_sync(&mut self, reason: PollReason, fleet: u32, now: Time) -> Option<SyncRequest> {
-        let tally = self.tally.as_mut().filter(|tally| !tally.is_in_flight())?;
-        let cap = tally::cap(&self.limit.quota, fleet);
-        // An exhausted key is asked about by its next request, and one that holds nothing has no need.
-        let is_timely = reason == PollReason::Tick
-            && tally.is_due(now)
-            && !tally.is_paused(now)
-            && if self.refusals.any_lately(now) {
-                tally.held() > cap
-            } else {
-                cap + tally.held() > 0
-            };
-        let sync = (tally.has_waiters() || is_timely).then(|| tally.begin_sync(cap, now));
-        tally.forget_woken();
-        sync
-    }
-
-    fn handle_failure(
+    /// Takes in what became of a call after [`handle_failure`](Self::handle_failure) was told that it
+    /// may have run. Tokens that come too late are returned.
+    pub fn handle_late_outcome(
         &mut self,
-        adjustments: Vec<Adjustment>,
-        purpose: Purpose,
-        failure: Failure,
-        now: Time,
+        call: &BackgroundCall,
+        outcome: Result<Reply, Failure>,
+        view: FleetView,
     ) {
-        if !failure.may_have_run {
-            for (amount, at) in adjustments {
-                self.outbox.defer(amount, at);
+        let outbox = &mut self.extended(&call.limit).outbox;
+        match outcome {
+            Ok(reply) => {
+                if let Some(reading) = reply.readings.last().filter(|_| call.is_sync()) {
+                    let receipt = Receipt::of(reading, reply.at);
+                    outbox.add(&call.limit.quota, -(reading.granted as i64), receipt, view);
+                }
+            }
+            Err(failure) => {
+                let is_usage = |op: &&Op| matches!(op.action, Action::Adjust { .. });
+                let usage = call.ops.iter().filter(is_usage);
+                usage.for_each(|op| outbox.restore(op.action, failure.may_have_run));
             }
         }
-        if let (Purpose::Sync { .. }, Some(tally)) = (purpose, &mut self.tally) {
-            tally.fail(failure, now);
+    }
+
+    /// Refunds the tally's tokens above `keep`.
+    pub(super) fn return_tokens_above(&mut self, keep: u64, view: FleetView) {
+        let Some(extended) = &mut self.extended else { return };
+        let Some((tokens, receipt)) = extended.tally.as_mut().and_then(|it| it.take_surplus(keep))
+        else {
+            return;
+        };
+        let (quota, amount) = (&extended.limit.quota, -(tokens as i64));
+        // Unlike a request's charge, these were never used, so a bucket gets them back in full.
+        let drains_at = Receipt::unsent(quota, view.store_now()).drains_at;
+        extended.outbox.add(quota, amount, Receipt { drains_at, ..receipt }, view);
+        extended.outbox.make_urgent();
+        self.last_reading.adjust(quota, amount, view.now);
+    }
+
+    /// A tally whose sync is in flight is kept until the next tick, to take in the reply.
+    fn drop_tally(&mut self, view: FleetView) {
+        self.return_tokens_above(0, view);
+        if let Some(extended) = &mut self.extended {
+            extended.tally.take_if(|tally| !tally.is_in_flight());
         }
     }
-}
 
-fn adjustment(op: &Op) -> Option<Adjustment> {
-    let Action::Adjust { amount, at } = op.action else { return None };
-    Some((amount, at))
-}
-
-fn adjust(adjustments: &[Adjustment]) -> impl Iterator<Item = Action> {
-    adjustments.iter().map(|&(amount, at)| Action::Adjust { amount, at })
+    /// Starts a sync if one is due, and returns its take.
+    fn poll_sync(&mut self, reason: PollReason, view: FleetView) -> Option<Action> {
+        let (extended, now) = (self.extended.as_mut()?, view.now);
+        let tally = extended.tally.as_mut()?;
+        let is_due = reason == PollReason::Tick && tally.is_due(now);
+        if !is_due && !tally.is_awaited() {
+            return None;
+        }
+        let (cap, held) = (tally::cap(&extended.limit, view), tally.held());
+        // An exhausted key has nothing to reserve, and is asked about by its next request.
+        let is_useful =
+            if extended.refusals.is_exhausted(now) { held > cap } else { cap + held > 0 };
+        if !is_useful && !tally.is_awaited() {
+            return None;
+        }
+        let (need, target) = tally.begin_sync(cap, self.rate.peak(now).cost.into(), now);
+        self.return_tokens_above(target, view);
+        Some(Action::Take { need, want: target.saturating_sub(held), mode: Mode::Enforced })
+    }
 }

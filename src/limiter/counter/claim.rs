@@ -1,34 +1,42 @@
-//! The right to keep serving a client above this gateway's share when Redis fails.
+//! Permission to go on serving a client above this gateway's share when all of Redis is down.
 //!
-//! A client pinned to one gateway should keep its rate in an outage. But were each gateway to judge
-//! that alone, a client pinned to two could keep half its limit on both and add the other
-//! gateways' shares. So the part above the share is claimed ahead of time, from a second counter
-//! in Redis that holds half the limit for the whole fleet.
+//! A client that is pinned to one gateway should keep its rate in an outage. If each gateway decided
+//! that alone, a client pinned to two could keep half its limit on each, and use the other gateways'
+//! shares as well. So the part above the share is claimed while Redis is up, from a second counter
+//! that holds half the limit for the whole fleet.
 
 use std::time::Duration;
 
+use super::FleetView;
 use crate::algorithm::{Algorithm, Log, Quota};
 use crate::clock::Time;
-use crate::rules::Limit;
+use crate::rules::{Limit, OnStoreFailure};
 use crate::store::{Action, Mode, Op, Reach, Reading};
 
-/// A claim is at least this part of the limit, which bounds the calls that claims cost.
+/// A claim is for at least a twentieth of the limit, which bounds the calls that claims cost.
 const SMALLEST_PART: u64 = 20;
 const RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub struct Claim {
+    /// Each grant lasts for one period.
     granted: Log,
-    asks_after: Time,
+    next_call: Time,
 }
 
-/// Whether `served` in a period is more than the gateway could go on serving without a claim.
-pub fn is_above_share(quota: &Quota, fleet: u32, served: u64) -> bool {
-    fleet > 2 && served > 1 && served > quota.limit() / u64::from(fleet)
+/// Whether a client that this gateway has `served` so much in a period needs a claim. A long limit
+/// does not: its local share goes by what the client had left.
+pub fn is_needed(limit: &Limit, served: u64, view: FleetView) -> bool {
+    let sharers = u64::from(view.sharers(limit));
+    sharers > 2
+        && served > 1
+        && served > limit.quota.limit() / sharers
+        && limit.on_store_failure == OnStoreFailure::Local
+        && !limit.quota.is_long()
 }
 
-/// The rate to keep for a client who was `served` so much: that, with room to vary, up to half
-/// its limit.
+/// The usage per period to allow in an outage: what was `served`, with a quarter more of the part
+/// above the share as room to vary, up to half the limit.
 pub fn rate_to_keep(quota: &Quota, share: u64, served: u64) -> u64 {
     (served + served.saturating_sub(share) / 4).min(quota.limit() / 2)
 }
@@ -39,30 +47,31 @@ impl Claim {
         self.granted.total()
     }
 
-    /// The op that claims more, if the client has used up half the room that it was left.
-    pub fn poll(&mut self, limit: &Limit, fleet: u32, served: u64, now: Time) -> Option<Op> {
-        let quota = &limit.quota;
-        if now < self.asks_after || !is_above_share(quota, fleet, served) {
+    /// The op that claims more, once the client has used up half of its room to vary.
+    pub fn poll(&mut self, limit: &Limit, served: u64, view: FleetView) -> Option<Op> {
+        let (quota, now) = (&limit.quota, view.now);
+        if now < self.next_call || !is_needed(limit, served, view) {
             return None;
         }
-        let share = quota.limit() / u64::from(fleet);
+        let share = quota.limit() / u64::from(view.sharers(limit));
         let (covered, wanted) = (share + self.held(now), rate_to_keep(quota, share, served));
         if covered >= (served.min(wanted) + wanted) / 2 {
             return None;
         }
-        self.asks_after = now + RETRY;
+        self.next_call = now + RETRY;
         let want = (wanted - covered).max(quota.limit().div_ceil(SMALLEST_PART));
+        let half = Quota::new(Algorithm::RollingWindow, quota.limit() / 2, quota.period(), None);
+        let action = Action::Take { need: 1, want, mode: Mode::Enforced };
         Some(Op {
             limit: limit.id.sibling(b'k'),
-            quota: Quota::new(Algorithm::RollingWindow, quota.limit() / 2, quota.period(), None)
-                .ok()?,
-            action: Action::Take { need: 1, want, mode: Mode::Enforced },
+            quota: half.ok()?,
+            action,
             reach: Reach::ThisRegion,
         })
     }
 
     pub fn handle_reading(&mut self, quota: &Quota, reading: &Reading, now: Time) {
         self.granted.insert(reading.granted, now + quota.period().duration());
-        self.asks_after = now + reading.wait;
+        self.next_call = now + reading.wait;
     }
 }

@@ -1,145 +1,191 @@
-//! This gateway's share of a limit, lent to a client while Redis cannot be asked.
+//! This gateway's part of a client's budget, while no shard can be asked.
+//!
+//! It always holds at least one request, since a gateway cannot know whether any other has seen the
+//! client. So 50 gateways can admit 50 requests against a limit of 5.
 
 use std::time::Duration;
 
-use super::claim;
-use super::history::RecentUsage;
-use crate::algorithm::{Meter, Period, Quota};
+use super::last_reading::LastReading;
+use super::usage::RecentUsage;
+use super::{FleetView, claim};
+use crate::algorithm::{Algorithm, Meter, Quota};
 use crate::clock::Time;
-use crate::limiter::LimitStatus;
+use crate::limiter::{LimitStatus, Receipt};
+use crate::rules::Limit;
 
-/// The client may have spent its whole limit on one other gateway just before the fault. For one
-/// period the rest lend this much more between them, and no further.
-const OPENING_PART: f64 = 0.6;
-/// A limit longer than an hour lends this part of its share, as outages are far shorter than it.
-const LONG_LIMIT_PART: f64 = 0.1;
-/// A long limit's share does not refill. Redis's return ends it, and no one knows when that is.
-const LONG_LIMIT_WAIT: Duration = Duration::from_secs(60);
-/// A request dearer than the share is repaid over at most this many periods.
+/// Just before the fault, the client may have spent its whole limit through one other gateway. So for
+/// the first period, the rest together admit only this part of the limit, beyond what they were serving.
+const FIRST_PERIOD_PART: f64 = 0.6;
+/// The part of a long limit that a client is taken to have left, where nothing is known of it.
+const UNKNOWN_PART: u64 = 10;
+/// A request that costs more than the share is repaid over at most this many periods.
 const LONGEST_REPAYMENT: f64 = 1000.0;
 
 #[derive(Debug)]
 pub struct LocalShare {
-    /// The most to admit in any one period.
-    allowance: f64,
-    /// A lower allowance, and the time at which it ends.
-    opening: (f64, Time),
-    /// What a long limit has left to lend.
-    reserve: Option<f64>,
-    has_admitted: bool,
-    /// A bucket is paced as a smaller bucket, so that a steady client owes nothing afterwards.
-    pace: Option<(Quota, Meter)>,
-    last_used: Time,
+    /// When the outage that it is for began.
+    since: Time,
+    budget: ShareBudget,
 }
 
-pub struct Terms {
-    pub fleet: u32,
-    /// What the gateway has claimed above its share.
+#[derive(Debug)]
+enum ShareBudget {
+    /// For a limit of up to an hour: so much in each period, judged by [`RecentUsage`].
+    PerPeriod {
+        allowance: f64,
+        /// A lower allowance, and when it ends.
+        first_period: (f64, Time),
+        /// For a bucket, a smaller bucket too, so that the share cannot be spent all at once.
+        bucket: Option<(Quota, Meter)>,
+    },
+    /// For a longer limit: so much for the whole outage, or until the client's budget grows.
+    Total { left: i64, is_untouched: bool, expires: Time },
+}
+
+/// What the gateway knew of the client when the outage began.
+pub struct KnownUsage {
+    pub last_reading: LastReading,
+    /// By this gateway, in the last period.
+    pub served: u64,
     pub claimed: u64,
-    /// When Redis last answered, if it ever has.
-    pub fault_began: Option<Time>,
 }
 
 impl LocalShare {
-    pub fn open(quota: &Quota, terms: Terms, history: &mut RecentUsage, now: Time) -> Self {
-        let whole = quota.limit().max(quota.capacity()) as f64;
-        let served = history.total(now);
-        let share = quota.limit() / u64::from(terms.fleet);
-        let kept = claim::rate_to_keep(quota, share, served).min(share + terms.claimed);
-        let allowance = (whole / f64::from(terms.fleet)).max(kept as f64);
-
-        let others = f64::from(terms.fleet - 1);
-        let opening = (served as f64 + OPENING_PART * whole / others).max(kept as f64);
-        let opening_ends = terms.fault_began.map_or(now, |began| began + quota.period().duration());
-        let is_long = quota.period().duration() > Period::HOUR.duration();
-        Self {
-            allowance,
-            opening: (opening.min(allowance), opening_ends),
-            reserve: is_long.then_some(allowance * LONG_LIMIT_PART),
-            has_admitted: false,
-            pace: pace(quota, allowance / whole, history.full_at, now),
-            last_used: now,
-        }
+    pub fn new(limit: &Limit, known: KnownUsage, since: Time, view: FleetView) -> Self {
+        let quota = &limit.quota;
+        // A leaky bucket must go on spacing its requests, whatever its period.
+        let budget = if quota.is_long() && quota.algorithm() != Algorithm::LeakyBucket {
+            total(quota, &known, view.sharers(limit).into(), view.now)
+        } else {
+            // A gateway that has never reached Redis has no earlier usage to allow for.
+            let ends = view.clock_offset.map_or(view.now, |_| since + quota.period().duration());
+            per_period(quota, &known, view.sharers(limit), ends, view.now)
+        };
+        Self { since, budget }
     }
 
-    /// Whether it is left over from an earlier outage.
-    pub fn is_stale(&self, quota: &Quota, now: Time) -> bool {
-        now > self.last_used + quota.period().duration()
+    /// Whether it still applies, in the outage that began at `since`.
+    pub fn is_current(&self, since: Time, now: Time) -> bool {
+        self.since == since
+            && !matches!(self.budget, ShareBudget::Total { expires, .. } if now >= expires)
     }
 
-    /// The refusal, if `cost` does not fit. A cost above the share fits when nothing else is owed.
-    pub fn refuse(
-        &mut self,
-        cost: u64,
-        history: &mut RecentUsage,
-        now: Time,
-    ) -> Option<LimitStatus> {
-        self.last_used = now;
-        let remaining = self.remaining(history, now);
-        let in_window = history.until_at_most(self.allowance(now).saturating_sub(cost), now);
-        let in_bucket = self.pace.as_ref().map_or(Duration::ZERO, |(quota, meter)| {
-            if cost > quota.capacity() { meter.reset(now) } else { meter.wait(quota, cost, now) }
-        });
-        let is_drained = self.has_admitted && self.reserve.is_some_and(|left| left < cost as f64);
-        let wait = if is_drained { LONG_LIMIT_WAIT } else { in_window.max(in_bucket) };
+    /// The refusal, if `cost` does not fit. A cost above the share fits when nothing else is counted.
+    pub fn refusal(&self, cost: u64, usage: &mut RecentUsage, now: Time) -> Option<LimitStatus> {
+        let remaining = self.remaining(usage, now);
+        let wait = match &self.budget {
+            ShareBudget::Total { left, is_untouched, .. } => {
+                if *is_untouched || *left >= cost as i64 { Duration::ZERO } else { Duration::MAX }
+            }
+            ShareBudget::PerPeriod { bucket, .. } => {
+                let in_bucket =
+                    bucket.as_ref().map(|(quota, meter)| match cost > quota.capacity() {
+                        true => meter.reset(now),
+                        false => meter.wait(quota, cost, now),
+                    });
+                let in_period = usage.until_at_most(self.allowance(now).saturating_sub(cost), now);
+                in_period.max(in_bucket.unwrap_or_default())
+            }
+        };
         (!wait.is_zero()).then(|| LimitStatus::over(remaining.min(cost - 1), wait))
     }
 
-    /// Lends `cost`, whether or not it fits, as usage of the time `at`.
+    /// Counts `cost`, whether or not it fits.
     pub fn admit(
         &mut self,
         quota: &Quota,
         cost: u64,
-        history: &mut RecentUsage,
-        at: Time,
-        now: Time,
+        usage: &mut RecentUsage,
+        view: FleetView,
     ) -> LimitStatus {
-        match cost as f64 / self.allowance {
-            periods if periods > 1.0 => {
-                history.add_for(quota, cost, periods.min(LONGEST_REPAYMENT), now)
+        let (now, mut receipt) = (view.now, Receipt::unsent(quota, view.store_now()));
+        match &mut self.budget {
+            ShareBudget::PerPeriod { allowance, .. } if cost as f64 > *allowance => {
+                let periods = (cost as f64 / *allowance).min(LONGEST_REPAYMENT);
+                usage.add_until(cost, now + quota.period().duration().mul_f64(periods));
             }
-            _ => history.add(quota, cost, now),
+            ShareBudget::PerPeriod { .. } => usage.add(quota, cost, now),
+            ShareBudget::Total { is_untouched, .. } => {
+                *is_untouched = false;
+                usage.add(quota, cost, now);
+            }
         }
-        self.has_admitted = true;
         self.adjust(cost as i64, now);
-        let remaining = self.remaining(history, now);
-        match &self.pace {
-            Some((quota, meter)) => {
-                LimitStatus::counted(remaining, meter.reset(now), at).queued(quota, cost)
-            }
-            None => LimitStatus::counted(remaining, history.until_next_leaves(now), at),
-        }
+        let remaining = self.remaining(usage, now);
+        let ShareBudget::PerPeriod { bucket: Some((small, meter)), .. } = &self.budget else {
+            return LimitStatus::counted(remaining, usage.until_next_expires(now), receipt);
+        };
+        receipt.drains_at = view.store_now() + meter.reset(now);
+        LimitStatus::counted(remaining, meter.reset(now), receipt).queued(small, cost)
     }
 
+    /// Adds or refunds usage. The caller changes [`RecentUsage`] itself.
     pub fn adjust(&mut self, amount: i64, now: Time) {
-        if let Some(left) = &mut self.reserve {
-            *left -= amount as f64;
+        match &mut self.budget {
+            ShareBudget::Total { left, .. } => *left = left.saturating_sub(amount),
+            ShareBudget::PerPeriod { bucket: Some((quota, meter)), .. } => {
+                meter.add(quota, amount, now, now);
+            }
+            ShareBudget::PerPeriod { .. } => {}
         }
-        if let Some((quota, meter)) = &mut self.pace {
-            meter.add(quota, amount, now, now);
-        }
-    }
-
-    /// For a bucket, the most that the client can owe: the rest has drained since it was lent.
-    pub fn undrained(&self, now: Time) -> Option<i64> {
-        let (quota, meter) = self.pace.as_ref()?;
-        Some(meter.reset(now).as_nanos().div_ceil(quota.interval_nanos() as u128) as i64)
     }
 
     fn allowance(&self, now: Time) -> u64 {
-        (if now < self.opening.1 { self.opening.0 } else { self.allowance }) as u64
+        match self.budget {
+            ShareBudget::PerPeriod { first_period: (lower, ends), .. } if now < ends => {
+                lower as u64
+            }
+            ShareBudget::PerPeriod { allowance, .. } => allowance as u64,
+            ShareBudget::Total { left, .. } => left.max(0) as u64,
+        }
     }
 
-    fn remaining(&self, history: &mut RecentUsage, now: Time) -> u64 {
-        let in_window = self.allowance(now).saturating_sub(history.total(now));
-        let in_bucket = self.pace.as_ref().map(|(quota, meter)| meter.remaining(quota, now));
-        let in_reserve = self.reserve.map(|left| left as u64);
-        in_bucket.into_iter().chain(in_reserve).fold(in_window, u64::min)
+    fn remaining(&self, usage: &mut RecentUsage, now: Time) -> u64 {
+        let ShareBudget::PerPeriod { bucket, .. } = &self.budget else {
+            return self.allowance(now);
+        };
+        let in_bucket =
+            bucket.as_ref().map_or(u64::MAX, |(quota, meter)| meter.remaining(quota, now));
+        self.allowance(now).saturating_sub(usage.total(now)).min(in_bucket)
     }
 }
 
-/// A bucket `part` the size of the whole, which goes on from where Redis's stood.
-fn pace(whole: &Quota, part: f64, full_at: Time, now: Time) -> Option<(Quota, Meter)> {
+/// An equal part of what the client had left, and for one that mostly uses this gateway, half as
+/// much again as it has been served here. Over the fleet, that adds at most half the limit.
+fn total(quota: &Quota, known: &KnownUsage, sharers: u64, now: Time) -> ShareBudget {
+    let reading = known.last_reading;
+    let (left, expires) = match reading.most_remaining(quota, now) {
+        Some(left) => (left.min(left / sharers + known.served / 2), reading.resets_at),
+        None => (quota.capacity() / sharers / UNKNOWN_PART, Time::LATEST),
+    };
+    let is_fixed = quota.algorithm() == Algorithm::FixedWindow;
+    let expires = if is_fixed { expires } else { Time::LATEST };
+    ShareBudget::Total { left: left as i64, is_untouched: true, expires }
+}
+
+/// The limit divided by the fleet, or the rate that the client was served here if that is claimed.
+fn per_period(
+    quota: &Quota,
+    known: &KnownUsage,
+    sharers: u32,
+    ends: Time,
+    now: Time,
+) -> ShareBudget {
+    let whole = quota.limit().max(quota.capacity()) as f64;
+    let share = quota.limit() / u64::from(sharers);
+    let kept = claim::rate_to_keep(quota, share, known.served).min(share + known.claimed) as f64;
+    let allowance = (whole / f64::from(sharers)).max(kept);
+    let at_first = known.served as f64 + FIRST_PERIOD_PART * whole / f64::from(sharers - 1);
+    let bucket = smaller_bucket(quota, allowance / whole, known.last_reading.resets_at, now);
+    ShareBudget::PerPeriod {
+        allowance,
+        first_period: (at_first.clamp(kept, allowance), ends),
+        bucket,
+    }
+}
+
+/// A bucket `part` the size of the `whole`, which starts as full as Redis's was.
+fn smaller_bucket(whole: &Quota, part: f64, full_at: Time, now: Time) -> Option<(Quota, Meter)> {
     let scale = |amount: u64| ((amount as f64 * part).round() as u64).max(1);
     let burst = scale(whole.burst()?);
     let quota =

@@ -1,166 +1,139 @@
 //! All that one gateway knows of one counter in Redis. No I/O and no clock.
 //!
-//! A request calls [`CounterState::recall`], then [`CounterState::next_step`], and after a call of its own
-//! [`CounterState::handle_reading`] or [`CounterState::fall_back`]. After any of these, [`CounterState::poll`]
-//! gives the calls that the state wants made in the background.
+//! | Part | Holds |
+//! |---|---|
+//! | `rate` | recent demand, which says whether the key is hot |
+//! | `refusal` | until when the client is known to be over |
+//! | `tally` | a hot key's tokens, paid for ahead |
+//! | `outbox` | the refunds, debts and slot releases that Redis does not have yet |
+//! | `local_share` | the budget when no shard can be asked |
+//!
+//! This file has a request's steps while its shard answers, and `outage.rs` those after it fails.
+//! After any step, `background.rs` gives the calls that the counter needs made.
 
 mod background;
 mod claim;
-mod fallback;
-mod history;
+mod last_reading;
 mod local_share;
+mod outage;
 mod outbox;
 mod rate;
-mod refusals;
+mod refusal;
 mod slots;
 mod tally;
+#[cfg(test)]
+mod tests;
+mod usage;
+mod view;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 pub(super) use self::background::{BackgroundCall, PollReason};
 use self::claim::Claim;
-use self::history::RecentUsage;
+use self::last_reading::LastReading;
 use self::local_share::LocalShare;
-use self::outbox::Outbox;
+pub(super) use self::outbox::Outbox;
 pub(super) use self::rate::INTERVAL;
 use self::rate::RateWindow;
-use self::refusals::RefusalCache;
+use self::refusal::RefusalCache;
 use self::slots::Slots;
 pub(super) use self::tally::PendingSync;
 use self::tally::Tally;
-use super::distributed::regions::reach_of;
+use self::usage::RecentUsage;
+pub(super) use self::view::FleetView;
+use super::receipt::{CountedBy, Receipt};
 use super::{LimitStatus, calls};
 use crate::algorithm::Algorithm;
 use crate::classify::Charge;
 use crate::clock::Time;
 use crate::rules::Limit;
-use crate::store::{Action, Reach, Reading, Resident};
-
-/// A key is hot at this many requests in an interval.
-const HOT: u64 = 4;
-/// In its first interval a hot key reserves nothing below this many requests, so that a short
-/// burst leaves no tokens stranded on one gateway while another refuses.
-const FLOOD: u64 = 32;
-
-/// The gateway's circumstances.
-#[derive(Clone, Copy)]
-pub(super) struct FleetView {
-    pub now: Time,
-    /// This region's gateways: at least 1.
-    pub fleet: u32,
-    pub regions: u32,
-}
-
-impl FleetView {
-    /// The gateways that share a limit, taking the other region to be the size of this one.
-    fn sharers(self, limit: &Limit) -> u32 {
-        self.fleet.saturating_mul(if reach_of(limit) != Reach::ThisRegion {
-            self.regions
-        } else {
-            1
-        })
-    }
-}
+use crate::store::{Action, Reading, Resident};
 
 #[derive(Debug, Default)]
 pub(super) struct CounterState {
-    requests: RateWindow,
-    history: RecentUsage,
+    rate: RateWindow,
+    usage: RecentUsage,
+    last_reading: LastReading,
     extended: Option<Box<Extended>>,
 }
 
-/// What few clients need, kept apart so that the many stay small.
+/// The parts that few clients need, kept apart so that the rest stay small.
 #[derive(Debug)]
-struct Extended {
-    limit: Arc<Limit>,
+pub(super) struct Extended {
+    pub limit: Arc<Limit>,
     refusals: RefusalCache,
     tally: Option<Box<Tally>>,
-    share: Option<Box<LocalShare>>,
-    outbox: Outbox,
+    pub outbox: Outbox,
+    local_share: Option<Box<LocalShare>>,
     claim: Claim,
     slots: Slots,
-    listed: Listed,
-}
-
-/// Which of the driver's tick lists hold the state.
-#[derive(Debug, Default)]
-pub(super) struct Listed {
-    pub busy: bool,
-    pub debtor: bool,
+    /// The driver will poll it at the next tick.
+    pub is_scheduled: bool,
+    /// The driver holds an earlier outbox of this counter, until its shard is back.
+    pub has_parked_outbox: bool,
 }
 
 pub(super) enum NextStep {
-    Spent(LimitStatus),
-    Over(LimitStatus),
-    /// Wait for this sync, then next_step again.
+    /// The tally or the refusal cache has decided.
+    Decided(LimitStatus),
+    /// Wait for this sync, then ask for the next step again.
     Wait(PendingSync),
-    /// Make a call of your own.
+    /// Make a call for this request alone.
     Ask,
 }
 
 impl CounterState {
-    /// Notes a request, and refuses it if its client is known to be over.
-    pub fn recall(&mut self, charge: &Charge, now: Time) -> Option<LimitStatus> {
-        let quota = &charge.limit.quota;
-        if charge.cost > quota.capacity() {
-            return Some(LimitStatus::over(0, quota.period().duration()));
+    /// A request's first step: the refusal, if the client is known to be over.
+    pub fn cached_refusal(&mut self, charge: &Charge, now: Time) -> Option<LimitStatus> {
+        let extended = self.extended.as_ref()?;
+        if extended.tokens_held() >= charge.cost {
+            return None;
         }
-        self.requests.note(1, now);
-        let extended = self.extended.as_mut()?;
-        extended.follow(&charge.limit);
-        if let Some(tally) = &mut extended.tally {
-            tally.note_demand(charge.cost, now);
-            if tally.held() >= charge.cost {
-                return None;
-            }
-        }
-        extended.refusals.recall(charge.cost, now)
+        let refusal = extended.refusals.fresh(charge.cost, now)?;
+        self.note_demand(charge, now);
+        Some(refusal)
     }
 
     pub fn is_hot(&self, now: Time) -> bool {
-        self.requests.peak(now) >= HOT
+        self.rate.is_hot(now)
     }
 
-    /// What Redis last said, however long ago, if that was to wait until after now.
-    pub fn last_refusal(&self, cost: u64, now: Time) -> Option<LimitStatus> {
-        self.extended.as_ref()?.refusals.unexpired(cost, now)
+    pub fn note_demand(&mut self, charge: &Charge, now: Time) {
+        self.rate.add(1, charge.cost as i64, now);
+    }
+
+    /// For a request that another limit refused. A tally must not reserve tokens for those.
+    pub fn forget_demand(&mut self, charge: &Charge, now: Time) {
+        self.rate.add(-1, -(charge.cost as i64), now);
     }
 
     pub fn next_step(&mut self, charge: &Charge, may_wait: bool, view: FleetView) -> NextStep {
-        let (now, fleet) = (view.now, view.sharers(&charge.limit));
-        let quota = &charge.limit.quota;
-        let tally = self.extended.as_mut().and_then(|extended| extended.tally.as_mut());
-        if let Some(status) = tally.and_then(|tally| tally.spend(charge.cost, now)) {
-            self.note_admitted(charge, view);
-            return NextStep::Spent(status);
-        }
-        let requests = self.requests.peak(now);
-        // A leaky bucket's delay and a slot's name are each one request's own.
-        if requests < HOT
-            || matches!(quota.algorithm(), Algorithm::LeakyBucket | Algorithm::Concurrency)
+        let (now, Charge { limit, cost, .. }) = (view.now, charge);
+        if let Some(tally) = self.tally()
+            && let Some(receipt) = tally.spend(*cost)
         {
+            let held = tally.held();
+            self.note_admitted(charge, view);
+            return NextStep::Decided(self.last_reading.status(&limit.quota, held, receipt, now));
+        }
+        // A leaky bucket's delay and a slot's name differ for each request, so neither can be shared.
+        let is_individual =
+            matches!(limit.quota.algorithm(), Algorithm::LeakyBucket | Algorithm::Concurrency);
+        if is_individual || !self.rate.is_hot(now) {
             return NextStep::Ask;
         }
-        let extended = self.extended(&charge.limit);
-        if let Some(status) = extended.refusals.recall(charge.cost, now) {
-            return NextStep::Over(status);
+        let is_flood = self.rate.is_flood(now);
+        let extended = self.extended(limit);
+        if let Some(refusal) = extended.refusals.fresh(*cost, now) {
+            return NextStep::Decided(refusal);
         }
-        // An exhausted key shares its calls even if it can hold nothing, so that one at a time asks again.
-        let is_exhausted = extended.refusals.any_lately(now);
-        if !may_wait || !is_exhausted && tally::cap(quota, fleet) < charge.cost {
+        // Requests on an exhausted key share one Redis call, even when no tokens can be reserved.
+        let is_exhausted = extended.refusals.is_exhausted(now);
+        if !may_wait || !is_exhausted && tally::cap(limit, view) < *cost {
             return NextStep::Ask;
         }
-        let tally = extended.tally.get_or_insert_with(|| Box::new(Tally::new(charge.cost, now)));
-        let is_proven = is_exhausted
-            || requests >= FLOOD
-            || tally.is_in_flight()
-            || tally.is_older_than_an_interval(now);
-        if is_proven && !tally.is_paused(now) {
-            NextStep::Wait(tally.wait(charge.cost))
-        } else {
-            NextStep::Ask
-        }
+        let tally = extended.tally.get_or_insert_with(|| Box::new(Tally::new(now)));
+        tally.wait(*cost, is_exhausted || is_flood, now).map_or(NextStep::Ask, NextStep::Wait)
     }
 
     /// Takes in the reply to a request's own call.
@@ -171,84 +144,139 @@ impl CounterState {
         reading: &Reading,
         view: FleetView,
     ) {
-        if let Action::Acquire { slot, .. } = action {
-            if reading.granted > 0 {
-                self.extended(&charge.limit).slots.hold(slot, view.now);
+        match action {
+            Action::Acquire { .. } if reading.granted == 0 => {}
+            Action::Acquire { slot, .. } => {
+                self.extended(&charge.limit).slots.hold_registered(slot, view.now);
             }
-            return;
+            _ => {
+                if reading.granted > 0 {
+                    self.note_admitted(charge, view);
+                }
+                self.learn(&charge.limit, charge.cost, reading, false, view.now);
+            }
         }
-        if reading.granted > 0 {
-            self.note_admitted(charge, view);
-        }
-        self.learn(&charge.limit, charge.cost, reading, false, view.now);
     }
 
-    /// Changes what a counted request is charged; see [`calls::settlement`].
-    pub fn settle(&mut self, limit: &Arc<Limit>, amount: i64, at: Time, now: Time) {
-        if calls::holds_slots(limit) {
-            return self.extended(limit).slots.release_one();
-        }
-        let size = amount.unsigned_abs();
-        if amount > 0 {
-            self.history.add(&limit.quota, size, now);
-        } else {
-            self.history.remove(&limit.quota, size, at, now);
-        }
-        let extended = self.extended(limit);
-        if amount < 0 && extended.tally.as_mut().is_some_and(|tally| tally.put_back(size, at)) {
-            return;
-        }
-        if amount < 0 {
-            extended.refusals = RefusalCache::default();
-        }
-        if let Some(share) = &mut extended.share {
-            share.adjust(amount, now);
-        }
-        extended.outbox.post(amount, at);
-    }
-
-    /// Charges a refusal that Redis has not seen to a limit that counts them. Returns how the limit
-    /// then stands, if it is known to be over.
-    pub fn count_refusal(&mut self, charge: &Charge, now: Time) -> Option<LimitStatus> {
+    /// Brings a counted charge to its final cost, or frees its slot.
+    pub fn settle(&mut self, charge: &Charge, receipt: Receipt, final_cost: u64, view: FleetView) {
         let Charge { limit, cost, .. } = charge;
+        if calls::holds_slots(limit) {
+            let extended = self.extended(limit);
+            extended.slots.release_one().into_iter().for_each(|it| extended.outbox.release(it));
+        } else if final_cost > *cost {
+            self.charge_extra(limit, final_cost - cost, receipt, view);
+        } else {
+            self.refund(limit, cost - final_cost, receipt, view);
+        }
+    }
+
+    /// Extra cost comes out of the tally first. If that empties it, the next request has to sync,
+    /// and so finds out what is really left.
+    fn charge_extra(&mut self, limit: &Arc<Limit>, extra: u64, receipt: Receipt, view: FleetView) {
+        self.rate.add(0, extra as i64, view.now);
+        self.usage.add(&limit.quota, extra, view.now);
+        let owed = extra - self.tally().map_or(0, |tally| tally.spend_up_to(extra));
+        // It is dated now, since the window of the original charge may have ended.
+        let now = Receipt::unsent(&limit.quota, view.store_now());
+        self.adjust(limit, owed as i64, Receipt { counted_by: receipt.counted_by, ..now }, view);
+    }
+
+    fn refund(&mut self, limit: &Arc<Limit>, amount: u64, receipt: Receipt, view: FleetView) {
+        self.usage.remove(&limit.quota, amount, view.to_local(receipt.at), view.now);
+        let can_hold = receipt.counted_by == CountedBy::OwnShard && tally::cap(limit, view) > 0;
+        if can_hold && self.tally().is_some_and(|it| it.put_back(&limit.quota, amount, receipt)) {
+            return;
+        }
+        let amount = receipt.refundable(&limit.quota, amount, view.store_now());
+        self.adjust(limit, -(amount as i64), receipt, view);
+    }
+
+    /// Sends a change of usage to Redis at once, and applies it to what this gateway believes.
+    fn adjust(&mut self, limit: &Arc<Limit>, amount: i64, receipt: Receipt, view: FleetView) {
+        if amount == 0 {
+            return;
+        }
+        let is_in_last_reading = receipt.counted_by == CountedBy::OwnShard;
+        if is_in_last_reading {
+            self.last_reading.adjust(&limit.quota, amount, view.now);
+        }
         let extended = self.extended(limit);
-        extended.outbox.defer(*cost as i64, outbox::date(&limit.quota, now));
-        extended.refusals.lengthen(&limit.quota, *cost, now);
-        extended.refusals.unexpired(*cost, now)
+        if amount < 0 && is_in_last_reading {
+            extended.refusals.clear();
+        }
+        if let Some(share) = &mut extended.local_share {
+            share.adjust(amount, view.now);
+        }
+        extended.outbox.add(&limit.quota, amount, receipt, view);
+        extended.outbox.make_urgent();
+    }
+
+    /// Charges a request that the limit had no room for, or was not asked about. It goes to Redis
+    /// with the next tick, so that a flood costs few calls.
+    pub fn count_unasked(&mut self, charge: &Charge, view: FleetView) -> Receipt {
+        let Charge { limit, cost, .. } = charge;
+        let receipt = Receipt::unsent(&limit.quota, view.store_now());
+        self.rate.add(1, 0, view.now);
+        let extended = self.extended(limit);
+        extended.outbox.add(&limit.quota, *cost as i64, receipt, view);
+        extended.refusals.lengthen(&limit.quota, *cost, view.now);
+        receipt
+    }
+
+    /// A refusal by Redis, however old, whose wait is not over.
+    pub fn unexpired_refusal(&self, cost: u64, now: Time) -> Option<LimitStatus> {
+        self.extended.as_ref()?.refusals.unexpired(cost, now)
     }
 
     /// Forgets what was spent, after Redis has. Requests in flight keep their slots.
     pub fn reset(&mut self) {
-        self.history = RecentUsage::default();
+        (self.usage, self.last_reading) = Default::default();
         if let Some(extended) = &mut self.extended {
-            (extended.refusals, extended.outbox, extended.share) = Default::default();
-            if let Some(tally) = &mut extended.tally {
-                tally.hand_back_above(0);
-            }
+            (extended.refusals, extended.outbox, extended.local_share) = Default::default();
+            extended.tally.iter_mut().for_each(|tally| _ = tally.spend_up_to(u64::MAX));
         }
     }
 
-    /// For a hot key: its limit, its requests in an interval, and the tokens held for it.
-    pub fn hot_key(&self, now: Time) -> Option<(&Arc<Limit>, u64, u64)> {
+    /// For a key with a tally: its limit, its requests in one interval, and the tokens held.
+    pub fn hot_key(&self, now: Time) -> Option<(&Arc<Limit>, u32, u64)> {
         let extended = self.extended.as_ref()?;
-        Some((&extended.limit, self.requests.peak(now), extended.tally.as_ref()?.held()))
+        Some((&extended.limit, self.rate.peak(now).requests, extended.tally.as_ref()?.held()))
     }
 
-    fn extended(&mut self, limit: &Arc<Limit>) -> &mut Extended {
+    pub fn extended(&mut self, limit: &Arc<Limit>) -> &mut Extended {
         self.extended.get_or_insert_with(|| Extended::new(limit))
     }
 
+    pub fn extended_if_any(&mut self) -> Option<&mut Extended> {
+        self.extended.as_deref_mut()
+    }
+
+    fn tally(&mut self) -> Option<&mut Tally> {
+        self.extended.as_mut()?.tally.as_deref_mut()
+    }
+
+    /// A changed rate applies from the next request, so what was decided by the old one is dropped.
+    pub fn follow_reload(&mut self, limit: &Arc<Limit>, view: FleetView) {
+        let Some(extended) = self.extended.as_mut().filter(|it| !Arc::ptr_eq(&it.limit, limit))
+        else {
+            return;
+        };
+        if extended.limit.quota != limit.quota {
+            (extended.refusals, extended.local_share) = Default::default();
+            self.return_tokens_above(0, view);
+        }
+        self.extended(limit).limit = Arc::clone(limit);
+    }
+
     fn note_admitted(&mut self, charge: &Charge, view: FleetView) {
-        let (now, fleet) = (view.now, view.sharers(&charge.limit));
-        let quota = &charge.limit.quota;
-        self.history.add(quota, charge.cost, now);
-        if claim::is_above_share(quota, fleet, self.history.total(now)) {
+        self.usage.add(&charge.limit.quota, charge.cost, view.now);
+        if claim::is_needed(&charge.limit, self.usage.total(view.now), view) {
             self.extended(&charge.limit);
         }
     }
 
-    /// Takes in what Redis said of the counter when it was asked for `cost`. A sync is this gateway's
-    /// first call after a wait, so if it finds no room, another gateway has taken it.
+    /// Takes in what Redis said of the counter when it was asked for `cost`.
     fn learn(
         &mut self,
         limit: &Arc<Limit>,
@@ -257,25 +285,20 @@ impl CounterState {
         is_sync: bool,
         now: Time,
     ) {
-        self.history.full_at = now + reading.reset;
+        self.last_reading = LastReading::of(&limit.quota, reading, now);
         let is_hot = self.is_hot(now);
         let is_exhausted = reading.over || is_hot && !reading.wait.is_zero();
         if !is_exhausted && self.extended.is_none() {
             return;
         }
         let extended = self.extended(limit);
-        if extended.outbox.is_empty() {
-            extended.share = None;
-        }
+        extended.local_share = None;
         extended.refusals.forget_up_to(reading.remaining);
-        // The rate may have changed while the call was out.
+        // The rules may have been reloaded while the call was in flight.
         if is_exhausted && extended.limit.quota == limit.quota {
-            let hold = if is_hot {
-                refusals::hot_hold(&limit.quota, is_sync && reading.over)
-            } else {
-                Duration::ZERO
-            };
-            extended.refusals.remember(cost, reading, hold, now);
+            // A sync comes after a wait for room, so if it finds none, another gateway took it.
+            let at_least = is_hot.then(|| refusal::hot_wait(&limit.quota, is_sync && reading.over));
+            extended.refusals.remember(cost, reading, at_least.unwrap_or_default(), now);
         }
     }
 }
@@ -286,48 +309,36 @@ impl Extended {
             limit: Arc::clone(limit),
             refusals: RefusalCache::default(),
             tally: None,
-            share: None,
             outbox: Outbox::default(),
+            local_share: None,
             claim: Claim::default(),
             slots: Slots::default(),
-            listed: Listed::default(),
+            is_scheduled: false,
+            has_parked_outbox: false,
         })
     }
 
-    /// Keeps up with reloaded rules: a changed rate applies from the next request.
-    fn follow(&mut self, limit: &Arc<Limit>) {
-        if Arc::ptr_eq(&self.limit, limit) {
-            return;
-        }
-        if self.limit.quota != limit.quota {
-            (self.refusals, self.share) = Default::default();
-            self.hand_back();
-        }
-        self.limit = Arc::clone(limit);
+    /// Whether it holds something that Redis has counted or must yet hear of.
+    pub fn needs_ticks(&self) -> bool {
+        self.tally.is_some() || self.slots.in_use() > 0 || !self.outbox.is_empty()
     }
 
-    fn hand_back(&mut self) {
-        for (tokens, at) in self.tally.iter_mut().flat_map(|tally| tally.hand_back_above(0)) {
-            self.outbox.post(-(tokens as i64), at);
-        }
-    }
-
-    fn is_busy(&self) -> bool {
-        self.tally.is_some() || self.slots.in_use() > 0
+    fn tokens_held(&self) -> u64 {
+        self.tally.as_ref().map_or(0, |tally| tally.held())
     }
 }
 
 impl Resident for CounterState {
     fn heap_bytes(&self) -> usize {
         let extended = self.extended.as_ref().map_or(0, |extended| {
-            let share = if extended.share.is_some() { size_of::<LocalShare>() } else { 0 };
-            size_of::<Extended>() + share + extended.outbox.heap_bytes()
+            size_of::<Extended>() + extended.local_share.as_deref().map_or(0, size_of_val)
         });
-        self.history.heap_bytes() + extended
+        self.usage.heap_bytes() + extended
     }
 
-    /// Tallies are bounded by the rate of requests, and slots by the connections.
+    /// The number pinned is bounded: tallies and outboxes by the requests of one tick, and slots by
+    /// the open connections.
     fn is_pinned(&self) -> bool {
-        self.extended.as_ref().is_some_and(|extended| extended.is_busy())
+        self.extended.as_ref().is_some_and(|extended| extended.needs_ticks())
     }
 }

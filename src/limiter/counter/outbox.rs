@@ -1,63 +1,122 @@
-//! Adjustments that Redis has yet to hear of: refunds, settled costs, and an outage's debts.
+//! The refunds, debts and slot releases of one counter that Redis does not have yet.
+//!
+//! Usage is merged by time slice and dropped once it no longer counts, so an outbox has at most about
+//! 120 entries however long an outage lasts. A `sliding_log` needs exact times, so it also has an entry
+//! for each request that a shard admitted in the last period.
 
-use crate::algorithm::Quota;
-use crate::clock::Time;
-use crate::store::Ops;
+use smallvec::SmallVec;
 
-/// An amount, and when on the store's clock it took place.
-pub type Adjustment = (i64, Time);
-
-/// The date for usage of this moment: the start of its slice, so that a outbox's entries stay few,
-/// but never in the window before.
-pub fn date(quota: &Quota, now: Time) -> Time {
-    quota.period().slice(now).start.max(quota.period().window(now).start)
-}
+use super::FleetView;
+use crate::algorithm::{Algorithm, Quota};
+use crate::clock::{self, Time};
+use crate::limiter::receipt::{Receipt, drain_time, slice_start};
+use crate::store::{Action, Slot};
 
 #[derive(Debug, Default)]
 pub struct Outbox {
-    entries: Vec<Adjustment>,
+    /// Amounts, none of them 0, in order of their dates on Redis's clock. In a window the date is
+    /// when the usage took place. In a bucket it is when the usage will have drained.
+    usage: SmallVec<[(Time, i64); 1]>,
+    releases: Vec<Slot>,
+    /// It should be sent now, and not only with the next tick.
     is_urgent: bool,
+    /// Its dates are on the gateway's clock, because Redis had never answered.
+    has_local_dates: bool,
 }
 
 impl Outbox {
-    /// Notes an adjustment to send at once.
-    pub fn post(&mut self, amount: i64, at: Time) {
+    pub fn add(&mut self, quota: &Quota, amount: i64, receipt: Receipt, view: FleetView) {
+        self.update(quota, view);
+        let date = match quota.algorithm() {
+            Algorithm::SlidingLog => receipt.at,
+            Algorithm::Gcra | Algorithm::LeakyBucket => {
+                let drains_at = receipt.drains_at.min(view.store_now() + drain_time(quota));
+                let slice = slice_micros(quota);
+                Time::from_micros((drains_at.micros().div_euclid(slice) + 1) * slice)
+            }
+            _ => slice_start(quota, receipt.at),
+        };
+        self.insert(date, amount);
+    }
+
+    pub fn release(&mut self, slot: Slot) {
+        self.releases.push(slot);
+        self.make_urgent();
+    }
+
+    pub fn make_urgent(&mut self) {
         self.is_urgent = true;
-        self.defer(amount, at);
-    }
-
-    /// Notes an adjustment to send with the next tick.
-    pub fn defer(&mut self, amount: i64, at: Time) {
-        let same_time = self.entries.iter().rposition(|entry| entry.1 == at);
-        // A outbox goes out as one call. Once that is full, times are given up, not amounts.
-        let is_full = self.entries.len() == Ops::MAX;
-        match same_time.or(is_full.then_some(Ops::MAX - 1)) {
-            Some(index) => self.entries[index].0 = self.entries[index].0.saturating_add(amount),
-            None => self.entries.push((amount, at)),
-        }
-    }
-
-    /// Drops what no algorithm would still count, so that a long outage's backlog is bounded.
-    pub fn forget_lapsed(&mut self, quota: &Quota, now: Time) {
-        let oldest = now - 2 * quota.period().duration();
-        self.entries.retain(|(_, at)| *at > oldest);
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
     }
 
     pub fn is_urgent(&self) -> bool {
         self.is_urgent
     }
 
-    pub fn take(&mut self) -> Vec<Adjustment> {
-        let mut entries = std::mem::take(self).entries;
-        entries.retain(|(amount, _)| *amount != 0);
-        entries
+    pub fn is_empty(&self) -> bool {
+        self.usage.is_empty() && self.releases.is_empty()
     }
 
-    pub fn heap_bytes(&self) -> usize {
-        self.entries.capacity() * size_of::<Adjustment>()
+    /// The usage that Redis would be short of, were this never sent.
+    pub fn debt(&self) -> u64 {
+        self.usage.iter().fold(0, |sum: i64, (_, amount)| sum.saturating_add(*amount)).max(0) as u64
     }
+
+    /// Empties it. Debts come before refunds, since a count cannot go below zero in between.
+    pub fn take_actions(&mut self, quota: &Quota, view: FleetView) -> Vec<Action> {
+        self.update(quota, view);
+        let Self { mut usage, releases, .. } = std::mem::take(self);
+        usage.sort_by_key(|(_, amount)| *amount < 0);
+        let adjustments = usage.into_iter().map(|(at, amount)| Action::Adjust { amount, at });
+        adjustments.chain(releases.into_iter().map(Action::Release)).collect()
+    }
+
+    /// Puts back an action of a call that failed. If the call `may_have_run`, usage is not sent
+    /// again, since it might count twice. A release is always safe to repeat.
+    pub fn restore(&mut self, action: Action, may_have_run: bool) {
+        match action {
+            Action::Adjust { amount, at } if !may_have_run => self.insert(at, amount),
+            Action::Release(slot) => self.releases.push(slot),
+            _ => {}
+        }
+    }
+
+    pub fn merge(&mut self, quota: &Quota, mut other: Self, view: FleetView) {
+        self.update(quota, view);
+        other.update(quota, view);
+        other.usage.into_iter().for_each(|(date, amount)| self.insert(date, amount));
+        self.releases.append(&mut other.releases);
+    }
+
+    /// Moves local dates to Redis's clock once that is known, and drops what no longer counts.
+    pub fn update(&mut self, quota: &Quota, view: FleetView) {
+        if let Some(offset) = view.clock_offset.filter(|_| self.has_local_dates) {
+            // By whole slices, so that a small offset moves nothing into the window before.
+            let slice = slice_micros(quota);
+            let shift = offset.saturating_add(slice / 2).div_euclid(slice) * slice;
+            for (date, _) in &mut self.usage {
+                *date = Time::from_micros(date.micros().saturating_add(shift).max(0));
+            }
+        }
+        self.has_local_dates = view.clock_offset.is_none();
+        // A sliding window counts the window before it too.
+        let oldest = match quota.algorithm().is_bucket() {
+            true => view.store_now(),
+            false => view.store_now() - 2 * quota.period().duration(),
+        };
+        self.usage.drain(..self.usage.partition_point(|(date, _)| *date <= oldest));
+    }
+
+    fn insert(&mut self, date: Time, amount: i64) {
+        match self.usage.binary_search_by_key(&date, |(date, _)| *date) {
+            Ok(index) if self.usage[index].1 == -amount => drop(self.usage.remove(index)),
+            Ok(index) => self.usage[index].1 = self.usage[index].1.saturating_add(amount),
+            Err(index) if amount != 0 => self.usage.insert(index, (date, amount)),
+            Err(_) => {}
+        }
+    }
+}
+
+fn slice_micros(quota: &Quota) -> i64 {
+    let is_bucket = quota.algorithm().is_bucket();
+    clock::micros(if is_bucket { drain_time(quota) } else { quota.period().duration() }) / 60
 }

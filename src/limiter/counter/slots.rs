@@ -10,42 +10,46 @@ const RENEWALS_PER_LEASE: u32 = 4;
 /// Slots are alike, so a request that ends releases any one of them.
 #[derive(Debug, Default)]
 pub struct Slots {
-    held: Vec<Slot>,
+    /// Those that Redis has, or may have.
+    registered: Vec<Slot>,
+    /// Those granted in an outage. They need no release unless a renewal registers them first.
+    unregistered: Vec<Slot>,
     renewed: Time,
-    outbox: Vec<Action>,
 }
 
 impl Slots {
     pub fn in_use(&self) -> u64 {
-        self.held.len() as u64
+        (self.registered.len() + self.unregistered.len()) as u64
     }
 
-    pub fn hold(&mut self, slot: Slot, now: Time) {
-        if self.held.is_empty() {
+    pub fn hold_registered(&mut self, slot: Slot, now: Time) {
+        if self.registered.is_empty() {
             self.renewed = now;
         }
-        self.held.push(slot);
+        self.registered.push(slot);
     }
 
-    pub fn release_one(&mut self) {
-        self.outbox.extend(self.held.pop().map(Action::Release));
+    pub fn hold_unregistered(&mut self, slot: Slot) {
+        self.unregistered.push(slot);
     }
 
-    /// Releases a slot that Redis may have granted too late for its request.
-    pub fn disown(&mut self, slot: Slot) {
-        self.outbox.push(Action::Release(slot));
-    }
-
-    /// A renewal also tells Redis of slots that were granted without it, or that it has lost.
-    pub fn renew_if_due(&mut self, quota: &Quota, now: Time) {
-        if now >= self.renewed + quota.period().duration() / RENEWALS_PER_LEASE {
-            self.renewed = now;
-            self.outbox.extend(self.held.iter().copied().map(Action::Renew));
+    /// Returns the slot to release in Redis, if there is one.
+    pub fn release_one(&mut self) -> Option<Slot> {
+        let registered = self.registered.pop();
+        if registered.is_none() {
+            self.unregistered.pop();
         }
+        registered
     }
 
-    /// What there is to send.
-    pub fn take_actions(&mut self) -> Vec<Action> {
-        std::mem::take(&mut self.outbox)
+    /// The renewals that are due. They also put back any slot that Redis has lost.
+    pub fn take_renewals(&mut self, quota: &Quota, now: Time) -> Vec<Action> {
+        let due = self.renewed + quota.period().duration() / RENEWALS_PER_LEASE;
+        if now < due && self.unregistered.is_empty() {
+            return Vec::new();
+        }
+        self.renewed = now;
+        self.registered.append(&mut self.unregistered);
+        self.registered.iter().copied().map(Action::Renew).collect()
     }
 }

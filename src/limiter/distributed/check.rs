@@ -1,4 +1,7 @@
-//! One request's way through its limits: it passes them all, or is charged to none.
+//! Takes one request through its limits, on the shards that their subjects belong to.
+//!
+//! It goes in rounds. In each, every undecided charge is paid from its tally, waits for the tally's
+//! sync, or gets a call of its own. Most requests need one round, and none needs more than three.
 
 use std::sync::Arc;
 
@@ -6,189 +9,283 @@ use smallvec::{SmallVec, smallvec};
 
 use super::{Distributed, Remote};
 use crate::classify::Charge;
-use crate::clock::Time;
 use crate::limiter::all_or_nothing::{self, Corrections};
 use crate::limiter::counter::{CounterState, FleetView, NextStep, PendingSync};
+use crate::limiter::stand_in::stand_in_candidates;
 use crate::limiter::verdict::LimitStatuses;
-use crate::limiter::{LimitStatus, Source, Verdict, calls};
-use crate::store::{Action, Failure};
+use crate::limiter::{LimitStatus, Receipt, Source, Verdict, calls};
+use crate::store::{Action, Failure, Pending, Urgency};
 
-/// A request waits for the sync in flight and for the next, which knows of it. If others have
-/// taken those tokens too, it makes a call of its own.
+/// A request waits for the sync in flight, and then for the next, which asks for its cost. If other
+/// requests have taken those tokens too, it makes a call of its own.
 const MOST_WAITS: u8 = 2;
 
-/// If it is dropped before it concludes, it gives back what it has taken.
+/// If it is dropped before it concludes, it refunds what it has taken.
 pub(super) struct Check<'a, R: Remote> {
-    limiter: &'a Arc<Distributed<R>>,
-    charges: &'a [Charge],
-    statuses: LimitStatuses,
-    /// Shadow limits name the source only if there is no other.
+    pub limiter: &'a Arc<Distributed<R>>,
+    pub charges: &'a [Charge],
+    pub view: FleetView,
+    /// One for each charge. `None` until it is decided.
+    pub statuses: LimitStatuses,
+    /// The charges whose shard failed.
+    pub failures: Vec<FailedCharge>,
+    /// Whether these charges are a stand-in's, which has no stand-in of its own.
+    pub is_stand_in: bool,
+    /// The calls whose replies have not been taken in, and then those that timed out.
+    calls: SmallVec<[OwnCall; 1]>,
+    timed_out: Vec<OwnCall>,
+    /// Whether an enforced limit gave it, and the source. Shadow limits give it only if none did.
     source: (bool, Source),
     is_refused: bool,
     denied: Option<usize>,
-    rounds: u8,
-    view: FleetView,
+    /// How many charges, from the first, have been added to their counters' demand.
+    demand_noted: usize,
 }
 
-/// The index of each charge, and what is asked for it.
-type Asks = SmallVec<[(usize, Action); 2]>;
+#[derive(Clone, Copy)]
+pub(super) struct FailedCharge {
+    pub index: usize,
+    pub action: Action,
+    pub failure: Failure,
+}
 
-/// What a request is waiting for. Everything in it is already under way.
-pub(super) struct Round<R: Remote> {
-    calls: SmallVec<[(R::Pending, Asks); 1]>,
-    syncs: SmallVec<[(usize, PendingSync); 1]>,
+/// A call for this request alone.
+struct OwnCall {
+    pending: Pending,
+    /// For each op: the index of its charge, and its action.
+    asked: SmallVec<[(usize, Action); 2]>,
 }
 
 impl<'a, R: Remote> Check<'a, R> {
-    /// Looks for a known refusal before anything is spent.
+    /// Looks for a cached refusal, before anything is spent.
     pub fn begin(limiter: &'a Arc<Distributed<R>>, charges: &'a [Charge]) -> Self {
         let mut check = Self {
             limiter,
             charges,
+            view: limiter.view(),
             statuses: smallvec![None; charges.len()],
+            failures: Vec::new(),
+            is_stand_in: false,
+            calls: SmallVec::new(),
+            timed_out: Vec::new(),
             source: (false, Source::Memory),
             is_refused: false,
             denied: None,
-            rounds: 0,
-            view: limiter.view(),
+            demand_noted: 0,
         };
-        let (now, mut must_ask) = (check.view.now, false);
+        let view = check.view;
+        // A counted refusal lengthens the wait, and only Redis knows by just how much. So the cache
+        // is not used with such a limit, unless the client is flooding.
+        let must_ask = charges.iter().filter(|charge| charge.limit.count_refused).any(|charge| {
+            let is_hot = |state: &mut CounterState| state.is_hot(view.now);
+            limiter.counters.lock(charge.subject).if_present(charge.into(), is_hot) != Some(true)
+        });
         for (index, charge) in charges.iter().enumerate() {
-            let recall = |state: &mut CounterState| {
-                // Only Redis can say just how much longer a counted refusal makes the wait.
-                must_ask |= charge.limit.count_refused && !state.is_hot(now);
-                state.recall(charge, now)
+            let look_up = |state: &mut CounterState| {
+                state.follow_reload(&charge.limit, view);
+                if must_ask { None } else { state.cached_refusal(charge, view.now) }
             };
-            let mut part = limiter.counters.lock(charge.subject);
-            check.statuses[index] = part.visit(charge.into(), CounterState::default, recall);
-        }
-        for index in 0..charges.len() {
-            if let Some(known) = check.statuses[index].take().filter(|_| !must_ask) {
-                check.decide(index, Some(known), Source::Cache);
+            let mut partition = limiter.counters.lock(charge.subject);
+            let cached = partition.visit(charge.into(), CounterState::default, look_up);
+            if let Some(refusal) = LimitStatus::never_fits(charge).or(cached) {
+                check.decide(index, refusal, Source::Cache);
             }
         }
         check
     }
 
-    /// Spends from tallies where it can, and sets calls going for the rest.
-    pub fn next_round(&mut self) -> Option<Round<R>> {
-        let may_wait = self.rounds < MOST_WAITS;
-        self.rounds += 1;
-        let mut asks = Asks::new();
-        let mut syncs = SmallVec::new();
+    /// Returns when each charge is decided or has failed, or when one has refused the request.
+    pub async fn ask_shards(&mut self) {
+        for round in 0.. {
+            let syncs = self.start_round(round < MOST_WAITS);
+            if self.calls.is_empty() && syncs.is_empty() {
+                return;
+            }
+            while let Some(call) = self.calls.last_mut() {
+                let outcome = (&mut call.pending).await;
+                self.view.now = self.limiter.remote.now();
+                let Some(call) = self.calls.pop() else { break };
+                match outcome {
+                    Ok(reply) => {
+                        for (&(index, action), reading) in call.asked.iter().zip(&reply.readings) {
+                            let Charge { limit, .. } = &self.charges[index];
+                            self.limiter.regions.observe(
+                                (&self.charges[index]).into(),
+                                limit.quota,
+                                reading,
+                            );
+                            self.change(index, |state, charge, view| {
+                                state.handle_reading(charge, action, reading, view);
+                            });
+                            let status = LimitStatus::of(reading, &limit.quota, reply.at);
+                            self.decide(index, status, Source::Redis);
+                        }
+                    }
+                    Err(failure) => self.fail(call, failure),
+                }
+            }
+            for (index, sync) in syncs {
+                if !self.is_stopped()
+                    && let Err(failure) = *sync.wait().await
+                {
+                    // Whatever a late sync is granted goes back, so this request is not counted.
+                    let failure = Failure { may_have_run: false, ..failure };
+                    let action = calls::take(&self.charges[index]);
+                    self.failures.push(FailedCharge { index, action, failure });
+                }
+                self.view.now = self.limiter.remote.now();
+            }
+        }
+    }
+
+    /// Takes each undecided charge's next step. Returns the syncs to wait for.
+    fn start_round(&mut self, may_wait: bool) -> SmallVec<[(usize, PendingSync); 1]> {
+        let (mut asks, mut syncs) = (SmallVec::<[_; 2]>::new(), SmallVec::new());
         for (index, charge) in self.charges.iter().enumerate() {
-            if self.statuses[index].is_some() || self.is_stopped() {
+            let has_failed = self.failures.iter().any(|failed| failed.index == index);
+            if self.statuses[index].is_some() || has_failed || self.is_stopped() {
                 continue;
             }
-            match self.change(charge, |state, view| state.next_step(charge, may_wait, view)) {
-                NextStep::Spent(status) => self.decide(index, Some(status), Source::Tally),
-                NextStep::Over(status) => self.decide(index, Some(status), Source::Cache),
-                NextStep::Wait(pending_sync) => syncs.push((index, pending_sync)),
+            let is_first_step = index >= self.demand_noted;
+            self.demand_noted = self.demand_noted.max(index + 1);
+            let step = self.change(index, |state, charge, view| {
+                if is_first_step {
+                    state.note_demand(charge, view.now);
+                }
+                state.next_step(charge, may_wait, view)
+            });
+            match step {
+                NextStep::Decided(status) if status.over => {
+                    self.decide(index, status, Source::Cache)
+                }
+                NextStep::Decided(status) => self.decide(index, status, Source::Tally),
+                NextStep::Wait(sync) => syncs.push((index, sync)),
                 NextStep::Ask => asks.push((index, calls::take(charge))),
             }
         }
-        if self.is_stopped() || asks.is_empty() && syncs.is_empty() {
-            return None;
+        if self.is_stopped() {
+            return SmallVec::new();
         }
-        let calls = calls::by_subject(self.charges, asks).into_iter().map(|(call, indices)| {
+        for (mut call, indices) in calls::by_subject(self.charges, asks) {
+            if indices.iter().any(|index| self.would_be_denied(&self.charges[*index])) {
+                call.urgency = Urgency::Patient;
+            }
             let asked = indices.into_iter().zip(call.ops.iter().map(|op| op.action)).collect();
-            (self.limiter.submit(call), asked)
-        });
-        Some(Round { calls: calls.collect(), syncs })
+            self.calls.push(OwnCall { pending: self.limiter.submit(call), asked });
+        }
+        syncs
     }
 
-    pub async fn await_round(&mut self, round: Round<R>) {
-        for (pending, asked) in round.calls {
-            let result = pending.await;
-            self.view.now = self.limiter.remote.now();
-            for (position, (index, action)) in asked.into_iter().enumerate() {
-                let (reply, charge) = match &result {
-                    Ok(reply) => (reply, &self.charges[index]),
-                    Err(failure) => {
-                        self.fall_back(index, action, *failure);
-                        continue;
-                    }
-                };
-                let reading = &reply.readings[position];
-                self.limiter.regions.observe(charge.into(), charge.limit.quota, reading);
-                self.change(charge, |state, view| {
-                    state.handle_reading(charge, action, reading, view)
-                });
-                self.decide(
-                    index,
-                    Some(LimitStatus::of(reading, &charge.limit.quota, reply.at)),
-                    Source::Redis,
-                );
-            }
-        }
-        for (index, pending_sync) in round.syncs {
-            if self.is_stopped() {
-                break;
-            }
-            let result = *pending_sync.wait().await;
-            self.view.now = self.limiter.remote.now();
-            if let Err(failure) = result {
-                // What a late sync was granted goes back, so this request is still owed.
-                let failure = Failure { may_have_run: false, ..failure };
-                self.fall_back(index, calls::take(&self.charges[index]), failure);
-            }
-        }
+    /// Whether a failure of this call would end in a 503 that the limit has not asked for by name.
+    fn would_be_denied(&self, charge: &Charge) -> bool {
+        let stand_in = || {
+            self.limiter.remote.first_elsewhere(charge.subject, stand_in_candidates(charge.subject))
+        };
+        calls::denies_locally(charge, self.view) && (self.is_stand_in || stand_in().is_none())
+    }
+
+    fn fail(&mut self, call: OwnCall, failure: Failure) {
+        let failed = |&(index, action)| FailedCharge { index, action, failure };
+        self.failures.extend(call.asked.iter().map(failed));
+        self.timed_out.extend(failure.may_have_run.then_some(call));
+    }
+
+    pub fn has_failures(&self) -> bool {
+        !self.failures.is_empty()
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.is_refused || self.denied.is_some()
+    }
+
+    pub fn decide(&mut self, index: usize, status: LimitStatus, source: Source) {
+        let is_enforced = !self.charges[index].limit.shadow;
+        self.source = self.source.max((is_enforced, source));
+        self.is_refused |= status.over && is_enforced;
+        self.statuses[index] = Some(status);
+    }
+
+    pub fn deny(&mut self, index: usize) {
+        (self.denied, self.source) = (Some(index), (true, Source::Fallback));
+    }
+
+    pub fn change<T>(
+        &self,
+        index: usize,
+        change: impl FnOnce(&mut CounterState, &Charge, FleetView) -> T,
+    ) -> T {
+        let (charge, view) = (&self.charges[index], self.view);
+        self.limiter.change(charge.into(), view, |state| change(state, charge, view))
     }
 
     pub fn conclude(mut self) -> Verdict {
-        let mut statuses = std::mem::take(&mut self.statuses);
+        let mut statuses = self.take_statuses();
+        if self.is_stopped() {
+            let is_passed = |index: &usize| statuses[*index].is_none_or(|status| !status.over);
+            for index in (0..self.demand_noted).filter(is_passed) {
+                self.change(index, |state, charge, view| state.forget_demand(charge, view.now));
+            }
+        }
         let outcome = all_or_nothing::conclude(&self, self.charges, &mut statuses, self.denied);
         Verdict { outcome, source: self.source.1, statuses }
     }
 
-    fn is_stopped(&self) -> bool {
-        self.is_refused || self.denied.is_some()
-    }
-
-    fn change<T>(
-        &self,
-        charge: &Charge,
-        change: impl FnOnce(&mut CounterState, FleetView) -> T,
-    ) -> T {
-        self.limiter.change(charge.into(), self.view, |state| change(state, self.view))
-    }
-
-    fn fall_back(&mut self, index: usize, action: Action, failure: Failure) {
-        let charge = &self.charges[index];
-        let status =
-            self.change(charge, |state, view| state.fall_back(charge, action, failure, view));
-        self.decide(index, status, Source::Fallback);
-    }
-
-    /// With no status, the charge's limit denies.
-    fn decide(&mut self, index: usize, status: Option<LimitStatus>, source: Source) {
-        let is_enforced = !self.charges[index].limit.shadow;
-        self.source = self.source.max((is_enforced, source));
-        match status {
-            Some(status) => self.is_refused |= status.over && is_enforced,
-            None => self.denied = Some(index),
+    /// Ends the check, and leaves its charges for the caller to keep or refund. A call that is still
+    /// unanswered is reconciled with them when its reply comes.
+    pub fn take_statuses(&mut self) -> LimitStatuses {
+        if !self.calls.is_empty() || !self.timed_out.is_empty() {
+            for call in self.calls.drain(..).chain(self.timed_out.drain(..)) {
+                let admitted =
+                    |index: usize| self.statuses[index].and_then(|status| status.receipt);
+                let asked = call
+                    .asked
+                    .iter()
+                    .map(|&(index, action)| (self.charges[index].clone(), action, admitted(index)));
+                self.limiter.spawn(reconcile(
+                    Arc::clone(self.limiter),
+                    call.pending,
+                    asked.collect(),
+                ));
+            }
         }
-        self.statuses[index] = status;
+        std::mem::take(&mut self.statuses)
+    }
+}
+
+async fn reconcile<R: Remote>(
+    limiter: Arc<Distributed<R>>,
+    pending: Pending,
+    asked: Vec<(Charge, Action, Option<Receipt>)>,
+) {
+    let (outcome, view) = (pending.final_outcome().await, limiter.view());
+    for (position, (charge, action, admitted)) in asked.into_iter().enumerate() {
+        let outcome = outcome.as_ref().map(|reply| (&reply.readings[position], reply.at));
+        limiter.change((&charge).into(), view, |state| {
+            state.reconcile(&charge, action, admitted, outcome.map_err(|failure| *failure), view);
+        });
     }
 }
 
 impl<R: Remote> Corrections for Check<'_, R> {
-    fn refund(&self, charge: &Charge, counted_at: Time) {
-        self.limiter.settle(charge, counted_at, 0);
+    fn refund(&self, charge: &Charge, receipt: Receipt) {
+        self.limiter.settle(charge, receipt, 0);
     }
 
-    fn count_refusal(&self, charge: &Charge) -> Option<LimitStatus> {
-        self.change(charge, |state, view| state.count_refusal(charge, view.now))
+    fn count_unasked(&self, charge: &Charge) -> Receipt {
+        self.limiter
+            .change(charge.into(), self.view, |state| state.count_unasked(charge, self.view))
     }
 
     fn known_refusal(&self, charge: &Charge) -> Option<LimitStatus> {
-        self.change(charge, |state, view| state.last_refusal(charge.cost, view.now))
+        let refusal =
+            |state: &mut CounterState| state.unexpired_refusal(charge.cost, self.view.now);
+        self.limiter.counters.lock(charge.subject).if_present(charge.into(), refusal)?
     }
 }
 
 impl<R: Remote> Drop for Check<'_, R> {
     fn drop(&mut self) {
-        for (charge, mut status) in self.charges.iter().zip(std::mem::take(&mut self.statuses)) {
+        for (charge, mut status) in self.charges.iter().zip(self.take_statuses()) {
             all_or_nothing::refund(self, charge, &mut status);
         }
     }

@@ -1,88 +1,63 @@
-//! The work of each interval: syncing tallies, renewing slots and reporting debts.
+//! The work of each tick: syncing tallies, renewing slots and sending outboxes.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use parking_lot::Mutex;
-
 use super::{Distributed, Remote};
-use crate::classify::Subject;
 use crate::clock::Time;
-use crate::limiter::Stats;
-use crate::limiter::counter::{CounterState, INTERVAL, Listed, PollReason};
+use crate::limiter::counter::{INTERVAL, PollReason};
+use crate::limiter::{HotKey, Stats};
 use crate::store::Counter;
 
-/// Debts go out at this many an interval, so that a fleet's do not bury a Redis that has just come
-/// back. A client who is still sending does not wait in line: its next request reports its debt.
-const DEBTORS_PER_INTERVAL: usize = 500;
-/// More than there are counters, since one that is evicted stays listed until its turn.
-const MOST_DEBTORS: usize = 400_000;
-
-#[derive(Default)]
-pub(super) struct Lists {
-    busy: Mutex<Vec<Counter>>,
-    debtors: Mutex<VecDeque<Counter>>,
-}
-
-/// A counter that this gateway keeps a tally for.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct HotKey {
-    pub subject: Subject,
-    pub limit: Arc<str>,
-    pub requests_per_second: u64,
-    pub tokens_held: u64,
-}
-
-impl Lists {
-    pub fn enlist(&self, counter: Counter, state: &mut CounterState) {
-        let Some((listed, wanted)) = state.listing() else { return };
-        if wanted.busy && !listed.busy {
-            listed.busy = true;
-            self.busy.lock().push(counter);
-        }
-        if wanted.debtor && !listed.debtor {
-            let mut debtors = self.debtors.lock();
-            listed.debtor = debtors.len() < MOST_DEBTORS;
-            debtors.extend(listed.debtor.then_some(counter));
-        }
-    }
-}
+/// Parked outboxes are sent at this many a tick, so that a fleet's do not swamp a Redis that has just
+/// come back.
+const UNPARKED_PER_TICK: usize = 500;
+/// A stopping gateway has only seconds, and keeps up to this many calls in flight.
+const MOST_IN_FLIGHT_AT_SHUTDOWN: usize = 10_000;
 
 impl<R: Remote> Distributed<R> {
-    /// Call once an interval.
+    /// Call it once an interval.
     pub fn tick(self: &Arc<Self>) {
-        self.maintain(PollReason::Tick, DEBTORS_PER_INTERVAL);
+        self.regions.send_due(self.remote.now());
+        self.maintain(PollReason::Tick, UNPARKED_PER_TICK);
     }
 
-    /// Sends back every token and debt. They have arrived when [`Distributed::is_idle`].
-    pub fn hand_back(self: &Arc<Self>) {
-        self.maintain(PollReason::Shutdown, 20 * DEBTORS_PER_INTERVAL);
+    /// Starts returning every token and sending every outbox. Call it again until it returns true,
+    /// which means that Redis has them all.
+    pub fn flush(self: &Arc<Self>) -> bool {
+        // A task that ends after this may bring more to send, so it takes another call to be sure.
+        let in_flight = self.tasks.load(Relaxed);
+        self.regions.send_due(Time::LATEST);
+        self.maintain(PollReason::Shutdown, MOST_IN_FLIGHT_AT_SHUTDOWN.saturating_sub(in_flight));
+        let unsent = self.tasks.load(Relaxed) + self.parked.lock().len();
+        in_flight + unsent == 0 && self.regions.is_idle()
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.calls_in_flight.load(Relaxed) == 0 && self.regions.is_idle()
+    /// The usage, in units of cost, that waits for a shard to come back.
+    pub fn parked_debt(&self) -> u64 {
+        self.parked.lock().debt()
     }
 
-    fn maintain(self: &Arc<Self>, reason: PollReason, most_debtors: usize) {
+    /// The usage, in units of cost, that was dropped because too many outboxes were parked.
+    pub fn dropped_debt(&self) -> u64 {
+        self.parked.lock().dropped()
+    }
+
+    fn maintain(self: &Arc<Self>, reason: PollReason, most_unparked: usize) {
         let view = self.view();
-        self.regions.send_due(if reason == PollReason::Shutdown { Time::LATEST } else { view.now });
-        let maintain = |counter: Counter, unlist: fn(&mut Listed)| {
+        let scheduled = std::mem::take(&mut *self.scheduled.lock());
+        for counter in scheduled {
             self.counters.lock(counter.subject).if_present(counter, |state| {
-                if let Some((listed, _)) = state.listing() {
-                    unlist(listed);
-                }
-                self.dispatch(counter, state, reason, view);
+                state.extended_if_any().into_iter().for_each(|it| it.is_scheduled = false);
+                self.poll(counter, state, reason, view);
             });
-        };
-        let busy = std::mem::take(&mut *self.lists.busy.lock());
-        let debtors: Vec<_> = {
-            let mut debtors = self.lists.debtors.lock();
-            let count = debtors.len().min(most_debtors);
-            debtors.drain(..count).collect()
-        };
-        busy.into_iter().for_each(|counter| maintain(counter, |listed| listed.busy = false));
-        debtors.into_iter().for_each(|counter| maintain(counter, |listed| listed.debtor = false));
+        }
+        let is_available = |counter: Counter| self.remote.is_available(counter.subject);
+        let ready = self.parked.lock().next_ready(most_unparked, view, is_available);
+        for (counter, limit) in ready {
+            // The counter may have been evicted, and with it this flag. The poll then unparks.
+            self.change(counter, view, |state| state.extended(&limit).has_parked_outbox = true);
+        }
     }
 
     pub fn stats(&self) -> Stats {
@@ -93,17 +68,18 @@ impl<R: Remote> Distributed<R> {
                 Some(HotKey {
                     subject: counter.subject,
                     limit: Arc::clone(&limit.name),
-                    requests_per_second: requests * 1000 / INTERVAL.as_millis() as u64,
+                    requests_per_second: u64::from(requests) * 1000 / INTERVAL.as_millis() as u64,
                     tokens_held,
                 })
             })?
         };
-        let busy = self.lists.busy.lock().clone();
-        let debtors = self.lists.debtors.lock().len();
+        let scheduled = self.scheduled.lock().clone();
+        let debtors = self.parked.lock().len();
         Stats {
             counters: self.counters.len(),
-            hot_keys: busy.into_iter().filter_map(hot_key).collect(),
+            hot_keys: scheduled.into_iter().filter_map(hot_key).collect(),
             debtors,
+            dropped_debt: self.dropped_debt(),
             syncs: self.syncs.load(Relaxed),
             fleet_size: self.fleet.load(Relaxed),
         }

@@ -1,25 +1,31 @@
-//! The driver for counts that a fleet shares: it runs [`CounterState`]s against a [`Remote`] store.
+//! The limiter for counts that a fleet shares. It runs [`CounterState`]s against a [`Remote`] store.
+//!
+//! `check.rs` takes one request through its limits, and `fallback.rs` goes on if a shard fails.
+//! `maintenance.rs` does the work of each tick.
 
 mod check;
+mod fallback;
 mod maintenance;
-pub(super) mod regions;
+mod parked;
+mod regions;
 mod remote;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
+use parking_lot::Mutex;
+
 use self::check::Check;
-pub use self::maintenance::HotKey;
-use self::maintenance::Lists;
+use self::parked::ParkedOutboxes;
 use self::regions::Regions;
 pub use self::regions::Replication;
 pub use self::remote::Remote;
 use super::counter::{BackgroundCall, CounterState, FleetView, PollReason};
-use super::{LimitStatus, Verdict, calls};
+use super::receipt::CountedBy;
+use super::{LimitStatus, Receipt, Verdict, calls};
 use crate::classify::Charge;
-use crate::clock::Time;
-use crate::store::{Action, Call, Counter, Failure, Table, Urgency};
+use crate::store::{Action, Call, Counter, Failure, Pending, Table, Urgency};
 
 /// About 300,000 clients.
 const BUDGET_BYTES: usize = 56 << 20;
@@ -27,10 +33,13 @@ const BUDGET_BYTES: usize = 56 << 20;
 pub struct Distributed<R> {
     remote: R,
     counters: Table<CounterState>,
-    lists: Lists,
+    /// The counters to poll at the next tick.
+    scheduled: Mutex<Vec<Counter>>,
+    parked: Mutex<ParkedOutboxes>,
     regions: Regions,
     fleet: AtomicU32,
-    calls_in_flight: AtomicUsize,
+    /// Background tasks that wait for a reply.
+    tasks: AtomicUsize,
     syncs: AtomicU64,
 }
 
@@ -43,10 +52,11 @@ impl<R: Remote> Distributed<R> {
         Arc::new(Self {
             remote,
             counters: Table::new(bytes),
-            lists: Lists::default(),
+            scheduled: Mutex::default(),
+            parked: Mutex::default(),
             regions: Regions::default(),
             fleet: AtomicU32::new(fleet_size.max(1)),
-            calls_in_flight: AtomicUsize::new(0),
+            tasks: AtomicUsize::new(0),
             syncs: AtomicU64::new(0),
         })
     }
@@ -61,20 +71,28 @@ impl<R: Remote> Distributed<R> {
 
     pub async fn allow(self: &Arc<Self>, charges: &[Charge]) -> Verdict {
         let mut check = Check::begin(self, charges);
-        while let Some(round) = check.next_round() {
-            check.await_round(round).await;
+        check.ask_shards().await;
+        if check.has_failures() {
+            // Boxed, so that the common path's future stays small.
+            Box::pin(fallback::decide(&mut check)).await;
         }
         check.conclude()
     }
 
     /// See [`Limiter::settle`](super::Limiter::settle).
-    pub fn settle(self: &Arc<Self>, charge: &Charge, at: Time, final_cost: u64) {
-        let Some((amount, at)) = calls::settlement(charge, at, final_cost) else { return };
+    pub fn settle(self: &Arc<Self>, charge: &Charge, receipt: Receipt, final_cost: u64) {
+        if final_cost == charge.cost && !calls::holds_slots(&charge.limit) {
+            return;
+        }
         let view = self.view();
-        self.change(charge.into(), view, |state| state.settle(&charge.limit, amount, at, view.now));
+        self.change(charge.into(), view, |state| state.settle(charge, receipt, final_cost, view));
+        if let CountedBy::StandIn(stand_in) = receipt.counted_by {
+            let receipt = Receipt { counted_by: CountedBy::OwnShard, ..receipt };
+            self.settle(&stand_in.charge(charge, None), receipt, final_cost);
+        }
     }
 
-    /// Runs a read or a reset on each charge's counter.
+    /// Runs a peek or a reset on each charge's counter.
     pub(super) async fn ask(
         self: &Arc<Self>,
         charges: &[Charge],
@@ -88,6 +106,7 @@ impl<R: Remote> Distributed<R> {
                 self.regions.observe(charge.into(), charge.limit.quota, reading);
                 statuses[index] = LimitStatus::of(reading, &charge.limit.quota, reply.at);
                 if action(charge) == Action::Reset {
+                    self.parked.lock().forget(charge.into());
                     self.change(charge.into(), self.view(), CounterState::reset);
                 }
             }
@@ -95,17 +114,21 @@ impl<R: Remote> Distributed<R> {
         Ok(statuses)
     }
 
-    fn submit(&self, mut call: Call) -> R::Pending {
+    fn submit(&self, mut call: Call) -> Pending {
         self.regions.prepare(&mut call);
         self.remote.submit(call)
     }
 
     fn view(&self) -> FleetView {
-        let regions = self.regions.count();
-        FleetView { now: self.remote.now(), fleet: self.fleet.load(Relaxed), regions }
+        FleetView {
+            now: self.remote.now(),
+            clock_offset: self.remote.clock_offset(),
+            fleet: self.fleet.load(Relaxed),
+            regions: self.regions.count(),
+        }
     }
 
-    /// Changes a counter, and sends whatever it then has to say.
+    /// Changes a counter's state, and then sends any calls that it needs.
     fn change<T>(
         self: &Arc<Self>,
         counter: Counter,
@@ -114,45 +137,68 @@ impl<R: Remote> Distributed<R> {
     ) -> T {
         self.counters.lock(counter.subject).revisit(counter, CounterState::default, |state| {
             let result = change(state);
-            self.dispatch(counter, state, PollReason::Change, view);
+            self.poll(counter, state, PollReason::Change, view);
             result
         })
     }
 
-    /// Calls are submitted under the state's lock, so they reach Redis in the order it made them.
-    fn dispatch(
+    /// Calls are submitted under the counter's lock, so they reach Redis in the order it made them.
+    fn poll(
         self: &Arc<Self>,
         counter: Counter,
         state: &mut CounterState,
         reason: PollReason,
         view: FleetView,
     ) {
+        let Some(extended) = state.extended_if_any() else { return };
         let is_available = || self.remote.is_available(counter.subject);
+        // A client that is still sending need not wait its turn to have its debts reported.
+        if extended.has_parked_outbox && is_available() {
+            self.parked.lock().unpark(counter, extended, view);
+        }
         let send = |call, background| self.send_in_background(counter, call, background);
         state.poll(counter.subject, reason, view, is_available, send);
-        self.lists.enlist(counter, state);
+
+        let Some(extended) = state.extended_if_any() else { return };
+        // A tick sends the whole outbox, unless the shard is down.
+        if reason != PollReason::Change && !extended.outbox.is_empty() {
+            self.parked.lock().park(counter, extended, view);
+        }
+        if extended.needs_ticks() && !std::mem::replace(&mut extended.is_scheduled, true) {
+            self.scheduled.lock().push(counter);
+        }
     }
 
-    fn send_in_background(
-        self: &Arc<Self>,
-        counter: Counter,
-        call: Call,
-        background: BackgroundCall,
-    ) {
-        self.calls_in_flight.fetch_add(1, Relaxed);
-        self.syncs.fetch_add(background.is_sync().into(), Relaxed);
-        let last_quota = call.ops.last().map(|op| op.quota);
-        let (this, pending) = (Arc::clone(self), self.submit(call));
-        self.remote.spawn(async move {
-            let result = pending.await;
-            if let (Ok(reply), Some(quota)) = (&result, last_quota) {
-                reply.readings.iter().for_each(|it| this.regions.observe(counter, quota, it));
+    fn send_in_background(self: &Arc<Self>, counter: Counter, call: Call, sent: BackgroundCall) {
+        self.syncs.fetch_add(sent.is_sync().into(), Relaxed);
+        let (this, mut pending) = (Arc::clone(self), self.submit(call));
+        self.spawn(async move {
+            let (outcome, view) = ((&mut pending).await, this.view());
+            match outcome {
+                Ok(reply) => {
+                    for reading in &reply.readings {
+                        this.regions.observe(counter, sent.limit.quota, reading);
+                    }
+                    this.change(counter, view, |state| state.handle_reply(&sent, &reply, view));
+                }
+                Err(failure) => {
+                    this.change(counter, view, |state| state.handle_failure(&sent, failure, view));
+                    if failure.may_have_run {
+                        let (late, view) = (pending.final_outcome().await, this.view());
+                        this.change(counter, view, |it| it.handle_late_outcome(&sent, late, view));
+                    }
+                }
             }
-            let view = this.view();
-            this.change(counter, view, |state| {
-                state.handle_background_reply(background, result, view.now)
-            });
-            this.calls_in_flight.fetch_sub(1, Relaxed);
+        });
+    }
+
+    /// Spawns a task that a stopping gateway waits for.
+    fn spawn(self: &Arc<Self>, task: impl Future<Output = ()> + Send + 'static) {
+        let this = Arc::clone(self);
+        self.tasks.fetch_add(1, Relaxed);
+        self.remote.spawn(async move {
+            task.await;
+            this.tasks.fetch_sub(1, Relaxed);
         });
     }
 }

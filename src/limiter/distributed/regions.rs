@@ -4,8 +4,6 @@ use std::sync::{Arc, OnceLock};
 
 use crate::algorithm::Quota;
 use crate::clock::Time;
-use crate::limiter::calls;
-use crate::rules::Limit;
 use crate::store::{Action, Call, Counter, Reach, Reading, SendHint};
 
 /// What the limiter needs of `region::Replicator`.
@@ -63,15 +61,5 @@ impl Regions {
 
     fn reach(&self) -> Reach {
         self.0.get().map_or(Reach::ThisRegion, |replication| replication.reach())
-    }
-}
-
-/// Which regions share a limit's counts, if there are two. Concurrency limits are per region, since
-/// a request ends sooner than its slot could be replicated.
-pub(in crate::limiter) fn reach_of(limit: &Limit) -> Reach {
-    if limit.per_region || calls::holds_slots(limit) {
-        Reach::ThisRegion
-    } else {
-        Reach::BothRegions
     }
 }

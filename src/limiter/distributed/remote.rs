@@ -1,30 +1,40 @@
-//! What the driver needs of the world: Redis in a gateway, a model of it in the simulation.
+//! What the distributed limiter needs of the world: Redis in a gateway, a model in the simulation.
 
 use crate::classify::Subject;
 use crate::clock::{self, Time};
-use crate::store::redis::{Pending, Redis};
-use crate::store::{Call, Failure, Reply};
+use crate::store::redis::Redis;
+use crate::store::{Call, Pending};
 
 pub trait Remote: Send + Sync + 'static {
-    type Pending: Future<Output = Result<Reply, Failure>> + Send + 'static;
-
     fn now(&self) -> Time;
 
+    /// How many microseconds the store's clock is ahead of `now`. `None` until it has first answered.
+    fn clock_offset(&self) -> Option<i64>;
+
     /// Sends a call at once, whether or not its reply is awaited.
-    fn submit(&self, call: Call) -> Self::Pending;
+    fn submit(&self, call: Call) -> Pending;
 
     /// Whether the subject's shard would take a background call.
     fn is_available(&self, subject: Subject) -> bool;
+
+    /// The first of `candidates` that is on a healthy shard other than the subject's own.
+    fn first_elsewhere(
+        &self,
+        subject: Subject,
+        candidates: impl Iterator<Item = Subject>,
+    ) -> Option<Subject>;
 
     /// Runs `task` later, never before returning: the caller holds locks that it needs.
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static);
 }
 
 impl Remote for Redis {
-    type Pending = Pending;
-
     fn now(&self) -> Time {
         clock::now()
+    }
+
+    fn clock_offset(&self) -> Option<i64> {
+        Redis::clock_offset(self)
     }
 
     fn submit(&self, call: Call) -> Pending {
@@ -35,8 +45,16 @@ impl Remote for Redis {
         Redis::is_available(self, subject)
     }
 
+    fn first_elsewhere(
+        &self,
+        subject: Subject,
+        candidates: impl Iterator<Item = Subject>,
+    ) -> Option<Subject> {
+        Redis::first_elsewhere(self, subject, candidates)
+    }
+
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        // A request can be dropped along with its runtime, when no one is left to hear a reply.
+        // A request can be dropped along with its runtime. Nothing can be sent by then.
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(task);
         }

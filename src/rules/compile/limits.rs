@@ -7,6 +7,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use http::StatusCode;
+
 use super::Location;
 use crate::algorithm::{Algorithm, Period, Quota, QuotaError};
 use crate::config::Diagnostic;
@@ -169,11 +171,17 @@ fn limit(
         Owner::Global => ("limits".into(), Counts::Cost),
         Owner::Cors => ("cors".into(), Counts::Requests),
     };
+    let counts_failed_logins = [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN]
+        .into_iter()
+        .any(|status| Statuses::of(&table.count_only).contains(status));
     let is_slots = quota.algorithm() == Algorithm::Concurrency;
     Ok(Limit {
         shadow: table.shadow,
         count_refused: table.count_refused,
-        on_store_failure: table.on_store_failure,
+        on_store_failure: table.on_store_failure.unwrap_or_default(),
+        guards_credential: counts_failed_logins
+            && table.on_store_failure.is_none()
+            && !table.shadow,
         per_region: table.per_region,
         per,
         counts: if is_slots { Counts::Requests } else { table.counts.unwrap_or(counts) },

@@ -45,12 +45,12 @@ pub use self::monitor::EvictionStatus;
 pub use self::pipeline::call_timeout;
 use self::pool::ConnectionPool;
 use self::queued_call::QueuedCall;
-pub use self::queued_call::{Pending, slot_of};
+pub use self::queued_call::slot_of;
 use self::router::ShardRouter;
 pub use self::shard::ShardStatus;
 pub use self::timeout::ShardTimeout;
 pub use self::topology::slot;
-use super::Call;
+use super::{Call, Pending};
 use crate::classify::Subject;
 use crate::clock::Time;
 use crate::config::settings::RedisSettings;
@@ -98,6 +98,20 @@ impl Redis {
     /// Whether a background call on `subject` would be sent.
     pub fn is_available(&self, subject: Subject) -> bool {
         self.router.is_available(subject)
+    }
+
+    /// The first of `candidates` whose shard is healthy, and is not that of `subject`.
+    pub fn first_elsewhere(
+        &self,
+        subject: Subject,
+        candidates: impl Iterator<Item = Subject>,
+    ) -> Option<Subject> {
+        self.router.first_elsewhere(subject, candidates)
+    }
+
+    /// How many microseconds Redis's clock is ahead of the gateway's. `None` until it has answered.
+    pub fn clock_offset(&self) -> Option<i64> {
+        self.router.context.clock_offset.get()
     }
 
     /// Asks Redis where its primaries are, once: for a command to say early that it cannot work.

@@ -58,6 +58,7 @@ pub struct ShardRouter {
     pub context: Arc<ShardContext>,
     /// The last refresh of the topology failed.
     pub discovery_is_failing: AtomicBool,
+    started: Time,
     routes: ArcSwap<RoutingTable>,
     /// The shards of `routes`, and any that a redirect has named since.
     shards: Mutex<HashMap<Address, Arc<Shard>>>,
@@ -79,6 +80,7 @@ impl ShardRouter {
             context: Arc::new(ShardContext::new(discovery, timeout, log, redirects)),
             routes: ArcSwap::from_pointee(RoutingTable::Starting(starting)),
             discovery_is_failing: AtomicBool::new(false),
+            started: clock::now(),
             shards: Mutex::default(),
             queues: Mutex::new(Some(RouterQueues { early, redirected })),
         }
@@ -97,7 +99,10 @@ impl ShardRouter {
             // Fails only once `run` has been dropped, and then so does the call.
             let _ = early.send(queued);
         } else {
-            queued.responder.finish(Err(Failure { may_have_run: false, last_answer: None }));
+            queued
+                .responder
+                .outcome
+                .send(Err(Failure { may_have_run: false, since: self.started }));
             self.context.request_refresh();
         }
     }
@@ -105,9 +110,29 @@ impl ShardRouter {
     pub fn is_available(&self, subject: Subject) -> bool {
         let routes = self.routes.load();
         match routes.find(subject) {
-            Some((shard, _)) => shard.health.breaker() != BreakerState::Open,
+            // Debts wait from the first failure on, since one that times out cannot be sent again.
+            Some((Shard { health, .. }, _)) => match health.breaker() {
+                BreakerState::Closed => health.failing_since().is_none(),
+                state => state == BreakerState::Recovering,
+            },
             None => matches!(**routes, RoutingTable::Starting(_)),
         }
+    }
+
+    pub fn first_elsewhere(
+        &self,
+        subject: Subject,
+        mut candidates: impl Iterator<Item = Subject>,
+    ) -> Option<Subject> {
+        let routes = self.routes.load();
+        let RoutingTable::Known(_, shards) = &**routes else { return None };
+        let own = routes.find(subject).map(|(shard, _)| &shard.address);
+        let is_usable = |shard: &Shard| {
+            Some(&shard.address) != own && shard.health.breaker() == BreakerState::Closed
+        };
+        // Each candidate costs a digest, so none is tried if none could do.
+        shards.iter().find(|shard| is_usable(shard))?;
+        candidates.find(|it| routes.find(*it).is_some_and(|(shard, _)| is_usable(shard)))
     }
 
     pub fn shards(&self) -> Vec<Arc<Shard>> {
@@ -130,7 +155,7 @@ impl ShardRouter {
     async fn forward_redirected(&self, mut redirected: mpsc::UnboundedReceiver<Redirected>) {
         while let Some(Redirected { queued, to }) = redirected.recv().await {
             let (probe, breaker) = (queued.call.subject, Breaker::default());
-            let start = ShardStart { probe, breaker, last_answer: None, grace: Duration::ZERO };
+            let start = ShardStart { probe, breaker, failing_since: None, grace: Duration::ZERO };
             self.shard(&to, start).submit(queued);
         }
     }
@@ -215,9 +240,10 @@ impl ShardRouter {
                 None => !is_starting,
             };
             let breaker = if follows_outage { Breaker::opened() } else { Breaker::default() };
-            let last_answer = predecessor.and_then(|health| health.last_answer());
+            let failing_since = predecessor.map_or(Some(self.started), |it| it.failing_since());
+            let failing_since = failing_since.filter(|_| follows_outage);
             let grace = if is_starting { self.startup_wait() } else { Duration::ZERO };
-            let shard = self.shard(address, ShardStart { probe, breaker, last_answer, grace });
+            let shard = self.shard(address, ShardStart { probe, breaker, failing_since, grace });
             *shard.probe.lock() = probe;
             shard
         };

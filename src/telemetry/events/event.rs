@@ -23,6 +23,8 @@ pub struct RefusalRecord<'a, C: ?Sized> {
     pub route: Option<&'a str>,
     /// The limit is a shadow, so the request went on.
     pub shadow: bool,
+    /// It was decided without the shard that holds the count.
+    pub degraded: bool,
     pub retry_after: Duration,
 }
 
@@ -52,5 +54,8 @@ pub struct Event {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_after_ms: Option<u64>,
     pub shadow: bool,
+    /// They were decided without the shard that holds the count.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub degraded: bool,
     pub gateway: Arc<str>,
 }

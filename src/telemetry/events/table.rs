@@ -85,6 +85,7 @@ struct RefusalRow {
     rule: Arc<str>,
     route: Option<Arc<str>>,
     shadow: bool,
+    degraded: bool,
     address: Option<IpAddr>,
     retry_after: Duration,
     unreported: RefusalCount,
@@ -115,9 +116,18 @@ pub(super) struct RefusalTable {
 
 impl RefusalTable {
     pub fn add(&self, refusal: &RefusalRecord<'_, impl Hash + Display + ?Sized>) {
-        let &RefusalRecord { at, client, address, limit, rule, route, shadow, retry_after } =
-            refusal;
-        let key = self.hasher.hash_one((client, rule, route, shadow));
+        let &RefusalRecord {
+            at,
+            client,
+            address,
+            limit,
+            rule,
+            route,
+            shadow,
+            degraded,
+            retry_after,
+        } = refusal;
+        let key = self.hasher.hash_one((client, rule, route, shadow, degraded));
         let refusals = RefusalCount { count: 1, first: at, last: at };
         let mut stripe = self.stripe(key).lock();
         if let Some(row) = stripe.rows.find_mut(key, |row| row.key == key) {
@@ -132,6 +142,7 @@ impl RefusalTable {
                 rule: rule.into(),
                 route: route.map(Arc::from),
                 shadow,
+                degraded,
                 address,
                 retry_after,
                 unreported: refusals,
@@ -181,6 +192,7 @@ impl RefusalTable {
             limit: Some(row.limit.clone()),
             rule: Some(row.rule.clone()),
             route: row.route.clone(),
+            degraded: row.degraded,
             address: row.address,
             retry_after_ms: Some(clock::millis_up(row.retry_after)),
             ..refusals.event(row.shadow, gateway)

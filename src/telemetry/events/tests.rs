@@ -16,6 +16,7 @@ fn refusal<C>(client: &C, at: Time, shadow: bool) -> RefusalRecord<'_, C> {
         rule,
         route: Some("api"),
         shadow,
+        degraded: false,
         retry_after,
     }
 }

@@ -25,7 +25,7 @@ fn a_gateway_that_stops_hands_its_tokens_back() {
     let (fleet, charges) = (Fleet::of(1), [charge("a", per_minute(100_000), 1)]);
     assert_eq!(fleet.passed(0, &charges, 100), 100);
     assert!(fleet.used(&charges[0]) > 100);
-    fleet.world.run(async { fleet.gateways[0].hand_back() });
+    fleet.world.run(async { fleet.gateways[0].flush() });
     assert_eq!(fleet.used(&charges[0]), 100);
 }
 

@@ -25,7 +25,7 @@ fn a_finished_request_frees_its_slot_and_settles_its_cost() {
     let first = limiter.allow(&charges, NOW);
     assert_eq!(passed(&limiter, &charges, 3), 0);
     for (index, charge) in charges.iter().enumerate() {
-        limiter.settle(charge, first.counted_at(index).unwrap(), 75, NOW);
+        limiter.settle(charge, first.receipt(index).unwrap(), 75, NOW);
     }
     assert_eq!(limiter.allow(&charges, NOW).statuses[1].unwrap().remaining, 15);
 }

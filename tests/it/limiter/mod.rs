@@ -2,6 +2,7 @@
 
 mod charging;
 mod hot_keys;
+mod laws;
 mod memory;
 mod outages;
 mod regions;
@@ -21,7 +22,7 @@ use weir::clock::Time;
 use weir::limiter::{Distributed, Outcome, Remote, Source, TICK_INTERVAL, Verdict};
 use weir::rules::Limit;
 use weir::store::redis::script::{self, Load};
-use weir::store::{Call, Failure, Op, Ops, Reach, Reply, Urgency};
+use weir::store::{Call, Failure, Op, Ops, Pending, Reach, Reply, Urgency};
 
 use crate::support::{PATIENCE, READ, RedisServer};
 
@@ -53,6 +54,7 @@ struct RemoteState {
     is_down: AtomicBool,
     /// Calls run, and their replies are lost.
     is_mute: AtomicBool,
+    failing_since: Mutex<Option<Time>>,
 }
 
 impl TestRemote {
@@ -76,31 +78,41 @@ impl TestRemote {
 }
 
 impl Remote for TestRemote {
-    type Pending = BoxFuture<'static, Result<Reply, Failure>>;
-
     fn now(&self) -> Time {
         self.world.now()
     }
 
-    fn submit(&self, call: Call) -> Self::Pending {
-        let failure = |may_have_run| Failure { may_have_run, last_answer: None };
-        let answer = if self.state.is_down.load(Relaxed) {
+    fn clock_offset(&self) -> Option<i64> {
+        (self.state.calls.load(Relaxed) > 0).then_some(0)
+    }
+
+    fn submit(&self, call: Call) -> Pending {
+        let failure = |may_have_run| {
+            let since = *self.state.failing_since.lock().get_or_insert(self.now());
+            Failure { may_have_run, since }
+        };
+        let outcome = if self.state.is_down.load(Relaxed) {
             Err(failure(false))
         } else {
             self.state.calls.fetch_add(1, Relaxed);
-            Some(self.run(call)).filter(|_| !self.state.is_mute.load(Relaxed)).ok_or(failure(true))
+            let reply = self.run(call);
+            if self.state.is_mute.load(Relaxed) { Err(failure(true)) } else { Ok(reply) }
         };
+        if outcome.is_ok() {
+            *self.state.failing_since.lock() = None;
+        }
         // A reply takes one round of polling, so that requests made together do overlap.
-        let mut rounds = [Poll::Pending, Poll::Ready(answer)].into_iter();
-        std::future::poll_fn(move |context| {
-            context.waker().wake_by_ref();
-            rounds.next().unwrap()
-        })
-        .boxed()
+        let (sender, pending) = Pending::channel();
+        self.spawn(async { sender.send(outcome) });
+        pending
     }
 
     fn is_available(&self, _: Subject) -> bool {
         !self.state.is_down.load(Relaxed)
+    }
+
+    fn first_elsewhere(&self, _: Subject, _: impl Iterator<Item = Subject>) -> Option<Subject> {
+        None
     }
 
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
@@ -168,7 +180,7 @@ impl Fleet {
 
     fn finish(&self, gateway: usize, charges: &[Charge], verdict: &Verdict, cost: u64) {
         for (index, charge) in charges.iter().enumerate() {
-            if let Some(at) = verdict.counted_at(index) {
+            if let Some(at) = verdict.receipt(index) {
                 self.world.run(async { self.gateways[gateway].settle(charge, at, cost) });
             }
         }

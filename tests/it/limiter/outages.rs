@@ -69,7 +69,11 @@ fn a_cost_above_the_share_passes_once_and_is_repaid() {
     let (fleet, charges) = (Fleet::of(50), [charge("a", per_minute(100), 10)]);
     fleet.set_down(true);
     assert_eq!(fleet.passed(0, &charges, 5), 1);
-    assert_eq!(retry_after(&fleet.allow(0, &charges)), 300.0);
+    fleet.pass(299.0);
+    let refused = fleet.allow(0, &charges);
+    assert!(refused.is_degraded_refusal(&charges) && retry_after(&refused) == 1.0);
+    fleet.pass(1.0);
+    assert_eq!(fleet.passed(0, &charges, 5), 1);
 }
 
 #[test]
@@ -115,6 +119,9 @@ fn a_flood_of_new_clients_does_not_evict_a_heavy_one() {
             subject: Subject::of(&[&client.to_be_bytes()]),
             cost: 1,
         }]);
+        if client % 100 == 0 {
+            fleet.world.run(async { gateway.tick() });
+        }
     }
     assert!(gateway.stats().counters < 3000 && !passes(&heavy));
 }

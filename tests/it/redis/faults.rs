@@ -11,7 +11,7 @@ fn a_frozen_server_opens_the_breaker_and_a_call_that_timed_out_is_not_sent_again
 
     server.freeze();
     let failure = store.take(subject(1)).unwrap_err();
-    assert!(failure.may_have_run && failure.last_answer.is_some());
+    assert!(failure.may_have_run);
     store.wait_until_unavailable(subject(2));
     let at_once = store.redis.submit(call(subject(1), TAKE)).now_or_never();
     assert_eq!(at_once, Some(Err(Failure { may_have_run: false, ..failure })));
@@ -52,7 +52,7 @@ fn a_server_that_is_down_at_the_start_is_found_later() {
     let mut server = RedisServer::start();
     server.kill();
     let store = Store::connect(&server.url(), "");
-    assert_eq!(store.take(subject(1)), Err(Failure { may_have_run: false, last_answer: None }));
+    assert!(matches!(store.take(subject(1)), Err(Failure { may_have_run: false, .. })));
     assert!(!store.redis.is_available(subject(1)));
     assert!(store.complaint().contains(&format!("{}: Connection refused", server.address())));
     server.restart();
@@ -135,15 +135,18 @@ fn a_reply_that_arrived_while_the_thread_was_busy_is_not_late() {
 }
 
 #[test]
-fn a_reservation_that_is_granted_too_late_is_given_back() {
-    let server = RedisServer::start();
-    let store = Store::connect(&server.url(), SHORT_TIMEOUT);
-    store.used(subject(1));
+fn a_reply_that_comes_too_late_is_still_heard_even_after_the_connection_is_replaced() {
+    for pause in [0, 1500] {
+        let server = RedisServer::start();
+        let store = Store::connect(&server.url(), SHORT_TIMEOUT);
+        store.used(subject(1));
 
-    server.freeze();
-    let reserve = Action::Take { need: 1, want: 500, mode: Mode::Reserve };
-    let pending = [TAKE, reserve].map(|action| store.redis.submit(call(subject(1), action)));
-    assert!(pending.map(|call| store.wait(call)).iter().all(Result::is_err));
-    server.thaw();
-    eventually("only the request is counted", || store.used(subject(1)) == 1);
+        server.freeze();
+        let reserve = Action::Take { need: 1, want: 500, mode: Mode::Enforced };
+        let mut pending = store.redis.submit(call(subject(1), reserve));
+        assert!(store.runtime.block_on(&mut pending).unwrap_err().may_have_run);
+        std::thread::sleep(pause * MILLISECOND);
+        server.thaw();
+        assert_eq!(store.runtime.block_on(pending.final_outcome()).map(used), Ok(500));
+    }
 }

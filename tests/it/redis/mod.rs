@@ -20,8 +20,8 @@ use weir::algorithm::{Algorithm, Period, Quota};
 use weir::classify::Subject;
 use weir::config::settings::RedisSettings;
 use weir::rules::Limit;
-use weir::store::redis::{BreakerState, Pending, Redis};
-use weir::store::{Action, Call, Failure, Mode, Op, Ops, Reach, Reply, Urgency};
+use weir::store::redis::{BreakerState, Redis};
+use weir::store::{Action, Call, Failure, Mode, Op, Ops, Pending, Reach, Reply, Urgency};
 use weir::telemetry;
 
 use crate::support::{Gateway, Metrics, PATIENCE, READ, eventually, output_of, wait_for};
@@ -109,7 +109,7 @@ impl Store {
     fn wait_until_unavailable(&self, subject: Subject) {
         eventually("the breaker opens", || {
             self.redis.submit(Call { urgency: Urgency::Request, ..call(subject, TAKE) });
-            !self.redis.is_available(subject)
+            !self.redis.is_available(subject) && self.breakers().contains(&BreakerState::Open)
         });
     }
 

@@ -15,7 +15,7 @@ use redis::Cmd;
 use super::queued_call::{QueuedCall, Responder};
 use super::script::{self, Load};
 use crate::clock::Time;
-use crate::store::{Call, Ops, Urgency};
+use crate::store::{Call, Failure, Ops, Reply, ReplySender, Urgency};
 
 /// How many calls may wait to be sent. Requests are bounded by their connections; debts are not.
 const MAX_WAITING: usize = 65_536;
@@ -47,8 +47,8 @@ pub struct SentCommand {
     pub calls: Vec<Call>,
     /// One for each call, until its caller is told that it failed.
     pub responders: Vec<Option<Responder>>,
-    /// The slot that its calls share.
-    pub slot: u16,
+    /// For each call that timed out: its index, and the sender for its late reply.
+    late: Vec<(usize, ReplySender)>,
     /// When its write ended, which starts its deadlines.
     pub at: Time,
     /// Round trips are measured from here. From `at` they would seem too short whenever the gateway
@@ -63,6 +63,31 @@ impl SentCommand {
     pub fn into_awaited(self) -> impl Iterator<Item = QueuedCall> {
         let pairs = self.calls.into_iter().zip(self.responders);
         pairs.filter_map(|(call, responder)| Some(QueuedCall { call, responder: responder? }))
+    }
+
+    /// Gives up on the awaited calls that `is_overdue` picks. Returns how many there were.
+    pub fn time_out(
+        &mut self,
+        is_overdue: impl Fn(&Call) -> bool,
+        time_out: impl Fn(Responder) -> ReplySender,
+    ) -> usize {
+        let before = self.late.len();
+        for (index, (call, responder)) in self.calls.iter().zip(&mut self.responders).enumerate() {
+            let overdue = responder.take_if(|_| is_overdue(call));
+            self.late.extend(overdue.map(|responder| (index, time_out(responder))));
+        }
+        self.late.len() - before
+    }
+
+    /// Passes on the replies to the calls that had timed out.
+    pub fn send_late_replies(&mut self, replies: &[Reply]) {
+        self.late.drain(..).for_each(|(index, late)| late.send(Ok(replies[index].clone())));
+    }
+
+    /// Tells the callers that had timed out that Redis did not run the command.
+    pub fn send_late_refusals(&mut self, now: Time) {
+        let unrun = Failure { may_have_run: false, since: now };
+        self.late.drain(..).for_each(|(_, late)| late.send(Err(unrun)));
     }
 
     pub fn has_several_subjects(&self) -> bool {
@@ -166,7 +191,6 @@ impl Pipeline {
         }
         let mut batch = batch.into_iter();
         while let Some(first) = batch.as_slice().first() {
-            let slot = first.responder.slot;
             if let Some(preamble) = first.responder.redirects.preamble() {
                 queue(&preamble);
                 self.sent.push_back(SentCommand::default());
@@ -184,7 +208,7 @@ impl Pipeline {
                 .unzip();
             calls.iter().for_each(|call| self.waiting_by_urgency[call.urgency as usize] -= 1);
             queue(&script::command(&calls, std::mem::replace(&mut load, Load::ByDigest)));
-            self.sent.push_back(SentCommand { calls, responders, slot, ..SentCommand::default() });
+            self.sent.push_back(SentCommand { calls, responders, ..SentCommand::default() });
         }
         self.sent.len() - earlier
     }
@@ -222,17 +246,14 @@ impl Pipeline {
             .find(|urgency| self.waiting_by_urgency[*urgency as usize] > 0)
     }
 
-    /// Gives up on the sent calls that are overdue. Their replies are still expected.
-    pub fn expire_sent(&mut self, now: Time) -> Vec<Responder> {
-        let mut overdue = Vec::new();
-        for sent in &mut self.sent {
-            for (call, responder) in sent.calls.iter().zip(&mut sent.responders) {
-                if now >= sent.at + call_timeout(call.urgency, sent.timeout) {
-                    overdue.extend(responder.take());
-                }
-            }
-        }
-        overdue
+    /// Gives up on the sent calls that are overdue, and returns how many there were. Their replies
+    /// are still expected.
+    pub fn expire_sent(&mut self, now: Time, time_out: impl Fn(Responder) -> ReplySender) -> usize {
+        let expire = |sent: &mut SentCommand| {
+            let (at, timeout) = (sent.at, sent.timeout);
+            sent.time_out(|call| now >= at + call_timeout(call.urgency, timeout), &time_out)
+        };
+        self.sent.iter_mut().map(expire).sum()
     }
 
     /// Gives up on the waiting calls whose timeout is `stalled_for` or less.
@@ -255,9 +276,9 @@ impl Pipeline {
         overdue
     }
 
-    /// Forgets the commands of a connection that is lost.
-    pub fn abandon_sent(&mut self) -> Vec<Responder> {
+    /// Takes the unanswered commands of a connection that is given up.
+    pub fn abandon_sent(&mut self) -> VecDeque<SentCommand> {
         self.unanswered = 0;
-        self.sent.drain(..).flat_map(|sent| sent.responders).flatten().collect()
+        std::mem::take(&mut self.sent)
     }
 }

@@ -69,8 +69,8 @@ fn each_call_has_its_own_timeout_from_the_write() {
     write(&mut pipeline, ms(1000));
     for deadline in [1005, 1100, 2000] {
         assert_eq!(pipeline.next_deadline(None), Some(ms(deadline)));
-        assert_eq!(pipeline.expire_sent(ms(deadline - 1)).len(), 0);
-        assert_eq!(pipeline.expire_sent(ms(deadline)).len(), 1);
+        assert_eq!(pipeline.expire_sent(ms(deadline - 1), |it| it.outcome), 0);
+        assert_eq!(pipeline.expire_sent(ms(deadline), |it| it.outcome), 1);
     }
     assert_eq!(pipeline.next_deadline(None), None);
 }
@@ -92,7 +92,7 @@ fn calls_that_were_given_up_on_still_fill_the_window() {
     let mut pipeline = pipeline_with((0..150).map(|_| queued(0, 0, Urgency::Request)));
     pipeline.push(queued(1, 0, Urgency::Patient));
     write(&mut pipeline, ms(0));
-    assert_eq!(pipeline.expire_sent(ms(5)).len(), 100);
+    assert_eq!(pipeline.expire_sent(ms(5), |it| it.outcome), 100);
     assert_eq!(pipeline.expire_waiting(TIMEOUT).len(), 50);
     assert!(write(&mut pipeline, ms(5)).is_empty());
     assert_eq!(pipeline.next_deadline(pipeline.unanswered_since()), Some(ms(100)));
@@ -133,5 +133,5 @@ fn a_call_keeps_the_timeout_that_it_was_written_under() {
     pipeline.set_timeout(TIMEOUT);
     assert!(write(&mut pipeline, ms(1)).is_empty(), "the smaller window is more than full");
     assert_eq!(pipeline.next_deadline(None), Some(ms(20)));
-    assert_eq!([19, 20].map(|now| pipeline.expire_sent(ms(now)).len()), [0, 400]);
+    assert_eq!([19, 20].map(|now| pipeline.expire_sent(ms(now), |it| it.outcome)), [0, 400]);
 }

@@ -120,7 +120,7 @@ fn put_op(ops: &mut Vec<u8>, terms: &mut Vec<u8>, op: &Op) {
     const ADJUST: u8 = 4;
     const RESET: u8 = 5;
     let take = |mode| match mode {
-        Mode::Enforced | Mode::Reserve => 1,
+        Mode::Enforced => 1,
         Mode::CountRefused => 2,
         Mode::Shadow => 3,
     };

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::{Buf, BufMut};
 
+use crate::algorithm::Algorithm;
 use crate::clock::Time;
 use crate::rules::LimitId;
 use crate::store::{Action, Op, Reach, ReplicationStep, SendHint, UsageEntry};
@@ -34,7 +35,9 @@ pub fn wrap(all_terms: &mut Vec<u8>, op: &Op, algorithm: u8, interval: i64) -> (
         Action::Reset => (4, 0),
         _ => (0, 0),
     };
-    let is_short = op.quota.period().duration() < SHORTEST_REPLICATED;
+    // A request ends sooner than its slot could be replicated, whatever the lease.
+    let is_short = op.quota.period().duration() < SHORTEST_REPLICATED
+        || op.quota.algorithm() == Algorithm::Concurrency;
     let mut bytes = [0; TERMS_BYTES];
     let mut terms = &mut bytes[..];
     terms.put_slice(&[verb, algorithm, (op.reach == Reach::Survivor).into(), is_short.into()]);

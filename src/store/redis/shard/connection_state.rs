@@ -76,14 +76,15 @@ impl ConnectionState {
         Self::Down { until: now + Breaker::PROBE_INTERVAL.mul_f64(0.5 + fastrand::f64() / 2.0) }
     }
 
-    /// Closes the connection. One that has lasted a while is replaced at once.
-    pub fn close(&mut self, now: Time) {
-        *self = match self {
-            Self::Up { since, .. } if now.since(*since) > Duration::from_secs(1) => {
-                Self::Down { until: now }
-            }
-            _ => Self::down(now),
+    /// Gives the connection up, and returns it. One that has lasted a while is replaced at once.
+    pub fn close(&mut self, now: Time) -> Option<RedisConnection> {
+        let Self::Up { connection, since } = std::mem::replace(self, Self::down(now)) else {
+            return None;
         };
+        if now.since(since) > Duration::from_secs(1) {
+            *self = Self::Down { until: now };
+        }
+        Some(connection)
     }
 
     /// Nothing is lost if the future is dropped.

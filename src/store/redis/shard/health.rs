@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::{self, Time};
 use crate::config::settings::Address;
-use crate::store::Failure;
 use crate::store::redis::monitor::{EvictionStatus, Observed};
 use crate::store::redis::queued_call::Responder;
 use crate::store::redis::{BreakerState, ShardTimeout};
+use crate::store::{Failure, ReplySender};
 use crate::telemetry::Scrape;
 
 /// One shard as one gateway sees it.
@@ -50,8 +50,8 @@ impl FailureCause {
 #[derive(Default)]
 pub struct ShardHealth {
     breaker: AtomicU8,
-    /// In microseconds; zero for never.
-    last_answer: AtomicI64,
+    /// In microseconds; zero while calls succeed.
+    failing_since: AtomicI64,
     /// Both in microseconds. The round trip is zero until it is known.
     timeout: AtomicI64,
     round_trip: AtomicI64,
@@ -77,18 +77,33 @@ impl ShardHealth {
         self.round_trip.store(timeout.round_trip().map_or(0, clock::micros), Relaxed);
     }
 
-    pub fn last_answer(&self) -> Option<Time> {
-        Some(Time::from_micros(self.last_answer.load(Relaxed))).filter(|at| *at != Time::EPOCH)
+    /// When the present run of failures began, if there is one.
+    pub fn failing_since(&self) -> Option<Time> {
+        Some(Time::from_micros(self.failing_since.load(Relaxed))).filter(|at| *at != Time::EPOCH)
     }
 
-    pub fn answered(&self, now: Time) {
-        self.last_answer.store(now.micros(), Relaxed);
+    pub fn set_failing_since(&self, since: Option<Time>) {
+        self.failing_since.store(since.unwrap_or(Time::EPOCH).micros(), Relaxed);
     }
 
     /// Tells a caller that its call failed.
     pub fn fail(&self, responder: Responder, cause: FailureCause, may_have_run: bool) {
+        responder.outcome.send(Err(self.count_failure(cause, may_have_run)));
+    }
+
+    /// The same for a call whose reply may still come. Returns the sender for that reply.
+    pub fn time_out(&self, responder: Responder, cause: FailureCause) -> ReplySender {
+        responder.outcome.time_out(self.count_failure(cause, true))
+    }
+
+    fn count_failure(&self, cause: FailureCause, may_have_run: bool) -> Failure {
         self.failures[cause as usize].fetch_add(1, Relaxed);
-        responder.finish(Err(Failure { may_have_run, last_answer: self.last_answer() }));
+        let since = self.failing_since().unwrap_or_else(|| {
+            let now = clock::now();
+            self.set_failing_since(Some(now));
+            now
+        });
+        Failure { may_have_run, since }
     }
 
     pub fn status(&self, address: &Address) -> ShardStatus {

@@ -1,5 +1,6 @@
 //! One primary, with its own connection, breaker and deadlines.
 
+mod clock_offset;
 mod connection_state;
 mod health;
 mod lag;
@@ -13,6 +14,7 @@ use parking_lot::Mutex;
 use prometheus::Histogram;
 use tokio::sync::{Notify, mpsc};
 
+use self::clock_offset::ClockOffset;
 pub use self::health::ShardStatus;
 use self::health::{FailureCause, ShardHealth};
 use self::task::ShardTask;
@@ -33,6 +35,7 @@ pub struct ShardContext {
     pub one_subject_per_command: AtomicBool,
     pub log: RedisLog,
     pub round_trips: OnceLock<Histogram>,
+    pub clock_offset: ClockOffset,
     redirects: mpsc::UnboundedSender<Redirected>,
     refresh: Notify,
 }
@@ -56,6 +59,7 @@ impl ShardContext {
             one_subject_per_command: AtomicBool::new(false),
             log,
             round_trips: OnceLock::new(),
+            clock_offset: ClockOffset::default(),
             redirects,
             refresh: Notify::new(),
         }
@@ -84,7 +88,8 @@ pub struct Shard {
 pub struct ShardStart {
     pub probe: Subject,
     pub breaker: Breaker,
-    pub last_answer: Option<Time>,
+    /// If it takes over in an outage: when that began.
+    pub failing_since: Option<Time>,
     /// How much longer than usual calls wait for the first connection.
     pub grace: Duration,
 }
@@ -95,7 +100,7 @@ impl Shard {
         let (health, probe) = (Arc::<ShardHealth>::default(), Arc::new(Mutex::new(start.probe)));
         health.set_timeout(&ShardTimeout::new(context.timeout));
         health.set_breaker(start.breaker.state(clock::now()));
-        start.last_answer.inspect(|at| health.answered(*at));
+        health.set_failing_since(start.failing_since);
         let task = ShardTask::new(context, address.clone(), health.clone(), probe.clone(), &start);
         // Unconstrained, because tokio's cooperative scheduling could put off a write whose deadline
         // has started, and Redis would be blamed. The task yields by itself before each write.

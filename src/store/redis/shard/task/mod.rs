@@ -1,6 +1,7 @@
 //! The task that serves one primary: it writes calls, keeps the deadlines, probes and reconnects.
 
 mod batching;
+mod late_replies;
 mod replies;
 
 use std::pin::pin;
@@ -35,6 +36,7 @@ pub struct ShardTask {
     log: OutageLog,
     lag: GatewayLag,
     last_probe: Time,
+    last_answer: Time,
     /// When the timer next fires: no deadline, probe or reconnection is due sooner. Replies leave it
     /// as it is, so that under load the timer is set once in each `timeout`, not once for each write.
     wake: Time,
@@ -68,6 +70,7 @@ impl ShardTask {
             log: context.log.of_shard(address.clone(), start.breaker.state(now)),
             lag: GatewayLag::default(),
             last_probe: now,
+            last_answer: now,
             wake: now,
             timeout,
             address,
@@ -215,14 +218,17 @@ impl ShardTask {
     fn expire(&mut self, now: Time) {
         let error = RedisError::timed_out(&self.address, self.pipeline.timeout());
         let as_of = now - self.lag.get();
-        let overdue = self.pipeline.expire_sent(as_of);
+        let time_out = |responder| self.health.time_out(responder, FailureCause::Timeout);
+        let overdue = self.pipeline.expire_sent(as_of, time_out);
         let stalled_for = self.stalled_since().map_or(Duration::ZERO, |since| as_of.since(since));
         let unsent = self.pipeline.expire_waiting(stalled_for);
         *self.health.problem.lock() = error.to_string();
-        self.fail(overdue, FailureCause::Timeout, true, now);
+        if overdue > 0 {
+            self.note_failure(now);
+        }
         self.fail(unsent, FailureCause::Timeout, false, now);
         if self.reconnect_deadline().is_some_and(|at| at <= as_of) {
-            self.disconnect(error, now);
+            self.replace_connection(error, true, now);
         }
     }
 
@@ -230,7 +236,7 @@ impl ShardTask {
         if self.breaker.wants_probe() {
             self.last_probe + Breaker::PROBE_INTERVAL
         } else {
-            self.last_probe.max(self.health.last_answer().unwrap_or_default()) + IDLE_PROBE
+            self.last_probe.max(self.last_answer) + IDLE_PROBE
         }
     }
 
@@ -255,14 +261,21 @@ impl ShardTask {
     }
 
     fn disconnect(&mut self, error: RedisError, now: Time) {
+        self.replace_connection(error, false, now);
+    }
+
+    fn replace_connection(&mut self, error: RedisError, is_only_slow: bool, now: Time) {
         *self.health.problem.lock() = error.to_string();
-        self.connection.close(now);
+        let connection = self.connection.close(now);
         self.reconnect_if_due(now);
-        let lost = self.pipeline.abandon_sent();
-        lost.into_iter()
-            .for_each(|responder| self.health.fail(responder, FailureCause::Connection, true));
-        self.breaker.failed(now);
-        self.publish(now);
+        let mut unanswered = self.pipeline.abandon_sent();
+        for sent in &mut unanswered {
+            sent.time_out(|_| true, |it| self.health.time_out(it, FailureCause::Connection));
+        }
+        if let Some(connection) = connection.filter(|_| is_only_slow) {
+            tokio::spawn(late_replies::read(connection, unanswered));
+        }
+        self.note_failure(now);
         self.wake_by(now);
     }
 
@@ -277,9 +290,13 @@ impl ShardTask {
         let responders = responders.into_iter();
         if responders.map(|responder| self.health.fail(responder, cause, may_have_run)).count() > 0
         {
-            self.breaker.failed(now);
-            self.publish(now);
+            self.note_failure(now);
         }
+    }
+
+    fn note_failure(&mut self, now: Time) {
+        self.breaker.failed(now);
+        self.publish(now);
     }
 
     /// Makes the breaker's state known, and wakes the task for what follows from it.
@@ -289,6 +306,11 @@ impl ShardTask {
             self.health.openings.fetch_add(1, Relaxed);
         }
         self.health.set_breaker(state);
+        if state == BreakerState::Closed && !self.breaker.wants_probe() {
+            self.health.set_failing_since(None);
+        } else if self.health.failing_since().is_none() {
+            self.health.set_failing_since(Some(now));
+        }
         self.log.breaker(state, &self.health.problem.lock(), now);
         self.wake_by(self.breaker.next_change(now).unwrap_or(self.wake).min(self.next_probe()));
     }

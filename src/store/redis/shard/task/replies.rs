@@ -37,27 +37,24 @@ impl ShardTask {
         Ok(())
     }
 
-    fn on_reply(&mut self, sent: SentCommand, reply: Value, now: Time) -> io::Result<()> {
+    fn on_reply(&mut self, mut sent: SentCommand, reply: Value, now: Time) -> io::Result<()> {
         let Some(replies) = script::replies(&sent.calls, reply) else {
             self.fail(sent.responders.into_iter().flatten(), FailureCause::ErrorReply, true, now);
             return Err(io::Error::other("its reply is not the script's"));
         };
-        self.health.answered(now);
+        self.last_answer = now;
         // Error replies are not samples, since a proxy may give them without asking its server.
         self.observe_round_trip(now.since(sent.write_began), now);
         self.health.commands.fetch_add(1, Relaxed);
         self.health.calls.fetch_add(sent.calls.len() as u64, Relaxed);
+        if let Some(reply) = replies.first() {
+            self.context.clock_offset.observe(sent.write_began, reply.at, now);
+        }
         self.record_success(&sent, now);
-        for ((responder, reply), call) in sent.responders.into_iter().zip(replies).zip(&sent.calls)
-        {
+        sent.send_late_replies(&replies);
+        for (responder, reply) in sent.responders.into_iter().zip(replies) {
             if let Some(responder) = responder {
-                responder.finish(Ok(reply));
-            } else if let Some(undo) = call.undo(&reply) {
-                let (mut queued, _) = QueuedCall::new(undo);
-                // The caller timed out, so what it reserved is given back. This skips the breaker,
-                // since the connection has just answered.
-                queued.responder.slot = sent.slot;
-                self.accept(queued);
+                responder.outcome.send(Ok(reply));
             }
         }
         Ok(())
@@ -71,8 +68,12 @@ impl ShardTask {
         }
     }
 
-    fn on_error_reply(&mut self, sent: SentCommand, error: ServerError, now: Time) {
-        match ErrorReply::of(&error, &self.address) {
+    fn on_error_reply(&mut self, mut sent: SentCommand, error: ServerError, now: Time) {
+        let kind = ErrorReply::of(&error, &self.address);
+        if kind != ErrorReply::ScriptFailed {
+            sent.send_late_refusals(now);
+        }
+        match kind {
             ErrorReply::NoScript => self.pipeline.resend(sent),
             // A command on one subject would only be refused again.
             ErrorReply::CrossSlot if sent.has_several_subjects() => {

@@ -1,0 +1,58 @@
+//! Where and when a charge was counted, which is what a refund needs to know.
+
+use std::time::Duration;
+
+use super::stand_in::StandIn;
+use crate::algorithm::Quota;
+use crate::clock::Time;
+use crate::store::Reading;
+
+/// Its times are on the store's clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    pub(super) at: Time,
+    /// For a bucket: when the charge will have drained out of it.
+    pub(super) drains_at: Time,
+    pub(super) counted_by: CountedBy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum CountedBy {
+    OwnShard,
+    StandIn(StandIn),
+    /// This gateway alone, which owes it to Redis.
+    Gateway,
+}
+
+impl Receipt {
+    /// For what a call that ran `at` was granted.
+    pub(super) fn of(reading: &Reading, at: Time) -> Self {
+        Self { at, drains_at: at + reading.reset, counted_by: CountedBy::OwnShard }
+    }
+
+    /// For usage of this moment that no store has counted.
+    pub(super) fn unsent(quota: &Quota, now: Time) -> Self {
+        let (at, drains_at) = (slice_start(quota, now), now + drain_time(quota));
+        Self { at, drains_at, counted_by: CountedBy::Gateway }
+    }
+
+    /// How much of a refund is still due. What has drained out of a bucket has been given back
+    /// already, and a refund of it would cancel the client's later charges.
+    pub(super) fn refundable(&self, quota: &Quota, amount: u64, now: Time) -> u64 {
+        match quota.algorithm().is_bucket() {
+            true => amount.min(quota.earned_in(self.drains_at.since(now))),
+            false => amount,
+        }
+    }
+}
+
+/// The start of the sixtieth of a period that holds `time`, but never in the window before.
+pub(super) fn slice_start(quota: &Quota, time: Time) -> Time {
+    quota.period().slice(time).start.max(quota.period().window(time).start)
+}
+
+/// How long unsent usage of a bucket stays worth sending: as long as a full burst takes to drain,
+/// and at least a second, so that it can wait for the next tick.
+pub(super) fn drain_time(quota: &Quota) -> Duration {
+    quota.time_to_earn(quota.capacity()).max(Duration::from_secs(1))
+}
