@@ -1,9 +1,12 @@
 //! Counts without Redis, through stops, crashes and faults of the disk.
 
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 
 use nix::sys::signal::Signal;
+use weir::algorithm::Period;
+use weir::clock;
 
 use super::{LONG, passed, start_again};
 use crate::support::{Gateway, Reply, Upstream, eventually, output_of};
@@ -137,4 +140,30 @@ fn saving_fails_aloud_and_catches_up_when_the_disk_is_mended() {
     gateway.signal(Signal::SIGKILL);
     gateway.wait_for_exit();
     assert_eq!(passed(&start_again(&gateway), "/", 101), 40);
+}
+
+#[test]
+fn long_counts_past_the_bound_are_counted_and_logged_and_a_customer_s_is_not_among_them() {
+    let upstream = Upstream::start();
+    let mut first = Gateway::start(LONG, &upstream);
+    assert_eq!(passed(&first, "/", 60), 60);
+    first.stop();
+
+    // A frame of 850,000 clients with one request each, as if they had come since.
+    let full_at = (clock::wall() + Period::DAY.duration()).micros() * 1000;
+    let rest = [&[0; 14][..], &[1, 0, b'b'], &full_at.to_le_bytes(), &[0; 8]].concat();
+    let records =
+        Vec::from_iter((0..850_000u32).map(|it| [&it.to_le_bytes()[..], &rest].concat())).concat();
+    let frame = [b"C", &(records.len() as u32).to_le_bytes()[..], &records].concat();
+    let mut file = fs::File::options().append(true).open(first.path("weir.state/counts")).unwrap();
+    file.write_all(&frame).unwrap();
+    file.write_all(&crc32fast::hash(&frame).to_le_bytes()).unwrap();
+
+    let gateway = start_again(&first);
+    gateway.wait_for_log("were forgotten");
+    let metrics = gateway.metrics();
+    let [kept, forgotten] =
+        ["weir_tracked_counters", "weir_forgotten_counts_total"].map(|it| metrics.count(it, &[]));
+    assert!(kept >= 700_000 && kept + forgotten == 850_001, "{kept} and {forgotten}");
+    assert_eq!(passed(&gateway, "/", 101), 40);
 }

@@ -1,5 +1,7 @@
 //! Counts without Redis, while two processes serve at once.
 
+use std::fs;
+use std::os::unix::fs::symlink;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
@@ -9,7 +11,7 @@ use nix::unistd::Pid;
 use parking_lot::RwLock;
 
 use super::{LONG, passed, start_again};
-use crate::support::{Client, Gateway, RedisServer, Reply, Upstream, eventually};
+use crate::support::{Client, Gateway, RedisServer, Reply, Upstream, binary, eventually};
 
 fn start(rules: &str, upstream: &Upstream) -> Gateway {
     Gateway::with_rules(rules).upstream(upstream).settings("threads = 2\npid_file = 'pid'").start()
@@ -87,7 +89,8 @@ fn a_draining_process_has_no_budget_of_its_own_and_its_refunds_arrive() {
     upgrade(&gateway);
     upgrade(&gateway);
 
-    assert_eq!(passed(&gateway, "/", 20), 9);
+    // A connection each, since a process that has just begun to drain closes those that it accepted.
+    assert_eq!((0..20).filter(|_| gateway.get("/").status == 200).count(), 9);
     assert_eq!(late.raw("Host: a\r\n\r\n").status, 429);
     // The newest process must wait for the refund, though it has no connection of its own.
     signal_the_latest(&gateway, Signal::SIGTERM);
@@ -132,4 +135,31 @@ fn the_directory_passes_to_and_from_a_process_that_counts_in_redis() {
     wait_for_stops(&gateway, 2);
     assert_eq!(passed(&gateway, "/", 101), 40);
     assert!(!gateway.log().contains("cannot keep state"), "{}", gateway.log());
+}
+
+#[test]
+fn a_successor_that_dies_in_the_handover_leaves_the_old_process_counting_and_saving() {
+    let (upstream, folder) = (Upstream::start(), tempfile::tempdir().unwrap());
+    let program = folder.path().join("weir");
+    symlink(binary(), &program).unwrap();
+    let mut gateway = Gateway::with_rules(LONG).binary(&program).upstream(&upstream).start();
+    assert_eq!(passed(&gateway, "/", 30), 30);
+
+    // The new binary is a shell, which takes `run` for the name of its script. That asks for the
+    // counts, and ends once the directory is unlocked.
+    fs::remove_file(&program).unwrap();
+    symlink("/bin/sh", &program).unwrap();
+    gateway.write("run", "printf C >&0; until [ -e released ]; do sleep 0.01; done");
+    eventually("it saves", || gateway.metrics().count("weir_state_saving", &[]) == 1);
+    gateway.signal(Signal::SIGUSR2);
+    eventually("the directory is unlocked", || {
+        gateway.metrics().count("weir_state_saving", &[]) == 0 || gateway.log().contains("failed")
+    });
+    gateway.write("released", "");
+    gateway.wait_for_log("the upgrade failed");
+
+    assert_eq!(passed(&gateway, "/", 30), 30);
+    assert!(start_again(&gateway).log().contains("another gateway holds it"));
+    gateway.stop();
+    assert_eq!(passed(&start_again(&gateway), "/", 101), 40);
 }
