@@ -15,7 +15,7 @@ use self::long_counts::LongCounts;
 pub use self::records::Selection;
 use super::table::{self, Partition};
 use super::{Action, Call, Counter, Mode, Op, Reading, Reply, Resident};
-use crate::algorithm::{Algorithm, Meter, Period, Quota};
+use crate::algorithm::{Algorithm, Meter, Quota};
 use crate::clock::{self, Moment, Time};
 use crate::rules::Subject;
 
@@ -211,7 +211,7 @@ impl MemoryPartition {
 }
 
 fn is_long(quota: &Quota) -> bool {
-    quota.period().duration() > Period::HOUR.duration() && !holds_slots(quota)
+    quota.is_long() && !holds_slots(quota)
 }
 
 fn holds_slots(quota: &Quota) -> bool {
