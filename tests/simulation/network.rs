@@ -24,6 +24,8 @@ pub enum Fault {
     Frozen,
     /// Refuses connections, and comes back empty.
     Killed,
+    /// Refuses connections, and comes back with its data.
+    Stopped,
     Slow(Duration),
     /// Loses all that is sent to it.
     Cut,
@@ -215,10 +217,6 @@ impl Connections {
             self.0.links[shard].lock().succeed(self.0.executor.now());
         }
     }
-
-    fn breaker(&self, subject: Subject) -> BreakerState {
-        self.0.links[self.0.cluster.shard_of(subject)].lock().breaker.state(self.0.executor.now())
-    }
 }
 
 impl Link {
@@ -243,7 +241,9 @@ impl Remote for Connections {
         let (sender, pending) = Pending::channel();
 
         let mut link = links[shard].lock();
-        let is_refused = self.outage(shard).is_some_and(|outage| outage.fault == Fault::Killed);
+        let is_refused = self
+            .outage(shard)
+            .is_some_and(|outage| matches!(outage.fault, Fault::Killed | Fault::Stopped));
         if is_refused {
             link.breaker.failed(now);
         }
@@ -295,7 +295,11 @@ impl Remote for Connections {
     }
 
     fn is_available(&self, subject: Subject) -> bool {
-        self.breaker(subject).admits(Urgency::Background)
+        let link = self.0.links[self.0.cluster.shard_of(subject)].lock();
+        match link.breaker.state(self.0.executor.now()) {
+            BreakerState::Closed => link.failing_since.is_none(),
+            state => state == BreakerState::Recovering,
+        }
     }
 
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {

@@ -13,10 +13,9 @@ pub struct Record {
     /// What one exact counter admitted of the same requests.
     pub exact: u64,
     pub refused: u64,
-    pub unavailable: u64,
     pub longest_wait: Duration,
-    /// The requests that the fallback decided: when each was sent, and how long it waited.
-    pub fallbacks: Vec<(Duration, Duration)>,
+    /// When the last request that its own shard did not decide was sent.
+    pub last_degraded: Option<Duration>,
 }
 
 impl Record {
@@ -26,16 +25,15 @@ impl Record {
             admitted: Vec::new(),
             exact: 0,
             refused: 0,
-            unavailable: 0,
             longest_wait: Duration::ZERO,
-            fallbacks: Vec::new(),
+            last_degraded: None,
         }
     }
 
     pub fn note_decision(&mut self, source: Source, sent: Duration, now: Duration) {
         self.longest_wait = self.longest_wait.max(now - sent);
-        if source == Source::Fallback {
-            self.fallbacks.push((sent, now - sent));
+        if source >= Source::StandIn {
+            self.last_degraded = Some(sent);
         }
     }
 
@@ -67,6 +65,13 @@ impl Record {
     /// How far the worst period was over the algorithm's worst case, in percent.
     pub fn percent_over(&mut self) -> f64 {
         (self.worst_period() as f64 / self.quota.worst_case() as f64 - 1.0) * 100.0
+    }
+
+    /// The worst period, as a multiple of one and a half limits rounded up to whole requests.
+    pub fn of_the_stand_in_bound(&mut self) -> f64 {
+        let cost = self.admitted.iter().map(|(_, cost)| *cost).max().unwrap_or(1);
+        let bound = (3 * self.quota.limit()).div_ceil(2 * cost) * cost;
+        self.worst_period() as f64 / bound as f64
     }
 
     pub fn times_the_limit(&mut self) -> f64 {

@@ -34,7 +34,7 @@ pub struct World {
     pub gateways: Arc<[Gateway]>,
     /// One for each gateway, if there are two regions.
     pub replicators: Vec<Arc<Replicator<Connections>>>,
-    random: fastrand::Rng,
+    pub random: fastrand::Rng,
     clients: u32,
 }
 
@@ -59,26 +59,36 @@ pub fn limit(algorithm: Algorithm, amount: u64, period: Period, burst: Option<u6
 
 impl World {
     pub fn new(size: Size, path: Path) -> Self {
-        Self::build(size, path, None)
+        Self::build(size, path, None, false)
+    }
+
+    /// Its clients' counters are in a real Redis, and its gateways' clocks are up to 90 s apart.
+    pub fn for_the_mix(size: Size, path: Path) -> Self {
+        Self::build(size, path, None, true)
     }
 
     /// Half of the gateways are in each region.
     pub fn two_regions(size: Size, link: Path) -> Self {
-        Self::build(size, home_path(0.0, Vec::new()), Some(link))
+        Self::build(size, home_path(0.0, Vec::new()), Some(link), false)
     }
 
-    fn build(size: Size, path: Path, link: Option<Path>) -> Self {
+    fn build(size: Size, path: Path, link: Option<Path>, is_for_the_mix: bool) -> Self {
         let (executor, mut random) = (Executor::new(), fastrand::Rng::with_seed(size.seed));
         let regions = if link.is_some() { 2 } else { 1 };
         let cluster = |_| {
-            Cluster::new(&executor, size.shards, &path.outages, link.is_some().then(Server::start))
+            Cluster::new(
+                &executor,
+                size.shards,
+                &path.outages,
+                (link.is_some() || is_for_the_mix).then(Server::start),
+            )
         };
         let clusters: Vec<_> = (0..regions).map(cluster).collect();
         let mut replicators = Vec::new();
         let gateway = |index| {
             let home = index * regions / size.gateways;
-            // Gateways' clocks differ by up to two seconds.
-            let skew = Duration::from_millis(random.u64(..2000));
+            let skew =
+                Duration::from_millis(random.u64(..if is_for_the_mix { 90_000 } else { 2000 }));
             let first_tick = START + TICK_INTERVAL.mul_f64(random.f64());
             let mut connect = |region: usize, path: &Path| {
                 Connections::new(&executor, &clusters[region], path.clone(), skew, &mut random)
@@ -201,7 +211,6 @@ async fn request(
     record.note_decision(verdict.source, sent, now);
     match verdict.outcome {
         Outcome::Allowed { delay } => record.admitted.push((now + delay, cost)),
-        Outcome::Refused { .. } => record.refused += 1,
-        Outcome::Unavailable { .. } => record.unavailable += 1,
+        Outcome::Refused { .. } | Outcome::Unavailable { .. } => record.refused += 1,
     }
 }

@@ -29,10 +29,10 @@ impl FleetView {
     }
 
     pub fn to_store(self, local: Time) -> Time {
-        Time::from_micros(local.micros().saturating_add(self.clock_offset.unwrap_or(0)))
+        local.shifted(self.clock_offset.unwrap_or(0))
     }
 
     pub fn to_local(self, store: Time) -> Time {
-        Time::from_micros(store.micros().saturating_sub(self.clock_offset.unwrap_or(0)))
+        store.shifted(self.clock_offset.unwrap_or(0).saturating_neg())
     }
 }

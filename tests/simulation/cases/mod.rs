@@ -1,4 +1,5 @@
 mod healthy;
+mod mix;
 mod outage;
 mod regions;
 
@@ -24,6 +25,8 @@ pub const ALL: &[(&str, Case)] = &[
     ("loss", healthy::lossy_network),
     ("one_shard", outage::one_shard),
     ("all_shards", outage::all_shards),
+    ("mix", mix::every_feature),
+    ("settled", mix::settled_costs),
     ("regions_connected", regions::connected),
     ("regions_cut", regions::link_cut),
     ("regions_down", regions::peer_declared_down),

@@ -7,63 +7,62 @@ use weir::algorithm::{Algorithm, Period};
 use super::{Cast, Scale, describe, measure, plans};
 use crate::network::{Fault, Outage};
 use crate::report::{Row, at_least, at_most};
-use crate::traffic::{Spread, flood, paced, seconds};
+use crate::traffic::{Phase, Spread, flood, paced, seconds};
 use crate::world::{Size, World, home_path, limit};
 
-fn millis(span: Duration) -> f64 {
-    span.as_secs_f64() * 1000.0
-}
-
-/// The first shard suffers each fault in turn.
-pub fn one_shard(size: Size, _: Scale) -> Vec<Row> {
-    let faults = [Fault::Frozen, Fault::Killed, Fault::Slow(Duration::from_millis(1500))];
+/// The first shard suffers each fault in turn, each for two and a half periods.
+pub fn one_shard(size: Size, scale: Scale) -> Vec<Row> {
+    const END: f64 = 130.0;
+    let faults = [Fault::Frozen, Fault::Stopped, Fault::Slow(Duration::from_millis(1500))];
+    let starts = [11.0, 52.0, 93.0];
     let outage =
-        |(fault, start)| Outage { fault, shards: 0..1, during: seconds(start..start + 4.0) };
-    let outages: Vec<_> = faults.into_iter().zip([2.0, 10.0, 18.0]).map(outage).collect();
-    let mut world = World::new(size, home_path(0.0, outages.clone()));
-    let (mut stricken, mut spared) = (Cast::new(), Cast::new());
-    for limit in [&plans()[0], &limit(Algorithm::Gcra, 480_000, Period::MINUTE, None)] {
-        let phase = || [flood(0.0..26.0, 2500.0)];
-        stricken.push((
-            world.client_where(|shard| shard == 0, limit, phase()),
-            describe(limit, "on the shard"),
-        ));
-        spared.push((
-            world.client_where(|shard| shard != 0, limit, phase()),
-            describe(limit, "elsewhere"),
-        ));
-    }
-    world.run_until(26.0);
-
-    let wait_once_open = measure(&stricken, |record| {
-        let is_open = |sent| {
-            outages.iter().any(|outage| {
-                (outage.during.start + Duration::from_secs(2)..outage.during.end).contains(sent)
-            })
+        |(fault, start)| Outage { fault, shards: 0..1, during: seconds(start..start + 25.0) };
+    let mut world =
+        World::new(size, home_path(0.0, faults.into_iter().zip(starts).map(outage).collect()));
+    let ten_seconds = Period::Seconds(10.try_into().expect("not zero"));
+    let limits = [
+        (limit(Algorithm::RollingWindow, 5, ten_seconds, None), &[&[1u64][..]][..]),
+        (limit(Algorithm::RollingWindow, 1000, ten_seconds, None), &[&[1], &[200], &[600]]),
+        (limit(Algorithm::Gcra, 1000, ten_seconds, Some(200)), &[&[1], &[200]]),
+    ];
+    let rate = if scale == Scale::Full { 2500.0 } else { 200.0 };
+    let spreads: &[_] = match scale {
+        Scale::Quick => &[Spread::Even],
+        Scale::Full => &[Spread::Even, Spread::Pinned(1), Spread::Moving],
+    };
+    let (mut flooders, mut modest) = (Cast::new(), Cast::new());
+    for (limit, costs) in &limits {
+        let mut add = |cast: &mut Cast, how: String, phases: Vec<Phase>| {
+            cast.push((
+                world.client_where(|shard| shard == 0, limit, phases),
+                describe(limit, how),
+            ));
         };
-        record
-            .fallbacks
-            .iter()
-            .filter(|(sent, _)| is_open(sent))
-            .map(|(_, wait)| millis(*wait))
-            .fold(0.0, f64::max)
-    });
-    let case = |what| format!("One shard frozen, killed or 1.5 s slow: {what}");
+        for &cost in *costs {
+            for &spread in spreads {
+                let flood =
+                    |span| flood(span, rate / cost[0].min(10) as f64).costing(cost).over(spread);
+                add(&mut flooders, format!("cost {cost:?}, {spread:?}"), vec![flood(0.0..END)]);
+                // It spends all just before each fault, so the stand-in knows least.
+                let sudden = starts.map(|start| flood(start - 0.5..start + 27.0)).into();
+                add(&mut flooders, format!("cost {cost:?}, {spread:?}, sudden"), sudden);
+            }
+        }
+        // Half of 5 is two requests.
+        let half = (limit.quota.limit() / 2) as f64 / 10.5;
+        for start in starts {
+            let newcomer = paced(start + 0.01..start + 30.0, half).over(Spread::Pinned(1));
+            add(&mut modest, format!("new at {start} s"), vec![newcomer]);
+        }
+    }
+    world.run_until(END);
+
+    let case = |what| format!("One shard frozen, stopped or 1.5 s slow: {what}");
+    let of_bound = measure(&flooders, |record| 100.0 * record.of_the_stand_in_bound());
+    let refused = measure(&modest, |record| record.refused as f64);
     vec![
-        at_most(&case("5xx"), 0.0, "", measure(&stricken, |record| record.unavailable as f64)),
-        at_most(
-            &case("longest wait"),
-            10.0,
-            " ms",
-            measure(&stricken, |record| millis(record.longest_wait)),
-        ),
-        at_most(&case("longest wait with the breaker open"), 0.0, " ms", wait_once_open),
-        at_most(
-            &case("fallback decisions on other shards"),
-            0.0,
-            "",
-            measure(&spared, |record| record.fallbacks.len() as f64),
-        ),
+        at_most(&case("worst period, of 1.5 x the limit in whole requests"), 100.0, "%", of_bound),
+        at_most(&case("refusals of a newcomer within half its limit"), 0.0, "", refused),
     ]
 }
 
@@ -116,10 +115,7 @@ pub fn all_shards(size: Size, scale: Scale) -> Vec<Row> {
 
     let back = Duration::from_secs_f64(BACK);
     let resumed = measure(&flooders, |record| {
-        record
-            .fallbacks
-            .last()
-            .map_or(f64::MAX, |(sent, _)| sent.saturating_sub(back).as_secs_f64())
+        record.last_degraded.map_or(f64::MAX, |sent| sent.saturating_sub(back).as_secs_f64())
     });
     let served = measure(&flooders, |record| {
         record.total_during(seconds(BACK - 120.0..BACK)) as f64 / 2000.0

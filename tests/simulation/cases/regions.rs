@@ -150,12 +150,6 @@ pub fn link_cut(size: Size, scale: Scale) -> Vec<Row> {
             measure(&floods, |record| record.percent_over()),
         ),
         at_most(
-            "The link cut under a flood: 5xx",
-            0.0,
-            "",
-            measure(&floods, |record| record.unavailable as f64),
-        ),
-        at_most(
             "The link cut and healed: refusals of a client paced at 70%",
             0.0,
             "",

@@ -8,7 +8,7 @@ fn adjust(amount: i64, seconds: f64) -> Action {
 
 #[test]
 fn usage_is_merged_by_slice_and_debts_go_before_refunds() {
-    let (mut outbox, quota) = (Outbox::default(), per_minute(Algorithm::RollingWindow, 1000));
+    let (mut outbox, quota) = (Outbox::default(), per_minute(Algorithm::FixedWindow, 1000));
     for (amount, seconds) in [(-2, 0.5), (3, 1.2), (4, 1.8), (5, 2.1), (-5, 2.9)] {
         outbox.add(&quota, amount, receipt(seconds), view(3.0));
     }
@@ -38,7 +38,7 @@ fn what_has_drained_from_a_bucket_is_not_sent() {
 
 #[test]
 fn a_call_that_may_have_run_is_sent_again_only_to_release_slots() {
-    let quota = per_minute(Algorithm::RollingWindow, 1000);
+    let quota = per_minute(Algorithm::FixedWindow, 1000);
     let resent = |may_have_run| {
         let mut outbox = Outbox::default();
         outbox.restore(adjust(1, 0.0), may_have_run);
@@ -51,8 +51,15 @@ fn a_call_that_may_have_run_is_sent_again_only_to_release_slots() {
 
 #[test]
 fn debts_from_before_redis_first_answered_are_moved_to_its_clock() {
-    let (mut outbox, quota) = (Outbox::default(), per_minute(Algorithm::RollingWindow, 1000));
+    let (mut outbox, quota) = (Outbox::default(), per_minute(Algorithm::FixedWindow, 1000));
     outbox.add(&quota, 1, receipt(0.0), FleetView { clock_offset: None, ..view(0.0) });
     let behind = FleetView { clock_offset: Some(89_999_000), ..view(1.0) };
     assert_eq!(outbox.take_actions(&quota, behind), [adjust(1, 90.0)]);
+}
+
+#[test]
+fn a_debt_leaves_a_rolling_window_no_sooner_than_its_request_would_have() {
+    let (mut outbox, quota) = (Outbox::default(), per_minute(Algorithm::RollingWindow, 5));
+    outbox.add(&quota, 1, receipt(0.9), view(0.9));
+    assert_eq!(outbox.take_actions(&quota, view(3.0)), [adjust(1, 0.999_999)]);
 }
