@@ -1,7 +1,5 @@
 //! A wall clock that steps under a running gateway, by libfaketime.
 
-use std::process::Command;
-
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
@@ -31,13 +29,10 @@ impl FakeClock {
     }
 
     fn drive(&self, setup: Setup) -> Setup {
-        let ask = ["-m", "-f", "+0", "printenv", "LD_PRELOAD"];
-        let library = output_of(Command::new("faketime").args(ask));
         setup
-            .env("LD_PRELOAD", library.trim())
+            .faketime()
             .env("FAKETIME_TIMESTAMP_FILE", self.0.path().to_str().unwrap())
             .env("FAKETIME_NO_CACHE", "1")
-            .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
     }
 
     fn start(&self, setup: Setup, upstream: &Upstream) -> Gateway {
