@@ -305,8 +305,9 @@ impl RedisCluster {
     pub fn restart(&mut self, indices: &[usize]) {
         indices.iter().for_each(|&index| self.primaries[index].restart());
         for &index in indices {
-            let info = || self.primaries[index].run::<String>(&["CLUSTER", "INFO"]);
-            eventually("a node rejoins", || info().contains("cluster_state:ok"));
+            // A node that kept its data answers with an error until it has loaded it.
+            let info = || self.primaries[index].try_run::<String>(&["CLUSTER", "INFO"]);
+            eventually("a node rejoins", || info().is_ok_and(|it| it.contains("cluster_state:ok")));
         }
     }
 
