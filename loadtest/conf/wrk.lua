@@ -15,7 +15,7 @@ local EULER = 0.5772156649
 local HARMONIC = math.log(KEYS + 0.5) + EULER
 
 local random = math.random
-local head, tail, walked
+local head, allow_head, tail, walked
 
 ---@param path string
 ---@param key string
@@ -47,6 +47,13 @@ local workloads = {
     local plan = (rank <= BIG_KEYS and not OVER[rank]) and "big-" or "key-"
     return get(random() < 0.1 and "/search" or "/items", plan .. rank)
   end,
+  reconnect = function()
+    return get("/items", "key-" .. random(KEYS) .. "\r\nConnection: close")
+  end,
+  allow = function()
+    local body = '{"key":"key-' .. random(KEYS) .. '"}'
+    return allow_head .. #body .. tail .. body
+  end,
   routes = function()
     local client = random(100000)
     local address = ("10.%d.%d.%d"):format(client / 65536, client / 256 % 256, client % 256)
@@ -67,7 +74,9 @@ end
 
 ---@param args string[]
 function init(args)
-  head = " HTTP/1.1\r\nHost: " .. wrk.host .. ":" .. wrk.port .. "\r\nX-Api-Key: "
+  local host = " HTTP/1.1\r\nHost: " .. wrk.host .. ":" .. wrk.port
+  head = host .. "\r\nX-Api-Key: "
+  allow_head = "POST /v1/allow" .. host .. "\r\nContent-Type: application/json\r\nContent-Length: "
   tail = "\r\n\r\n"
   walked = tonumber(args[2])
   math.randomseed(walked)

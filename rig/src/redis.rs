@@ -155,6 +155,11 @@ impl RedisServer {
         self.info_sum("memory", &["used_memory"])
     }
 
+    /// User and system time so far, to the microsecond.
+    pub fn cpu_seconds(&self) -> f64 {
+        self.info_sum("cpu", &["used_cpu_user", "used_cpu_sys"])
+    }
+
     /// How many times a command, named in lower case, has run since the server started.
     pub fn calls_of(&self, command: &str) -> u64 {
         let stats = self.info("commandstats");

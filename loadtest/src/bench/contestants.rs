@@ -13,7 +13,7 @@ use crate::gateway;
 #[derive(Clone)]
 pub enum Contestant {
     Weir(Weir),
-    NginxLua,
+    NginxLua(NginxLua),
     Traefik,
     NginxLocal,
     Haproxy,
@@ -21,16 +21,41 @@ pub enum Contestant {
 
 impl Contestant {
     pub fn start(&self) -> Running {
-        let peer: fn(u16) -> (Server, Option<RedisServer>) = match self {
-            Self::Weir(weir) => return weir.start(),
-            Self::NginxLua => nginx_lua,
-            Self::Traefik => traefik,
-            Self::NginxLocal => nginx_local,
-            Self::Haproxy => haproxy,
-        };
-        let backend = Cores::LOAD.run(Server::backend);
-        let (proxy, redis) = Cores::GATEWAY.run(|| peer(backend.address.port()));
-        Running { proxy: Proxy::Peer(proxy), redis: Vec::from_iter(redis), backend, limits: true }
+        match self {
+            Self::Weir(weir) => weir.start(),
+            Self::NginxLua(peer) => start_peer(|backend| peer.start(backend)),
+            Self::Traefik => start_peer(traefik),
+            Self::NginxLocal => start_peer(nginx_local),
+            Self::Haproxy => start_peer(haproxy),
+        }
+    }
+}
+
+/// `start` is given the backend's port.
+fn start_peer(start: impl FnOnce(u16) -> (Server, Option<RedisServer>) + Send) -> Running {
+    let backend = Cores::LOAD.run(Server::backend);
+    let (proxy, redis) = Cores::GATEWAY.run(|| start(backend.address.port()));
+    Running { proxy: Proxy::Peer(proxy), redis: Vec::from_iter(redis), backend, limits: true }
+}
+
+/// The Redis that a contestant counts in.
+#[derive(Clone, Copy)]
+pub enum Store {
+    Server,
+    /// With this many shards.
+    Cluster(usize),
+    /// A cluster of one, as `deploy/` sets it up.
+    PersistentShard,
+}
+
+impl Store {
+    pub fn start(self) -> Vec<RedisServer> {
+        const DEPLOYED: &str = include_str!("../../../deploy/redis/redis.conf");
+        match self {
+            Self::Server => vec![RedisServer::start()],
+            Self::Cluster(shards) => RedisCluster::start(shards).primaries,
+            Self::PersistentShard => RedisCluster::with_config(1, DEPLOYED).primaries,
+        }
     }
 }
 
@@ -41,10 +66,7 @@ pub struct Weir {
     pub threads: u32,
     /// For its Redis too.
     pub cores: Cores,
-    /// The size of a Redis Cluster to count in, in place of one plain server.
-    pub shards: Option<usize>,
-    /// More lines of redis.conf for each shard.
-    pub shard_config: &'static str,
+    pub store: Store,
     /// Whether `X-Forwarded-For` is believed.
     pub is_behind_proxy: bool,
 }
@@ -56,8 +78,7 @@ impl Weir {
             rules,
             threads: 1,
             cores: Cores::GATEWAY,
-            shards: None,
-            shard_config: "",
+            store: Store::Server,
             is_behind_proxy: false,
         }
     }
@@ -72,15 +93,12 @@ impl Weir {
 
     pub fn start(&self) -> Running {
         let backend = Cores::LOAD.run(Server::backend);
-        let redis = self.cores.run(|| match self.shards {
-            _ if self.rules.is_free => Vec::new(),
-            Some(shards) => RedisCluster::with_config(shards, self.shard_config).primaries,
-            None => vec![RedisServer::start()],
-        });
+        let redis =
+            if self.rules.is_free { Vec::new() } else { self.cores.run(|| self.store.start()) };
         let trusted = if self.is_behind_proxy { "'127.0.0.1'" } else { "" };
         let setup = gateway::setup(&self.rules.text(), &backend, &redis, 1)
             .binary(&self.binary)
-            .file("keys.csv", self.rules.key_file())
+            .file("keys.csv", &*self.rules.key_file())
             .settings(&format!("threads = {}", self.threads))
             .settings(&format!("listeners = [{{ trusted_proxies = [{trusted}] }}]"));
         let proxy = Proxy::Weir(self.cores.run(|| gateway::start(setup)));
@@ -88,12 +106,26 @@ impl Weir {
     }
 }
 
-fn nginx_lua(backend: u16) -> (Server, Option<RedisServer>) {
-    script("need", &["nginx-lua"]);
-    let redis = RedisServer::start();
-    let proxy =
-        Server::setup().nginx("nginx-lua.conf", &[("backend", &backend), ("redis", &redis.port())]);
-    (proxy, Some(redis))
+#[derive(Clone, Copy)]
+pub struct NginxLua {
+    /// Of one node, since the peer's client knows nothing of clusters.
+    pub store: Store,
+    /// Whether it keeps a second counter, for the month.
+    pub has_quota: bool,
+}
+
+impl NginxLua {
+    pub const STANDARD: Self = Self { store: Store::Server, has_quota: false };
+
+    fn start(self, backend: u16) -> (Server, Option<RedisServer>) {
+        script("need", &["nginx-lua"]);
+        let redis = self.store.start().remove(0);
+        let proxy = Server::setup().nginx(
+            "nginx-lua.conf",
+            &[("backend", &backend), ("redis", &redis.port()), ("has_quota", &self.has_quota)],
+        );
+        (proxy, Some(redis))
+    }
 }
 
 fn traefik(backend: u16) -> (Server, Option<RedisServer>) {

@@ -1,5 +1,6 @@
 //! One gateway under one workload: start, warm up, measure, and check that the run counts.
 
+use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -9,12 +10,14 @@ use rig::{Client, Gateway, Process, RedisServer, Server};
 
 use super::contestants::{Contestant, Running};
 use super::schedule::{Run, Schedule};
-use super::wrk::{Load, Workload};
+use super::workload::{Load, Workload};
 use crate::cores::Cores;
 use crate::figures::median;
 
 pub const WARM_UP_SECONDS: u32 = 1;
 const MOST_FALLBACK: f64 = 0.001;
+/// A gateway that falls further behind a paced workload is no longer under that workload.
+const LEAST_OF_RATE: f64 = 0.95;
 
 /// What one request took, on average.
 pub struct Cost {
@@ -63,28 +66,41 @@ pub fn measure(
 ) -> Run<Cost> {
     let running = contestant.start();
     let weir = running.proxy.weir();
-    warm_up(&running, workload)?;
+    let address = match weir {
+        Some(weir) if workload.is_for_admin => weir.admin,
+        _ => running.proxy.address(),
+    };
+    warm_up(&running, address, workload)?;
 
     let (decided, before) = (weir.map(Decisions::so_far), Meters::read(&running));
     let perf = weir.zip(profiles).map(|(weir, folder)| record(weir, seconds, folder, workload));
-    let load = workload.send(running.proxy.address(), seconds, 2);
+    let load = workload.send(address, seconds, 2)?;
     let used = Meters::read(&running).since(&before);
     if let Some(mut perf) = perf {
         perf.wait();
     }
 
     let refused = if running.limits { workload.refused } else { (0.0, 0.0) };
-    check_answers(&load, used.served, Workload { refused, ..workload })?;
+    // The admin API answers a refusal with 200 too, so the metrics stand in for the backend.
+    let served = match weir.zip(decided.as_ref()) {
+        Some((weir, decided)) if workload.is_for_admin => decided.allowed_since(weir),
+        _ => used.served,
+    };
+    check_answers(&load, served, Workload { refused, ..workload })?;
     let Load { requests, .. } = load;
     if weir.is_none() && !running.redis.is_empty() && used.script_calls < requests {
         return Err(format!("{requests} requests made {} script calls", used.script_calls));
+    }
+    let per_second = requests as f64 * 1e6 / load.microseconds as f64;
+    if workload.per_second.is_some_and(|rate| per_second < LEAST_OF_RATE * f64::from(rate)) {
+        return Err(format!("only {per_second:.0} requests a second were answered"));
     }
     let per_request = |amount: f64| amount / requests as f64;
     Ok(Cost {
         proxy_us: per_request(used.proxy_seconds * 1e6),
         redis_us: per_request(used.redis_seconds * 1e6),
         script_calls: per_request(used.script_calls as f64),
-        per_second: requests as f64 * 1e6 / load.microseconds as f64,
+        per_second,
         refused: per_request(load.refused as f64),
         fallback: match weir.zip(decided) {
             Some((weir, decided)) if running.limits => decided.fallback_share_since(weir)?,
@@ -93,14 +109,13 @@ pub fn measure(
     })
 }
 
-fn warm_up(running: &Running, workload: Workload) -> Run<()> {
-    let address = running.proxy.address();
+fn warm_up(running: &Running, address: SocketAddr, workload: Workload) -> Run<()> {
     for key in workload.spent_keys.iter().filter(|_| running.limits) {
         // For a second at most, since a limiter may delay requests and never refuse one.
         let (mut client, started) = (Client::connect(address).key(key), Instant::now());
         while started.elapsed() < Duration::from_secs(1) && client.get("/items").status != 429 {}
     }
-    let statuses = workload.send_counting_statuses(address, WARM_UP_SECONDS, 1).statuses;
+    let statuses = workload.send_counting_statuses(address, WARM_UP_SECONDS, 1)?.statuses;
     if statuses.is_empty() || statuses.keys().any(|status| !matches!(status, 200 | 429)) {
         return Err(format!("the warm-up's statuses were {statuses:?}"));
     }
@@ -120,7 +135,7 @@ fn check_answers(load: &Load, served: u64, workload: Workload) -> Run<()> {
     // Requests in flight as either run of wrk ends are served but never counted by it.
     let (passed, uncounted) = (requests - refused, 2 * u64::from(workload.connections) + 1);
     if !(passed..=passed + uncounted).contains(&served) {
-        return Err(format!("{passed} requests passed but the backend served {served}"));
+        return Err(format!("{passed} requests passed but {served} were served"));
     }
     Ok(())
 }
@@ -144,7 +159,7 @@ impl Meters {
     fn read(running: &Running) -> Self {
         Self {
             proxy_seconds: running.proxy.process().cpu_seconds(),
-            redis_seconds: running.redis.iter().map(|node| node.process().cpu_seconds()).sum(),
+            redis_seconds: running.redis.iter().map(RedisServer::cpu_seconds).sum(),
             script_calls: running.redis.iter().map(RedisServer::script_calls).sum(),
             served: requests_served(&running.backend),
         }
@@ -168,6 +183,7 @@ fn requests_served(backend: &Server) -> u64 {
 
 pub struct Decisions {
     all: u64,
+    allowed: u64,
     fallback: u64,
 }
 
@@ -175,7 +191,15 @@ impl Decisions {
     pub fn so_far(weir: &Gateway) -> Self {
         let metrics = weir.metrics();
         let count = |labels| metrics.count("weir_decisions_total", labels);
-        Self { all: count(&[]), fallback: count(&[("source", "fallback")]) }
+        Self {
+            all: count(&[]),
+            allowed: count(&[("outcome", "allowed")]),
+            fallback: count(&[("source", "fallback")]),
+        }
+    }
+
+    fn allowed_since(&self, weir: &Gateway) -> u64 {
+        Self::so_far(weir).allowed - self.allowed
     }
 
     /// The share of later decisions made without Redis, which are cheaper and so must be rare.

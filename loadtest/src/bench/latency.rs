@@ -1,13 +1,13 @@
 //! What the check, and a reload, add to a request's time at a steady 1,000 a second.
 
 use std::fs::OpenOptions;
-use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::io::Write;
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 use super::contestants::Weir;
 use super::cost::{Decisions, WARM_UP_SECONDS};
+use super::paced::{self, Connection};
 use super::report::{self, row};
 use super::rules::Rules;
 use super::schedule::{Run, Schedule};
@@ -47,7 +47,7 @@ pub fn run(schedule: &Schedule, weir: &Weir) {
     });
     let added = |figure: fn(&Latency) -> f64| {
         let (ms, most) = (figure(&medians[1]) - figure(&medians[0]), figure(&TARGET));
-        format!("{ms:.3} {}", report::target(most, ms <= most))
+        format!("{ms:.3} {}", schedule.targets.judge("latency", most, ms <= most))
     };
     report::table(
         &format!("Milliseconds per request at {} a second", grouped(RATE.into())),
@@ -59,8 +59,7 @@ pub fn run(schedule: &Schedule, weir: &Weir) {
 fn measure(weir: &Weir, seconds: u32, reloads: bool) -> Run<Latency> {
     let running = weir.start();
     let gateway = running.proxy.weir().unwrap();
-    let mut connection = TcpStream::connect(gateway.address).unwrap();
-    connection.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
+    let mut connection = Connection::open(gateway.address);
     send_steadily(&mut connection, WARM_UP_SECONDS)?;
 
     let decided = Decisions::so_far(gateway);
@@ -79,35 +78,17 @@ fn measure(weir: &Weir, seconds: u32, reloads: bool) -> Run<Latency> {
 }
 
 /// Milliseconds per request. One that its predecessor held up counts from when it was due.
-fn send_steadily(connection: &mut TcpStream, seconds: u32) -> Run<Vec<f64>> {
-    let began = Instant::now();
+fn send_steadily(connection: &mut Connection, seconds: u32) -> Run<Vec<f64>> {
+    let (began, mut random) = (Instant::now(), fastrand::Rng::new());
     let timed = |index: u32| {
-        let key = fastrand::u32(..1_000_000);
-        let request = format!("GET /items HTTP/1.1\r\nHost: bench\r\nX-Api-Key: key-{key}\r\n\r\n");
+        let request = paced::request(&mut random);
         let mut start = began + Duration::from_secs(index.into()) / RATE;
         if let Some(early) = start.checked_duration_since(Instant::now()) {
             thread::sleep(early);
             start = Instant::now();
         }
-        exchange(connection, &request)?;
+        connection.exchange(&request)?;
         Ok(start.elapsed().as_secs_f64() * 1e3)
     };
     (0..RATE * seconds).map(timed).collect()
-}
-
-/// Reads up to the end of the JSON body, and parses no header: that would be timed too, and a
-/// checked request's response has more of them.
-fn exchange(connection: &mut TcpStream, request: &str) -> Run<()> {
-    connection.write_all(request.as_bytes()).unwrap();
-    let (mut answer, mut buffer) = (Vec::new(), [0; 4096]);
-    while !answer.ends_with(b"}") {
-        match connection.read(&mut buffer).unwrap() {
-            0 => break,
-            length => answer.extend_from_slice(&buffer[..length]),
-        }
-    }
-    if !answer.starts_with(b"HTTP/1.1 200") {
-        return Err(format!("a request was answered {:.40}", answer.escape_ascii().to_string()));
-    }
-    Ok(())
 }

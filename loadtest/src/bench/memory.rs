@@ -3,10 +3,10 @@
 use std::thread;
 use std::time::Duration;
 
-use super::contestants::Weir;
+use super::contestants::{Store, Weir};
 use super::report::{self, row};
 use super::schedule::{Run, Schedule};
-use super::wrk::{Load, WALK};
+use super::workload::{Load, WALK};
 use crate::figures::{grouped, median};
 
 /// As in `conf/wrk.lua`. They fill Redis's hash tables to the same degree as a million do.
@@ -15,21 +15,24 @@ const GCRA_TARGET_BYTES: f64 = 160.0;
 
 pub fn run(schedule: &Schedule, weir: &Weir) {
     let cases = [
-        ("gcra", "one server", None),
-        ("gcra", "cluster", Some(1)),
-        ("rolling_window", "one server", None),
-        ("rolling_window", "cluster", Some(1)),
+        ("gcra", "one server", Store::Server),
+        ("gcra", "cluster", Store::Cluster(1)),
+        ("rolling_window", "one server", Store::Server),
+        ("rolling_window", "cluster", Store::Cluster(1)),
     ];
     // A slow rate keeps every key alive until it has been measured.
-    let entries = cases.map(|(algorithm, redis, shards)| {
-        (format!("{algorithm} {redis}"), Weir { shards, ..weir.limited_by(algorithm, "200/day") })
+    let entries = cases.map(|(algorithm, redis, store)| {
+        (format!("{algorithm} {redis}"), Weir { store, ..weir.limited_by(algorithm, "200/day") })
     });
     let results = schedule.run_rounds(1, &entries, bytes_per_client);
     let rows = cases.iter().zip(results).map(|(&(algorithm, redis, _), runs)| {
         let bytes = median(runs);
-        let target = report::target(GCRA_TARGET_BYTES, bytes <= GCRA_TARGET_BYTES);
-        let cell =
-            if algorithm == "gcra" { format!("{bytes} {target}") } else { bytes.to_string() };
+        let mut cell = bytes.to_string();
+        if algorithm == "gcra" {
+            let is_met = bytes <= GCRA_TARGET_BYTES;
+            cell =
+                format!("{cell} {}", schedule.targets.judge("memory", GCRA_TARGET_BYTES, is_met));
+        }
         row(format!("`{algorithm}`"), [redis, &cell])
     });
     let title = format!("Bytes of Redis per client, over {} clients", grouped(CLIENTS));
@@ -42,7 +45,7 @@ fn bytes_per_client(weir: &Weir) -> Run<f64> {
     let (empty, mut sent) = (redis.used_bytes(), 0);
     while sent < CLIENTS {
         // This workload walks through the keys in order, from its seed.
-        let Load { requests, refused, .. } = WALK.send(running.proxy.address(), 1, sent);
+        let Load { requests, refused, .. } = WALK.send(running.proxy.address(), 1, sent)?;
         if refused > 0 || requests == 0 {
             return Err(format!("{refused} of {requests} requests were refused"));
         }

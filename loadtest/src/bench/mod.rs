@@ -4,13 +4,17 @@ mod contestants;
 mod cost;
 mod latency;
 mod memory;
+mod paced;
 mod peers;
 mod protocols;
+mod races;
+mod redis;
 mod report;
 mod rules;
 mod schedule;
+mod targets;
 mod variants;
-mod wrk;
+mod workload;
 
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
@@ -19,16 +23,16 @@ use std::{fs, thread};
 use clap::{ValueEnum, value_parser};
 use rig::output_of;
 
-use self::contestants::{Contestant, Weir};
+use self::contestants::{Contestant, Store, Weir};
 use self::rules::Rules;
 use self::schedule::Schedule;
-use self::wrk::Workload;
+use self::workload::Workload;
 use crate::cores::Cores;
 
 #[derive(clap::Args)]
 pub struct Options {
     /// With commas between
-    #[arg(value_delimiter = ',', default_value = "peers")]
+    #[arg(value_delimiter = ',', default_value = "fleet,redis,peers,five-shards,reconnect,allow")]
     measurements: Vec<Measurement>,
     /// Runs of each entry
     #[arg(short, long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
@@ -37,13 +41,13 @@ pub struct Options {
     #[arg(short, long, default_value_t = 4, value_parser = value_parser!(u32).range(1..))]
     seconds: u32,
     /// For `peers`, with commas between
-    #[arg(short, long, value_delimiter = ',', default_values_t = wrk::STANDARD)]
+    #[arg(short, long, value_delimiter = ',', default_values_t = workload::STANDARD)]
     workloads: Vec<Workload>,
     /// For `peers`, with commas between
     #[arg(short, long, value_delimiter = ',', default_values = peers::NAMES)]
     #[arg(value_parser = peers::NAMES)]
     contestants: Vec<String>,
-    /// Another build of Weir to race
+    /// Another build of Weir to race, in the default measurements
     #[arg(long, value_name = "BINARY", value_parser = |path: &str| fs::canonicalize(path))]
     against: Option<PathBuf>,
     /// Take ordinary keys on trust, not from the key file
@@ -56,8 +60,18 @@ pub struct Options {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Measurement {
-    /// Weir beside other gateways
+    /// 4,000 requests a second on a persistent shard, with one limit and two, beside nginx + Lua
+    Fleet,
+    /// What a check costs a shard that 50 connections keep busy, beside a PING
+    Redis,
+    /// Weir beside other gateways, flat out on one Redis server
     Peers,
+    /// `many` on five shards, beside nginx + Lua on one server
+    FiveShards,
+    /// `many` with a new connection for each request, beside nginx + Lua
+    Reconnect,
+    /// `POST /v1/allow` beside a proxied request, with one worker and two
+    Allow,
     /// The latency that the check adds at a steady 1,000 requests a second
     Latency,
     /// Bytes of Redis per client, for the two default algorithms
@@ -85,10 +99,20 @@ pub fn run(options: &Options) -> ExitCode {
     }
     let schedule = &Schedule::new(options.rounds, options.seconds, options.perf.clone());
     let weir = &Weir::new(if options.trust { Rules::ON_TRUST } else { Rules::STANDARD });
+    // Only the first is held to the targets.
+    let other = |binary| ("other build", Weir { binary, ..weir.clone() });
+    let builds = &Vec::from_iter(
+        [("weir", weir.clone())].into_iter().chain(options.against.clone().map(other)),
+    );
     println!("{}. Medians of {} runs of {} s.", machine(), options.rounds, options.seconds);
     for measurement in &options.measurements {
         match measurement {
-            Measurement::Peers => peers::run(schedule, weir, options),
+            Measurement::Fleet => races::run(schedule, builds, &races::IN_A_FLEET),
+            Measurement::Redis => redis::run(schedule, builds),
+            Measurement::Peers => peers::run(schedule, builds, options),
+            Measurement::FiveShards => races::run(schedule, builds, &races::ON_FIVE_SHARDS),
+            Measurement::Reconnect => races::run(schedule, builds, &races::RECONNECTING),
+            Measurement::Allow => variants::allow(schedule, builds),
             Measurement::Latency => latency::run(schedule, weir),
             Measurement::Memory => memory::run(schedule, weir),
             Measurement::Threads => variants::threads(schedule, weir),
@@ -100,19 +124,22 @@ pub fn run(options: &Options) -> ExitCode {
             Measurement::Train => train(schedule, weir),
         }
     }
-    let unmeasured = schedule.unmeasured.take();
-    if unmeasured.is_empty() {
-        return ExitCode::SUCCESS;
+    let (unmeasured, missed) = (schedule.unmeasured.take(), schedule.targets.missed.take());
+    if !unmeasured.is_empty() {
+        eprintln!("error: no run counted for {}. Is the machine busy?", unmeasured.join("; "));
     }
-    eprintln!("error: no run counted for {}. Is the machine busy?", unmeasured.join("; "));
-    ExitCode::FAILURE
+    if !missed.is_empty() {
+        eprintln!("error: missed the target for {}", missed.join("; "));
+    }
+    if unmeasured.is_empty() && missed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 /// The traffic that `make pgo` takes its profile from. What it leaves out is compiled as if rare.
 fn train(schedule: &Schedule, weir: &Weir) {
-    let rolling = Weir { shards: Some(3), ..weir.limited_by("rolling_window", "1000/minute") };
-    let standard = wrk::STANDARD.map(|workload| (weir.clone(), workload));
-    for (weir, workload) in standard.into_iter().chain([(rolling, wrk::MANY)]) {
+    let rolling =
+        Weir { store: Store::Cluster(3), ..weir.limited_by("rolling_window", "1000/minute") };
+    let standard = workload::STANDARD.map(|workload| (weir.clone(), workload));
+    for (weir, workload) in standard.into_iter().chain([(rolling, workload::MANY)]) {
         // An instrumented binary may be too slow for its run to count. Its profile is as good.
         let _ = cost::measure(&Contestant::Weir(weir), workload, schedule.seconds, None);
     }

@@ -1,7 +1,7 @@
 //! Weir beside other gateways.
 
 use super::Options;
-use super::contestants::{Contestant, Weir};
+use super::contestants::{Contestant, NginxLua, Weir};
 use super::cost::{self, median_us};
 use super::report::{self, row};
 use super::rules::Rules;
@@ -12,27 +12,28 @@ pub const NAMES: [&str; 6] =
 
 /// How many times Weir's CPU per request each peer must take.
 const TARGETS: [(&str, [(&str, f64); 4]); 2] = [
-    ("nginx-lua", [("many", 1.5), ("hot", 1.6), ("abuse", 2.4), ("mixed", 1.7)]),
+    ("nginx-lua", [("many", 2.0), ("hot", 1.6), ("abuse", 2.4), ("mixed", 2.0)]),
     ("traefik", [("many", 3.0), ("hot", 4.0), ("abuse", 5.0), ("mixed", 3.5)]),
 ];
 
-fn lineup<'a>(weir: &Weir, options: &'a Options) -> Vec<(&'a str, Contestant)> {
+fn lineup<'a>(builds: &[(&'a str, Weir)], options: &'a Options) -> Vec<(&'a str, Contestant)> {
+    let (_, weir) = &builds[0];
     let contestant = |name| match name {
         "weir" => Contestant::Weir(weir.clone()),
-        "nginx-lua" => Contestant::NginxLua,
+        "nginx-lua" => Contestant::NginxLua(NginxLua::STANDARD),
         "traefik" => Contestant::Traefik,
         "nginx-local" => Contestant::NginxLocal,
         "haproxy" => Contestant::Haproxy,
         "weir-no-limits" => Contestant::Weir(weir.with_rules(Rules::NO_LIMITS)),
         _ => unreachable!("the option takes only NAMES"),
     };
-    let other_build = |binary| ("other build", Contestant::Weir(Weir { binary, ..weir.clone() }));
+    let others = builds[1..].iter().map(|(name, weir)| (*name, Contestant::Weir(weir.clone())));
     let named = options.contestants.iter().map(|name| (&name[..], contestant(name)));
-    named.chain(options.against.clone().map(other_build)).collect()
+    named.chain(others).collect()
 }
 
-pub fn run(schedule: &Schedule, weir: &Weir, options: &Options) {
-    let (lineup, workloads) = (lineup(weir, options), &options.workloads);
+pub fn run(schedule: &Schedule, builds: &[(&str, Weir)], options: &Options) {
+    let (lineup, workloads) = (lineup(builds, options), &options.workloads);
     let mut entries = Vec::new();
     for &workload in workloads {
         for (name, contestant) in &lineup {
@@ -52,7 +53,10 @@ pub fn run(schedule: &Schedule, weir: &Weir, options: &Options) {
     if let (&[ours], [_, ..]) = (&ours[..], &rivals[..]) {
         let rows = by_workload.map(|(workload, costs)| {
             let ratio = |rival: usize| median_us(&costs[rival]) / median_us(&costs[ours]);
-            let cells = rivals.iter().map(|&at| ratio_cell(ratio(at), names[at], workload.name));
+            let cells = rivals.iter().map(|&at| {
+                let what = format!("{workload} against {}", names[at]);
+                schedule.targets.at_least(&what, ratio(at), target(names[at], workload.name))
+            });
             row(format!("`{workload}`"), cells)
         });
         let header = row("Workload", rivals.iter().map(|&at| names[at]));
@@ -60,12 +64,7 @@ pub fn run(schedule: &Schedule, weir: &Weir, options: &Options) {
     }
 }
 
-fn ratio_cell(ratio: f64, rival: &str, workload: &str) -> String {
+fn target(rival: &str, workload: &str) -> Option<f64> {
     let targets = TARGETS.iter().filter(|(name, _)| *name == rival).flat_map(|(_, all)| all);
-    match targets.copied().find(|(name, _)| *name == workload) {
-        Some((_, least)) => {
-            format!("{ratio:.2} {}", report::target(format!("{least:.1}"), ratio >= least))
-        }
-        None => format!("{ratio:.2}"),
-    }
+    targets.copied().find(|(name, _)| *name == workload).map(|(_, least)| least)
 }

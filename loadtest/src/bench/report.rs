@@ -56,18 +56,3 @@ pub fn totals<'a>(
     });
     table("Microseconds of CPU per request, proxy plus Redis", header, rows);
 }
-
-/// What follows a figure that has a target.
-pub fn target(target: impl Display, is_met: bool) -> String {
-    format!("(target {target}, {})", verdict(is_met))
-}
-
-/// How much more `other` costs than `base`, against a target in percent.
-pub fn increase(what: &str, base: &[Cost], other: &[Cost], at_most: f64) {
-    let more = 100.0 * (median_us(other) / median_us(base) - 1.0);
-    println!("\n{what}: {more:+.1}% (target: at most {at_most:+}%, {})", verdict(more <= at_most));
-}
-
-fn verdict(is_met: bool) -> &'static str {
-    if is_met { "met" } else { "MISSED" }
-}

@@ -1,5 +1,8 @@
 //! The rules that Weir is measured with. The peers' files in `conf/` hold the same limits.
 
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
 /// The example rules' routes, with an ordinary plan and a big one.
 #[derive(Clone, Copy)]
 pub struct Rules {
@@ -52,9 +55,15 @@ impl Rules {
         )
     }
 
-    pub fn key_file(&self) -> String {
+    /// Kept from run to run, since a million rows take a second to write out.
+    pub fn key_file(&self) -> Arc<[u8]> {
+        type BySize = BTreeMap<(u32, u32), Arc<[u8]>>;
+        static FILES: Mutex<BySize> = Mutex::new(BTreeMap::new());
         let big = (1..=self.big_keys).map(|n| format!("big-{n},big-{n},big\n"));
         let ordinary = (1..=self.ordinary_keys).map(|n| format!("key-{n},default-{n},default\n"));
-        ["key,customer,plan\n".into()].into_iter().chain(big).chain(ordinary).collect()
+        let rows = ["key,customer,plan\n".into()].into_iter().chain(big).chain(ordinary);
+        let mut files = FILES.lock().unwrap();
+        let file = files.entry((self.big_keys, self.ordinary_keys));
+        file.or_insert_with(|| String::from_iter(rows).into_bytes().into()).clone()
     }
 }

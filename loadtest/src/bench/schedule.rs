@@ -4,6 +4,8 @@ use std::cell::RefCell;
 use std::fmt::Display;
 use std::path::PathBuf;
 
+use super::targets::Targets;
+
 const ATTEMPTS: usize = 3;
 
 /// A run's result, or why it does not count: the gateway did not do the work that it stands for.
@@ -16,11 +18,18 @@ pub struct Schedule {
     pub profiles: Option<PathBuf>,
     /// The entries for which no run counted. The others are still worth reporting.
     pub unmeasured: RefCell<Vec<String>>,
+    pub targets: Targets,
 }
 
 impl Schedule {
     pub fn new(rounds: u32, seconds: u32, profiles: Option<PathBuf>) -> Self {
-        Self { rounds, seconds, profiles, unmeasured: RefCell::default() }
+        Self {
+            rounds,
+            seconds,
+            profiles,
+            unmeasured: RefCell::default(),
+            targets: Targets::default(),
+        }
     }
 
     /// Measures each named entry once a round. Returns the runs that count, in the entries' order.

@@ -1,24 +1,25 @@
-//! Weir beside itself: what threads, a cluster, each algorithm and large rules cost.
+//! Weir beside itself: what threads, `POST /v1/allow`, a cluster, each algorithm and large rules cost.
 
 use std::fmt::Display;
 
-use super::contestants::{Contestant, Weir};
-use super::cost::{self, Cost};
+use super::contestants::{Contestant, Store, Weir};
+use super::cost::{self, Cost, median_us};
 use super::report::{self, row};
 use super::rules::Rules;
 use super::schedule::Schedule;
-use super::wrk::{HOT, MANY, ROUTES, Workload};
+use super::workload::{ALLOW, HOT, MANY, ROUTES, Workload};
 use crate::cores::Cores;
 
 /// Measures the entries, and prints all that was measured.
-fn compare<const N: usize>(
+fn compare(
     schedule: &Schedule,
     title: &str,
-    entries: [(impl Display, Weir, Workload); N],
+    entries: impl IntoIterator<Item = (impl Display, Weir, Workload)>,
 ) -> Vec<Vec<Cost>> {
-    let entries = entries.map(|(name, weir, workload)| (name, (Contestant::Weir(weir), workload)));
+    let entry = |(name, weir, workload)| (name, (Contestant::Weir(weir), workload));
+    let entries = Vec::from_iter(entries.into_iter().map(entry));
     let costs = cost::measure_all(schedule, &entries);
-    report::breakdown(title, entries.map(|(name, _)| name), &costs);
+    report::breakdown(title, entries.iter().map(|(name, _)| name), &costs);
     costs
 }
 
@@ -30,19 +31,46 @@ pub fn threads(schedule: &Schedule, weir: &Weir) {
     });
     let costs = compare(schedule, "Worker threads, per request", entries);
     for (workload, pair) in [MANY, HOT].iter().zip(costs.chunks(2)) {
-        report::increase(&format!("A second thread on `{workload}`"), &pair[0], &pair[1], 15.0);
+        schedule.targets.increase(
+            &format!("A second thread on `{workload}`"),
+            &pair[0],
+            &pair[1],
+            15.0,
+        );
     }
 }
 
+pub fn allow(schedule: &Schedule, builds: &[(&str, Weir)]) {
+    const MOST_OF_PROXIED: f64 = 0.7;
+    let (mut entries, mut cases) = (Vec::new(), Vec::new());
+    for (threads, cores) in [(1, Cores::GATEWAY), (2, Cores::BOTH)] {
+        for (at, (build, weir)) in builds.iter().enumerate() {
+            let case = format!("{build}, threads = {threads}");
+            let weir = Weir { threads, cores, ..weir.clone() };
+            entries.extend([MANY, ALLOW].map(|it| (format!("`{it}`, {case}"), weir.clone(), it)));
+            cases.push((case, (at == 0).then_some(MOST_OF_PROXIED)));
+        }
+    }
+    let costs = compare(schedule, "Proxied requests and `POST /v1/allow`, per request", entries);
+    let rows = cases.iter().zip(costs.chunks(2)).map(|((case, target), pair)| {
+        let ratio = median_us(&pair[1]) / median_us(&pair[0]);
+        row(case, [schedule.targets.at_most(&format!("allow on {case}"), ratio, *target)])
+    });
+    report::table("The CPU of `POST /v1/allow`", row("", ["In proxied requests"]), rows);
+}
+
 pub fn cluster(schedule: &Schedule, weir: &Weir) {
-    let kinds = [("one server", None), ("cluster of 1", Some(1)), ("cluster of 5", Some(5))];
-    let entries = kinds.map(|(name, shards)| (name, Weir { shards, ..weir.clone() }, MANY));
+    let kinds = [
+        ("one server", Store::Server),
+        ("cluster of 1", Store::Cluster(1)),
+        ("cluster of 5", Store::Cluster(5)),
+    ];
+    let entries = kinds.map(|(name, store)| (name, Weir { store, ..weir.clone() }, MANY));
     compare(schedule, "`many` by kind of Redis, per request", entries);
 }
 
 pub fn sizing(schedule: &Schedule, weir: &Weir) {
-    let shard_config = include_str!("../../../deploy/redis/redis.conf");
-    let deployed = Weir { shards: Some(1), shard_config, ..weir.clone() };
+    let deployed = Weir { store: Store::PersistentShard, ..weir.clone() };
     let monthly = deployed.with_rules(Rules { has_quota: true, ..weir.rules });
     let in_flight = |connections| Workload { connections, ..MANY };
     let entries = [
@@ -86,7 +114,12 @@ pub fn algorithms(schedule: &Schedule, weir: &Weir) {
         .map(|(at, algorithm)| (algorithm, by_case.iter().map(move |costs| &costs[at])));
     report::totals(row("Algorithm", CASES.map(|(case, ..)| case)), rows);
     for ((case, ..), [gcra, _, _, rolling, ..]) in CASES.iter().zip(by_case) {
-        report::increase(&format!("`rolling_window` over `gcra` at {case}"), gcra, rolling, 15.0);
+        schedule.targets.increase(
+            &format!("`rolling_window` over `gcra` at {case}"),
+            gcra,
+            rolling,
+            15.0,
+        );
     }
 }
 
@@ -98,5 +131,5 @@ pub fn scale(schedule: &Schedule, weir: &Weir) {
     let entries = [("the example's routes", small), ("10,000 routes, 100,000 customers", large)]
         .map(|(name, rules)| (name, Weir { rules, is_behind_proxy: true, ..weir.clone() }, ROUTES));
     let costs = compare(schedule, "The same requests under small and large rules", entries);
-    report::increase("Large rules", &costs[0], &costs[1], 10.0);
+    schedule.targets.increase("Large rules", &costs[0], &costs[1], 10.0);
 }

@@ -1,4 +1,4 @@
-//! Load from wrk, and what each workload's answers must look like.
+//! The workloads: how each is sent, and what its answers must look like.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,9 +8,11 @@ use std::process::Command;
 use clap::builder::PossibleValue;
 use rig::{output_of, repository};
 
+use super::paced;
+use super::schedule::Run;
 use crate::cores::Cores;
 
-/// A pattern of requests in `conf/wrk.lua`.
+/// A pattern of requests. Those that wrk sends are in `conf/wrk.lua`, by name.
 #[derive(Clone, Copy)]
 pub struct Workload {
     pub name: &'static str,
@@ -19,6 +21,10 @@ pub struct Workload {
     /// Keys whose budget is used up before the load starts.
     pub spent_keys: &'static [&'static str],
     pub connections: u32,
+    /// Requests a second, at random times. Without it, wrk sends as fast as it is answered.
+    pub per_second: Option<u32>,
+    /// Whether it goes to Weir's admin listener, and so never to the backend.
+    pub is_for_admin: bool,
 }
 
 pub const MANY: Workload = Workload::named("many");
@@ -30,12 +36,16 @@ pub const MIXED: Workload = Workload {
     spent_keys: &["key-3", "key-4", "key-7"],
     ..Workload::named("mixed")
 };
+/// One gateway's part of 200,000 requests a second on fifty.
+pub const FLEET: Workload = Workload { per_second: Some(4000), ..Workload::named("fleet") };
+pub const RECONNECT: Workload = Workload::named("reconnect");
+pub const ALLOW: Workload = Workload { is_for_admin: true, ..Workload::named("allow") };
 pub const ROUTES: Workload = Workload::named("routes");
 pub const WALK: Workload = Workload::named("walk");
 
 pub const STANDARD: [Workload; 4] = [MANY, HOT, ABUSE, MIXED];
 
-/// What wrk saw.
+/// What the clients saw.
 #[derive(serde::Deserialize)]
 pub struct Load {
     pub requests: u64,
@@ -50,27 +60,37 @@ pub struct Load {
 
 impl Workload {
     const fn named(name: &'static str) -> Self {
-        Self { name, refused: (0.0, 0.0), spent_keys: &[], connections: 64 }
+        Self {
+            name,
+            refused: (0.0, 0.0),
+            spent_keys: &[],
+            connections: 64,
+            per_second: None,
+            is_for_admin: false,
+        }
     }
 
     /// `seed` varies the requests.
-    pub fn send(self, to: SocketAddr, seconds: u32, seed: u64) -> Load {
-        self.run_wrk(to, seconds, seed, "time")
+    pub fn send(self, to: SocketAddr, seconds: u32, seed: u64) -> Run<Load> {
+        self.run(to, seconds, seed, "time")
     }
 
     /// Also counts each status, which slows wrk too much for a measurement.
-    pub fn send_counting_statuses(self, to: SocketAddr, seconds: u32, seed: u64) -> Load {
-        self.run_wrk(to, seconds, seed, "count")
+    pub fn send_counting_statuses(self, to: SocketAddr, seconds: u32, seed: u64) -> Run<Load> {
+        self.run(to, seconds, seed, "count")
     }
 
-    fn run_wrk(self, to: SocketAddr, seconds: u32, seed: u64, mode: &str) -> Load {
+    fn run(self, to: SocketAddr, seconds: u32, seed: u64, mode: &str) -> Run<Load> {
+        if let Some(per_second) = self.per_second {
+            return paced::send_at_random(to, self.connections, per_second, seconds, seed);
+        }
         let mut wrk = Command::new("wrk");
         wrk.args(["--threads", "1", "--duration", &format!("{seconds}s")]);
         wrk.args(["--connections", &self.connections.to_string()]);
         wrk.arg("--script").arg(repository("loadtest/conf/wrk.lua"));
         wrk.args([&format!("http://{to}"), "--", self.name, &seed.to_string(), mode]);
         let output = Cores::LOAD.run(|| output_of(&mut wrk));
-        serde_json::from_str(output.lines().last().unwrap()).unwrap()
+        Ok(serde_json::from_str(output.lines().last().unwrap()).unwrap())
     }
 }
 
