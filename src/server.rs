@@ -1,8 +1,8 @@
 //! Builds the parts of a gateway and runs their life cycle.
 //!
 //! The main thread runs the signal handlers, the admin listener and every background job. Worker
-//! threads serve clients' connections. The first worker also accepts them, and drives the
-//! connections to Redis.
+//! threads serve clients' connections, and those of `POST /v1/allow`. The first worker also accepts
+//! the clients', and drives the connections to Redis.
 
 mod admin;
 mod limiting;
@@ -25,6 +25,7 @@ use tokio::sync::watch;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
+use self::admin::AdminServer;
 use self::limiting::Limiting;
 use self::reloadable::Reloadable;
 use self::signals::{SignalAction, Signals};
@@ -93,7 +94,8 @@ struct Gateway {
     /// Dropping it stops the acceptors.
     accepting: watch::Sender<()>,
     acceptors: Vec<JoinHandle<()>>,
-    admin: JoinHandle<()>,
+    admin: Arc<AdminServer>,
+    admin_acceptor: JoinHandle<()>,
 }
 
 impl Gateway {
@@ -152,6 +154,8 @@ impl Gateway {
         let api =
             management::api(&settings, &reloadable, &limiting, &proxy.admission, reporter, history);
         let admin = Admin::new(settings.admin.token.clone(), metrics, is_ready.clone(), api);
+        let runtimes = proxy.connections.workers().iter().map(|worker| worker.runtime.clone());
+        let admin = AdminServer::new(admin, runtimes.collect());
         let admin_socket = sockets.admin.for_runtime(&tokio::runtime::Handle::current())?;
         let tcp_listeners = sockets.listeners.iter().map(|socket| socket.for_runtime(first_worker));
         let tcp_listeners = tcp_listeners.collect::<Result<Vec<_>, _>>()?;
@@ -170,7 +174,7 @@ impl Gateway {
             acceptors.push(first_worker.spawn(listener.accept(proxy.clone(), socket, stop)));
         }
         tracing::info!("admin API on http://{}", admin_socket.local_addr()?);
-        let admin = tokio::spawn(admin::serve(Arc::new(admin), admin_socket));
+        let admin_acceptor = tokio::spawn(admin.clone().accept(admin_socket));
         let (version, pid) = (env!("CARGO_PKG_VERSION"), std::process::id());
         tracing::info!(pid, threads, "Weir {version} is serving");
         if !has_taken_over {
@@ -189,6 +193,7 @@ impl Gateway {
             accepting,
             acceptors,
             admin,
+            admin_acceptor,
         })
     }
 
@@ -228,7 +233,7 @@ impl Gateway {
         drop(self.watchers);
         if is_replaced {
             // From now on the new process answers health checks.
-            self.admin.abort();
+            self.admin_acceptor.abort();
         } else {
             tracing::info!("stopping");
             self.is_ready.store(false, Ordering::Relaxed);
@@ -260,6 +265,7 @@ impl Gateway {
             proxy.drain.force_close();
             all_closed(&proxy).await;
         }
+        self.admin.leave_workers().await;
         limiting.stop().await;
         self.state.close();
         events.flush();

@@ -11,10 +11,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::api::Api;
-use super::reply::{self, ApiError, ApiResponse};
+use super::reply::{self, ApiError};
+use crate::http::ServiceResponse;
 
 type SchemaFn = fn(&mut SchemaGenerator) -> Schema;
-type ResponseFuture = BoxFuture<'static, Result<ApiResponse, ApiError>>;
+type ResponseFuture = BoxFuture<'static, Result<ServiceResponse, ApiError>>;
 type Handler =
     Box<dyn Fn(Arc<Api>, &[u8], IpAddr) -> Result<ResponseFuture, ApiError> + Send + Sync>;
 
@@ -25,6 +26,8 @@ pub struct Endpoint {
     /// The statuses that the handler itself can fail with, and what each means.
     pub failures: Vec<(u16, &'static str)>,
     pub max_body: usize,
+    /// Whether it costs no more than a proxied request, and so may run on a worker.
+    pub is_quick: bool,
     pub request_schema: Option<SchemaFn>,
     pub response_schema: SchemaFn,
     /// Takes the request's body, and the address that it came from.
@@ -61,6 +64,7 @@ impl Endpoint {
             summary: "",
             failures: Vec::new(),
             max_body: 64 << 10,
+            is_quick: false,
             request_schema: None,
             response_schema: SchemaGenerator::subschema_for::<A>,
             handler,
@@ -73,6 +77,10 @@ impl Endpoint {
 
     pub fn failures(self, failures: &[(u16, &'static str)]) -> Self {
         Self { failures: failures.into(), ..self }
+    }
+
+    pub fn quick(self) -> Self {
+        Self { is_quick: true, ..self }
     }
 
     pub fn max_body(self, max_body: usize) -> Self {

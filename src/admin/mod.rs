@@ -12,22 +12,23 @@ mod traffic;
 mod v1;
 mod versions;
 
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use http::{Method, StatusCode, header};
+use tokio::runtime::Handle;
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 pub use self::api::{Api, RulesCheck};
 use self::endpoint::Endpoint;
 pub use self::fleet::FleetReport;
 pub use self::region::DeclareRequest;
-use self::reply::{ApiError, ApiResponse};
+use self::reply::ApiError;
 pub use self::traffic::Traffic;
 use crate::config::settings::Token;
-use crate::http::{HttpService, ServiceRequest};
+use crate::http::{HttpService, ServiceRequest, ServiceResponse};
 use crate::telemetry::Metrics;
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -52,6 +53,8 @@ pub struct Admin {
     is_ready: Arc<AtomicBool>,
     api: Arc<Api>,
     endpoints: Vec<Endpoint>,
+    /// The runtime that made this, for work that must not hold up a worker.
+    main_thread: Handle,
 }
 
 impl Admin {
@@ -62,35 +65,65 @@ impl Admin {
         is_ready: Arc<AtomicBool>,
         api: Api,
     ) -> Self {
-        Self { token, metrics, is_ready, api: Arc::new(api), endpoints: v1::endpoints() }
+        let (api, main_thread) = (Arc::new(api), Handle::current());
+        Self { token, metrics, is_ready, api, endpoints: v1::endpoints(), main_thread }
     }
 
-    async fn answer(&self, request: &mut ServiceRequest<'_>) -> Result<ApiResponse, ApiError> {
+    async fn answer(
+        self: &Arc<Self>,
+        request: &mut ServiceRequest<'_>,
+    ) -> Result<ServiceResponse, ApiError> {
         let head = request.head();
         auth::authorize(head, self.token.as_ref())?;
         let method = if head.method == Method::HEAD { &Method::GET } else { &head.method };
         let path = head.uri.path();
-        if method == Method::GET
-            && let Some(reply) = self.document(path)
-        {
-            return reply;
-        }
-        let here = || self.endpoints.iter().filter(|endpoint| endpoint.path == path);
-        let Some(endpoint) = here().find(|endpoint| endpoint.method == method) else {
-            let mut methods: Vec<&str> = here().map(|endpoint| endpoint.method.as_str()).collect();
-            methods.extend(self.document(path).map(|_| "GET"));
-            return Err(ApiError::no_such_operation(&methods));
+        let found = self.endpoints.iter().position(|it| it.path == path && it.method == method);
+        let Some(index) = found else {
+            let (admin, method, path) = (self.clone(), method.clone(), path.to_owned());
+            return self
+                .on_main_thread(async move { admin.without_endpoint(&method, &path) })
+                .await;
         };
-        let peer = request.peer().unwrap_or(Ipv4Addr::UNSPECIFIED.into());
+        let (endpoint, peer) = (&self.endpoints[index], request.peer());
         let body = match endpoint.request_schema {
             Some(_) => json_body(request, endpoint.max_body).await?,
             None => Vec::new(),
         };
-        (endpoint.handler)(self.api.clone(), &body, peer)?.await
+        if endpoint.is_quick {
+            return (endpoint.handler)(self.api.clone(), &body, peer)?.await;
+        }
+        let admin = self.clone();
+        self.on_main_thread(async move {
+            (admin.endpoints[index].handler)(admin.api.clone(), &body, peer)?.await
+        })
+        .await
+    }
+
+    /// The work is cancelled if this future is dropped.
+    async fn on_main_thread(
+        &self,
+        work: impl Future<Output = Result<ServiceResponse, ApiError>> + Send + 'static,
+    ) -> Result<ServiceResponse, ApiError> {
+        let mut task = JoinSet::new();
+        task.spawn_on(work, &self.main_thread);
+        let ended = task.join_next().await.and_then(Result::ok);
+        ended.unwrap_or_else(|| Err(ApiError::internal("the operation ended with no answer")))
+    }
+
+    /// A document, or else 404 or 405.
+    fn without_endpoint(&self, method: &Method, path: &str) -> Result<ServiceResponse, ApiError> {
+        match self.document(path) {
+            Some(reply) if method == Method::GET => reply,
+            document => {
+                let here = self.endpoints.iter().filter(|endpoint| endpoint.path == path);
+                let methods = here.map(|it| it.method.as_str()).chain(document.map(|_| "GET"));
+                Err(ApiError::no_such_operation(&Vec::from_iter(methods)))
+            }
+        }
     }
 
     /// The response for a path that is not an API operation: health, metrics, OpenAPI or the page.
-    fn document(&self, path: &str) -> Option<Result<ApiResponse, ApiError>> {
+    fn document(&self, path: &str) -> Option<Result<ServiceResponse, ApiError>> {
         Some(match path {
             "/healthz" => Ok(reply::text("ok\n")),
             // Readiness ignores Redis. A gateway serves without it, and an outage must not take
@@ -109,8 +142,8 @@ impl Admin {
 }
 
 impl HttpService for Admin {
-    async fn call(&self, mut request: ServiceRequest<'_>) -> ApiResponse {
-        self.answer(&mut request).await.unwrap_or_else(ApiError::into_reply)
+    async fn call(self: &Arc<Self>, request: &mut ServiceRequest<'_>) -> ServiceResponse {
+        self.answer(request).await.unwrap_or_else(ApiError::into_reply)
     }
 }
 

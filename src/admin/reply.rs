@@ -2,12 +2,12 @@
 
 use std::fmt::Display;
 
-use http::header::{self, HeaderValue};
-use http::{Response, StatusCode};
+use bytes::Bytes;
+use http::StatusCode;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-pub type ApiResponse = Response<Vec<u8>>;
+use crate::http::ServiceResponse;
 
 pub const OPENAPI_PATH: &str = "/v1/openapi.json";
 
@@ -15,27 +15,21 @@ pub const OPENAPI_PATH: &str = "/v1/openapi.json";
 const CONTENT_POLICY: &str =
     "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
-pub fn ok(content_type: &'static str, body: impl Into<Vec<u8>>) -> ApiResponse {
-    let mut reply = Response::new(body.into());
-    let length = reply.body().len();
-    let headers = reply.headers_mut();
-    headers.insert(header::CONTENT_LENGTH, length.into());
-    for (name, value) in [
-        (header::CONTENT_TYPE, content_type),
-        (header::CACHE_CONTROL, "no-store"),
-        (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-    ] {
-        headers.insert(name, HeaderValue::from_static(value));
-    }
-    reply
+pub fn ok(content_type: &'static str, body: impl Into<Bytes>) -> ServiceResponse {
+    let headers = vec![
+        ("Content-Type", content_type.into()),
+        ("Cache-Control", "no-store".into()),
+        ("Content-Security-Policy", CONTENT_POLICY.into()),
+        ("X-Content-Type-Options", "nosniff".into()),
+    ];
+    ServiceResponse { status: StatusCode::OK, headers, body: body.into() }
 }
 
-pub fn text(body: &str) -> ApiResponse {
+pub fn text(body: &'static str) -> ServiceResponse {
     ok("text/plain; charset=utf-8", body)
 }
 
-pub fn json(value: &impl Serialize) -> Result<ApiResponse, ApiError> {
+pub fn json(value: &impl Serialize) -> Result<ServiceResponse, ApiError> {
     let text = serde_json::to_string(value).map_err(ApiError::internal)?;
     Ok(ok("application/json", text + "\n"))
 }
@@ -45,7 +39,7 @@ pub fn json(value: &impl Serialize) -> Result<ApiResponse, ApiError> {
 pub struct ApiError {
     pub status: StatusCode,
     detail: String,
-    allow: Option<HeaderValue>,
+    allow: Option<String>,
 }
 
 /// An error, as in RFC 9457.
@@ -70,7 +64,7 @@ impl ApiError {
             return Self::new(StatusCode::NOT_FOUND, detail);
         }
         let detail = format!("use {} here", methods.join(" or "));
-        let allow = methods.join(", ").parse().ok();
+        let allow = Some(methods.join(", "));
         Self { allow, ..Self::new(StatusCode::METHOD_NOT_ALLOWED, detail) }
     }
 
@@ -86,20 +80,19 @@ impl ApiError {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, detail)
     }
 
-    pub fn into_reply(self) -> ApiResponse {
+    pub fn into_reply(self) -> ServiceResponse {
         let body = serde_json::json!(ProblemBody {
             title: self.status.canonical_reason().unwrap_or_default(),
             status: self.status.as_u16(),
             detail: self.detail,
         });
         let mut reply = ok("application/problem+json", format!("{body}\n"));
-        reply.headers_mut().extend(self.allow.map(|methods| (header::ALLOW, methods)));
-        *reply.status_mut() = self.status;
+        reply.headers.extend(self.allow.map(|methods| ("Allow", methods.into())));
+        reply.status = self.status;
         if self.status == StatusCode::UNAUTHORIZED {
             // `Basic` makes a browser ask for the token.
             for challenge in [r#"Basic realm="Weir""#, r#"Bearer realm="Weir""#] {
-                let challenge = HeaderValue::from_static(challenge);
-                reply.headers_mut().append(header::WWW_AUTHENTICATE, challenge);
+                reply.headers.push(("WWW-Authenticate", challenge.into()));
             }
         }
         reply

@@ -20,10 +20,13 @@ const UNKNOWN_CLIENT: (u16, &str) = (404, "That is no customer, listed key or ad
 
 pub(super) fn endpoints() -> Vec<Endpoint> {
     let mut endpoints = vec![
-        Endpoint::post("/v1/allow", allow).summary("Charge a call to a key's limits").failures(&[
-            (422, "The rules reject the key, or the cost is more than a limit ever holds."),
-            (503, "Redis did not answer, and a limit says to deny."),
-        ]),
+        Endpoint::post("/v1/allow", allow)
+            .quick()
+            .summary("Charge a call to a key's limits")
+            .failures(&[
+                (422, "The rules reject the key, or the cost is more than a limit ever holds."),
+                (503, "Redis did not answer, and a limit says to deny."),
+            ]),
         Endpoint::post(
             "/v1/usage",
             |api, query, _| async move { Ok(api.ops.usage(&query).await?) },

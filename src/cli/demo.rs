@@ -7,11 +7,11 @@ use std::time::Duration;
 use std::{io, thread};
 
 use clap::Args;
-use http::{HeaderValue, Response, header};
+use http::StatusCode;
 use tokio::net::TcpListener;
 
 use super::run::Ports;
-use crate::http::{HttpService, ServiceRequest, serve_connection};
+use crate::http::{HttpService, ServiceRequest, ServiceResponse, serve_connection};
 use crate::rules::{Rules, Sources};
 use crate::server::{self, Addresses, Launch};
 
@@ -76,7 +76,7 @@ fn start_upstream() -> io::Result<SocketAddr> {
 struct Echo;
 
 impl HttpService for Echo {
-    async fn call(&self, mut request: ServiceRequest<'_>) -> Response<Vec<u8>> {
+    async fn call(self: &Arc<Self>, request: &mut ServiceRequest<'_>) -> ServiceResponse {
         while let Ok(Some(_)) = request.read_body().await {}
         let head = request.head();
         let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
@@ -86,11 +86,10 @@ impl HttpService for Echo {
             "address": header("x-real-ip"),
             "customer": header("x-weir-customer"),
         });
-        let mut response = Response::new(format!("{body}\n").into_bytes());
-        let length = response.body().len();
-        let headers = response.headers_mut();
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        headers.insert(header::CONTENT_LENGTH, length.into());
-        response
+        ServiceResponse {
+            status: StatusCode::OK,
+            headers: vec![("Content-Type", "application/json".into())],
+            body: format!("{body}\n").into(),
+        }
     }
 }

@@ -38,7 +38,7 @@ pub use http2::{
     Http2Connection, Http2Sender, accept_http2, poll_http2_body, was_cancelled, was_unprocessed,
 };
 pub use request_reader::RequestReader;
-pub use service::{HttpService, ServiceRequest, serve_connection};
+pub use service::{HttpService, ServiceRequest, ServiceResponse, serve_connection};
 pub use transport::{TcpBacked, Transport};
 pub use upstream_request::UpstreamRequest;
 pub use upstream_stream::{UpstreamConnection, UpstreamProtocol, UpstreamStream};

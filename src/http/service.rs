@@ -1,78 +1,197 @@
 //! A plain HTTP/1 server for small, whole responses: the admin listener's and the demo's.
-//!
-//! Speed does not matter here, so Pingora both reads and writes, through its documented API.
 
+use std::borrow::Cow;
+use std::future::poll_fn;
 use std::io;
 use std::net::IpAddr;
-use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
-use bytes::Bytes;
-use http::Response;
+use bytes::{Bytes, BytesMut};
 use http::request::Parts;
-use pingora_core::apps::HttpServerApp;
-use pingora_core::apps::http_app::ServeHttp;
-use pingora_core::protocols::http::ServerSession;
-use pingora_core::protocols::l4::stream::Stream as L4Stream;
-use pingora_core::protocols::{SocketDigest, Stream};
+use http::{Method, StatusCode};
 use tokio::net::TcpStream;
-use tokio::sync::watch;
+use tokio::time::timeout;
+
+use super::{
+    BodyFrame, BodyLength, Http1Connection, RequestHead, RequestReader, ResponseHead, closed,
+    current_date,
+};
+
+/// How long a client has to take its last response and close.
+const LINGER: Duration = Duration::from_secs(5);
 
 pub trait HttpService: Send + Sync + 'static {
-    /// The response must carry its own `Content-Length`.
-    fn call(&self, request: ServiceRequest) -> impl Future<Output = Response<Vec<u8>>> + Send;
+    fn call(
+        self: &Arc<Self>,
+        request: &mut ServiceRequest,
+    ) -> impl Future<Output = ServiceResponse> + Send;
 }
 
 /// A request whose head has been read, and whose body has not.
-pub struct ServiceRequest<'a>(&'a mut ServerSession);
+pub struct ServiceRequest<'a> {
+    head: RequestHead,
+    peer: IpAddr,
+    reader: &'a mut RequestReader,
+    connection: &'a mut Http1Connection,
+    /// The body's end was never found, so there is no telling where the next request starts.
+    is_broken: bool,
+}
+
+pub struct ServiceResponse {
+    pub status: StatusCode,
+    /// All but `Date` and those that frame the message. No value may hold a newline.
+    pub headers: Vec<(&'static str, Cow<'static, str>)>,
+    pub body: Bytes,
+}
 
 impl ServiceRequest<'_> {
     pub fn head(&self) -> &Parts {
-        self.0.req_header()
+        &self.head
     }
 
-    pub fn peer(&self) -> Option<IpAddr> {
-        Some(self.0.client_addr()?.as_inet()?.ip().to_canonical())
+    pub fn peer(&self) -> IpAddr {
+        self.peer
     }
 
     /// Sends `100 Continue`.
     pub async fn send_continue(&mut self) -> io::Result<()> {
-        self.0.write_continue_response().await.map_err(io::Error::other)
+        self.connection.write_continue();
+        poll_fn(|cx| self.connection.poll_flush(cx)).await
     }
 
     /// The next part of the body, or `None` at its end.
     pub async fn read_body(&mut self) -> io::Result<Option<Bytes>> {
-        self.0.read_request_body().await.map_err(io::Error::other)
+        if self.reader.is_body_done() {
+            return Ok(None);
+        }
+        let frame = poll_fn(|cx| self.reader.poll_body(cx)).await;
+        Ok(match frame.inspect_err(|_| self.is_broken = true)? {
+            BodyFrame::Data(data) | BodyFrame::Last(data) => Some(data),
+            BodyFrame::Trailers(_) => None,
+        })
+    }
+
+    /// Returns whether the connection stays open.
+    async fn respond(&mut self, response: ServiceResponse) -> io::Result<bool> {
+        let ServiceResponse { status, headers, body } = response;
+        let Self { head, reader, connection, is_broken, .. } = self;
+        let (length, has_body) =
+            (BodyLength::Exact(body.len() as u64), head.method != Method::HEAD);
+        let keep_alive = reader.allows_keep_alive() && reader.is_body_done() && !*is_broken;
+        let response = ResponseHead { status, length, has_body };
+        connection.write_response_head(response, head.version, keep_alive, |fields| {
+            fields.add("Date", current_date());
+            headers.iter().for_each(|(name, value)| fields.add(name, &**value));
+        });
+        if has_body {
+            connection.write(BodyFrame::Last(body))?;
+        }
+        poll_fn(|cx| connection.poll_flush(cx)).await?;
+        Ok(keep_alive)
     }
 }
 
-struct ServiceAdapter<S>(Arc<S>);
-
-#[async_trait]
-impl<S: HttpService> ServeHttp for ServiceAdapter<S> {
-    async fn response(&self, session: &mut ServerSession) -> Response<Vec<u8>> {
-        self.0.call(ServiceRequest(session)).await
-    }
-}
-
-/// Answers requests until the connection closes or fails. Each `timeout` covers the wait for a
-/// request, the request and its response together.
+/// Answers requests until the connection closes or fails. Each `exchange_timeout` covers the wait
+/// for a request, the request and its response together.
 pub async fn serve_connection(
     service: Arc<impl HttpService>,
     stream: TcpStream,
-    timeout: Duration,
-) -> Option<()> {
-    stream.set_nodelay(true).ok()?;
-    let app = Arc::new(ServiceAdapter(service));
-    let (_never_sent, shutdown) = watch::channel(false);
-    // A session learns its peer's address only from the digest.
-    let digest = SocketDigest::from_raw_fd(stream.as_raw_fd());
-    let mut stream: Stream = Box::new(L4Stream::from(stream));
-    stream.set_socket_digest(digest);
-    loop {
-        let exchange = app.process_new_http(ServerSession::new_http1(stream), &shutdown);
-        stream = tokio::time::timeout(timeout, exchange).await.ok()??.consume().0;
+    exchange_timeout: Duration,
+) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    let peer = stream.peer_addr()?.ip().to_canonical();
+    let mut connection = Http1Connection::new(Box::pin(stream));
+    let mut next = Some(BytesMut::new());
+    while let Some(pipelined) = next {
+        let exchange = async {
+            let mut reader = RequestReader::new(&connection, pipelined);
+            reader.read_head().await?.ok_or_else(closed)?;
+            let mut request = ServiceRequest {
+                head: reader.take_head(),
+                peer,
+                reader: &mut reader,
+                connection: &mut connection,
+                is_broken: false,
+            };
+            let response = service.call(&mut request).await;
+            let keep_alive = request.respond(response).await?;
+            io::Result::Ok(if keep_alive { reader.finish() } else { None })
+        };
+        next = timeout(exchange_timeout, exchange).await??;
+    }
+    Box::pin(timeout(LINGER, connection.close())).await?
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use rig::Client;
+
+    use super::*;
+
+    /// Answers with the body, which it leaves unread on `/unread`.
+    struct BodyEcho;
+
+    impl HttpService for BodyEcho {
+        async fn call(self: &Arc<Self>, request: &mut ServiceRequest<'_>) -> ServiceResponse {
+            if request.head().headers.contains_key("expect") {
+                request.send_continue().await.unwrap();
+            }
+            let mut body = Vec::new();
+            while request.head().uri != "/unread"
+                && let Ok(Some(part)) = request.read_body().await
+            {
+                body.extend(part);
+            }
+            ServiceResponse { status: StatusCode::OK, headers: Vec::new(), body: body.into() }
+        }
+    }
+
+    fn connect() -> Client {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let client = Client::connect(listener.local_addr().unwrap());
+        let (stream, _) = listener.accept().unwrap();
+        stream.set_nonblocking(true).unwrap();
+        let serve = async {
+            serve_connection(Arc::new(BodyEcho), TcpStream::from_std(stream)?, rig::PATIENCE).await
+        };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        std::thread::spawn(move || runtime.block_on(serve));
+        client
+    }
+
+    fn post(path: &str, rest: &str) -> String {
+        format!("POST {path} HTTP/1.1\r\nHost: a\r\n{rest}")
+    }
+
+    #[test]
+    fn one_connection_carries_requests_of_every_framing() {
+        let mut client = connect();
+        let sized = post("/", "Content-Length: 3\r\n\r\none");
+        let chunked = post("/", "Transfer-Encoding: chunked\r\n\r\n1\r\nt\r\n2\r\nwo\r\n0\r\n\r\n");
+        assert_eq!(client.raw(sized + &chunked).text(), "one");
+        assert_eq!(client.receive().unwrap().text(), "two");
+
+        let waiting = post("/", "Expect: 100-continue\r\nContent-Length: 5\r\n\r\n");
+        assert_eq!(client.raw(waiting).status, 100);
+        assert_eq!(client.raw("three").text(), "three");
+
+        assert_eq!(client.request("HEAD", "/", b"four").unwrap().number("content-length"), 4);
+        assert_eq!(client.post("/", "five").text(), "five");
+    }
+
+    #[test]
+    fn a_connection_closes_when_asked_or_when_a_body_was_not_read_to_its_end() {
+        for request in [
+            post("/", "Connection: close\r\n\r\n"),
+            post("/unread", "Content-Length: 3\r\n\r\none"),
+            post("/", "Transfer-Encoding: chunked\r\n\r\nnot a size\r\n"),
+        ] {
+            let mut client = connect();
+            assert_eq!(client.raw(&request).header("connection"), Some("close"), "{request}");
+            assert!(client.is_closed(), "{request}");
+        }
     }
 }
