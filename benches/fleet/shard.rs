@@ -49,12 +49,11 @@ pub fn shard_of(cluster: &RedisCluster, key: &str) -> usize {
 pub struct Waits {
     pub all: u64,
     over_1ms: u64,
-    /// Twice the default timeout.
+    /// The default timeout: every request whose call timed out is among these.
+    pub over_5ms: u64,
     pub over_10ms: u64,
-    /// Decided by a stand-in or by the local share.
-    without_own_shard: u64,
-    /// Calls to the faulty shard that waited for their whole timeout.
-    timeouts: u64,
+    stand_in: u64,
+    pub local_share: u64,
     /// As the clients saw it.
     errors: usize,
 }
@@ -68,16 +67,13 @@ impl Waits {
         };
         let within = |seconds| count("weir_decision_duration_seconds_bucket", &[("le", seconds)]);
         let from = |source| count("weir_decisions_total", &[("source", source)]);
-        let faulty = deployment.cluster.relays[FAULTY].address().to_string();
         Self {
             all: within("+Inf"),
             over_1ms: within("+Inf") - within("0.001"),
+            over_5ms: within("+Inf") - within("0.005"),
             over_10ms: within("+Inf") - within("0.01"),
-            without_own_shard: from("stand_in") + from("fallback"),
-            timeouts: count(
-                "weir_redis_failures_total",
-                &[("shard", &faulty), ("cause", "timeout")],
-            ),
+            stand_in: from("stand_in"),
+            local_share: from("fallback"),
             errors: 0,
         }
     }
@@ -86,9 +82,10 @@ impl Waits {
         Self {
             all: self.all - before.all,
             over_1ms: self.over_1ms - before.over_1ms,
+            over_5ms: self.over_5ms - before.over_5ms,
             over_10ms: self.over_10ms - before.over_10ms,
-            without_own_shard: self.without_own_shard - before.without_own_shard,
-            timeouts: self.timeouts - before.timeouts,
+            stand_in: self.stand_in - before.stand_in,
+            local_share: self.local_share - before.local_share,
             errors: self.errors - before.errors,
         }
     }
@@ -126,21 +123,23 @@ pub fn run() -> Vec<Row> {
         let later = Waits::during(&mut deployment, &faulty, |_| {});
         let others = Waits::during(&mut deployment, &healthy, |_| {});
         let errors = onset.errors + later.errors + others.errors;
-        let on_redis = 100.0 - percent(others.without_own_shard, others.all);
+        let on_redis = 100.0 - percent(others.stand_in + others.local_share, others.all);
         rows.push(Row {
             case: format!("One shard {name}"),
             promise: "no 5xx; no request waits on it over 10 ms; none waits on it once the \
                       breaker is open; other shards' keys stay on Redis",
             measured: format!(
-                "{errors} 5xx; {} of {} over 10 ms; with {open} breakers open, {} waited on it \
-                 ({} of {} took over 1 ms at the stand-in); \
+                "{errors} 5xx; {} of {} over 10 ms; with {open} breakers open, {} of {} \
+                 over 5 ms and {} over 1 ms; \
                  {on_redis:.2}% on Redis",
-                onset.over_10ms, onset.all, later.timeouts, later.over_1ms, later.all,
+                onset.over_10ms, onset.all, later.over_5ms, later.all, later.over_1ms,
             ),
+            // Waiting for this shard takes the whole 5 ms timeout, so a quicker decision asked only
+            // the stand-in.
             holds: errors == 0
                 && onset.over_10ms == 0
                 && open == GATEWAYS as u64
-                && later.timeouts == 0
+                && later.over_5ms == 0
                 && on_redis >= 99.9,
         });
         let mut clients: Vec<_> = deployment

@@ -158,10 +158,8 @@ fn clients(cluster: &RedisCluster, routes: &[Route], round: usize) -> (Vec<Clien
 
 fn through(deployment: &mut Deployment, routes: &[Route], round: usize, fault: &Fault) -> [Row; 4] {
     let (clients, loads) = clients(&deployment.cluster, routes, round);
-    let unanswered = |deployment: &Deployment| {
-        ["timeout", "connection"].map(|cause| deployment.fleet.failed_calls(cause))
-    };
-    let (unanswered_before, mut waits_before) = (unanswered(deployment), Waits::default());
+    let timeouts_before = deployment.fleet.failed_calls("timeout");
+    let mut waits_before = Waits::default();
     let answers = traffic::send(&deployment.fleet.addresses(), &loads, |start| {
         traffic::sleep_until(start, SPENDING.end + 0.3);
         waits_before = Waits::so_far(deployment);
@@ -172,8 +170,8 @@ fn through(deployment: &mut Deployment, routes: &[Route], round: usize, fault: &
     });
     let waits = Waits::so_far(deployment).since(waits_before);
     deployment.fleet.wait_until_settled();
-    let [timeouts, broken] =
-        [0, 1].map(|cause| unanswered(deployment)[cause] - unanswered_before[cause]);
+    // The metric also counts an open breaker's probes, which are thousands and charge no client.
+    let timeouts = (deployment.fleet.failed_calls("timeout") - timeouts_before).min(waits.over_5ms);
 
     // Only the upstream answers 200.
     let mut drift = Drift::default();
@@ -191,15 +189,16 @@ fn through(deployment: &mut Deployment, routes: &[Route], round: usize, fault: &
         Row {
             case: format!("{case}; every request"),
             promise: "no 5xx; no wait beyond two timeouts",
-            measured: format!("{errors} 5xx; {} of {} over 10 ms", waits.over_10ms, waits.all),
+            measured: format!(
+                "{errors} 5xx; {} of {} over 10 ms; {} decided by the local share",
+                waits.over_10ms, waits.all, waits.local_share
+            ),
             holds: errors == 0 && waits.over_10ms == 0,
         },
         Row {
             case: format!("{case}; monthly counts after its return"),
             promise: "what was served, apart from calls that timed out",
-            measured: format!(
-                "{drift}; {timeouts} calls timed out, and {broken} lost their connection"
-            ),
+            measured: format!("{drift}; at most {timeouts} requests' calls timed out"),
             holds: drift.overcharged + drift.undercharged <= timeouts,
         },
     ]

@@ -124,7 +124,7 @@ impl Run {
             promise: "what was served, apart from one request's cost for each call that timed out; \
                       at most 3% in each direction",
             measured: format!(
-                "{drift}; {timeouts} calls timed out, and {broken} lost their connection; \
+                "{drift}; {timeouts} calls and probes timed out, and {broken} lost their connection; \
                  {lost_debts} gateways stopped with debts"
             ),
             holds: drift.overcharged + drift.undercharged <= timeouts * LARGEST_COST
