@@ -1,4 +1,4 @@
-//! Concurrency limits through a freeze of Redis.
+//! Concurrency limits, through a freeze of Redis and across two regions.
 
 use super::*;
 
@@ -26,4 +26,36 @@ fn slots_whose_requests_ended_while_redis_was_frozen_are_free_when_it_thaws() {
     fleet.wait_for_redis();
     eventually("both slots are free", || fleet.gateways[1].charged(KEY, "open") == Some(0));
     assert_eq!(fill(&fleet.gateways[1], &upstream).len(), 2);
+}
+
+/// One gateway in each of two linked regions, with their Redis servers.
+fn regions(limit: &str, upstream: &Upstream) -> ([Fleet; 2], [RedisServer; 2]) {
+    let [eu, us] = [(); 2].map(|()| RedisServer::start());
+    let sites = [(&eu, "eu", &us, "us"), (&us, "us", &eu, "eu")];
+    let fleets = sites.map(|(home, name, peer, peer_name)| {
+        let region = format!("name = '{name}', peers.{peer_name}.urls = ['{}']", peer.url());
+        let settings = format!("{NO_TIMEOUTS}\nregion = {{ {region} }}");
+        fleet(1, &rules(&format!("open = {limit}"), ""), upstream, &home.url(), &settings)
+    });
+    for fleet in &fleets {
+        eventually("the link is up", || fleet.count("weir_region_link", &[("state", "up")]) == 1);
+    }
+    (fleets, [eu, us])
+}
+
+#[test]
+fn a_client_that_uses_two_regions_evenly_gets_a_share_of_its_slots_in_each() {
+    let in_turn = |limit| {
+        let (upstream, _answer) = holding_upstream();
+        let (fleets, _redis) = regions(limit, &upstream);
+        let mut held = [Vec::new(), Vec::new()];
+        for region in [0, 1].repeat(10) {
+            held[region].extend(hold(&fleets[region].gateways[0], &upstream));
+        }
+        held.each_ref().map(Vec::len)
+    };
+    // Together the shares may be a quarter over the limit.
+    let [eu, us] = in_turn("{ concurrent = 4 }");
+    assert!(eu.min(us) >= 1 && (4..=5).contains(&(eu + us)), "{eu} and {us} of 4");
+    assert_eq!(in_turn("{ concurrent = 4, per_region = true }"), [4, 4]);
 }
