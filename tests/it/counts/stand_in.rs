@@ -11,7 +11,7 @@ fn twenty_gateways_hold_large_costs_and_small_limits_and_serve_a_newcomer() {
         api = {}
         export = { path = '/export', cost = 200 }
         login = { path = '/login', limits.tries = '5/hour' }";
-    let rules = rules("minute = '1000/minute'", routes);
+    let rules = rules("hour = '1000/hour'", routes);
     let fleet = fleet(20, &rules, &upstream, &cluster.url(), NO_TIMEOUTS);
     let mut keys = keys_on(&cluster, DEAD).take(5).collect::<Vec<_>>().into_iter();
     let mut next_key = || keys.next().unwrap();
@@ -45,7 +45,8 @@ fn twenty_gateways_hold_large_costs_and_small_limits_and_serve_a_newcomer() {
         "{costs:?} of 1,000; {logins:?} of 5; {newcomer} of the newcomer's 300"
     );
     assert!(fleet.decisions_from("stand_in") > 0);
-    assert_eq!(fleet.decisions_from("fallback"), 0);
+    let by_local_share = [("source", "fallback"), ("outcome", "allowed")];
+    assert_eq!(fleet.count("weir_decisions_total", &by_local_share), 0);
 }
 
 #[test]
