@@ -24,6 +24,9 @@ local RECOVERY = 5e6
 local SENDER_LEASE = 1e6
 -- The retry time for a client that has budget left, and is refused only until usage is replicated.
 local LINK_WAIT = 1e5
+-- A slot's renewal counts as this much traffic, so that a region keeps the share for slots that it
+-- still holds, however many short requests the other region serves.
+local RENEWAL_WEIGHT = 100
 
 local queues, shares = step_for(QUEUE), step_for(SHARES)
 
@@ -160,8 +163,9 @@ return function(op)
   local change, remaining, wait, reset, value, ttl =
     step(key, stored, capacity, op.period, interval, need, amount, at)
   if must_wait_for_link then remaining, wait = min(remaining, ahead), max(wait, LINK_WAIT) end
-  -- Renewing or releasing a slot is not traffic.
-  if op.verb == COUNT and change ~= 0 and not (op.is_slots and at) then
+  if op.verb == COUNT and op.is_slots and at then
+    if change > 0 then record(op, queue, RENEWAL_WEIGHT, now) end
+  elseif op.verb == COUNT and change ~= 0 then
     record(op, queue, change, min(at or now, now))
   end
 

@@ -43,13 +43,13 @@ impl Admission {
     }
 
     /// The same for a request read from a log, which names its `caller` and holds no key.
-    pub fn classify_logged(
+    pub fn classify_from_log(
         &self,
         rules: &Rules,
         request: &Request,
         caller: Option<Caller>,
     ) -> Result<Classified, Rejection> {
-        classify::classify_logged(rules, request, &self.identities, caller)
+        classify::classify_from_log(rules, request, &self.identities, caller)
     }
 
     /// The same for a bare key and a cost, with no HTTP request and so no route.

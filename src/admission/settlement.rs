@@ -48,7 +48,7 @@ impl<'a> Settlement<'a> {
     /// Settles the charges whose cost the response's head decides. The limiter hears of them at
     /// once, since the body may stream for minutes.
     pub fn settle_at_head(&mut self, status: StatusCode, headers: &HeaderMap) {
-        self.request.learn(&self.admission.identities, status);
+        self.request.record_key_outcome(&self.admission.identities, status);
         for (index, charge) in self.request.charges.iter().enumerate() {
             if self.is_open(index) && !charge.limit.settles_at_end() {
                 self.set_cost(index, self.request.final_cost(index, status, headers));

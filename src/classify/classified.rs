@@ -61,7 +61,7 @@ impl Classified {
     }
 
     /// Records whether the upstream accepted an unlisted key. Call it for each response.
-    pub fn learn(&self, identities: &IdentityCache, status: StatusCode) {
+    pub fn record_key_outcome(&self, identities: &IdentityCache, status: StatusCode) {
         if let Some(unlisted_key) = self.unlisted_key {
             identities.trust.record_response(unlisted_key, status);
         }

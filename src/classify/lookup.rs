@@ -12,11 +12,11 @@ use crate::rules::{Limit, Plans, Rules, Subject, is_customer_name};
 /// Finds the client that `name` stands for: a label as logs show it, an address, a customer's name,
 /// a key, or a key's `sha256:` digest.
 pub fn lookup<'a>(rules: &'a Rules, name: &str) -> Option<Caller<'a>> {
-    lookup_logged(rules, name, None)
+    lookup_from_log(rules, name, None)
 }
 
 /// Like [`lookup`], with the `plan` that a log gives standing in for a token's claim.
-pub fn lookup_logged<'a>(rules: &'a Rules, name: &str, plan: Option<&str>) -> Option<Caller<'a>> {
+pub fn lookup_from_log<'a>(rules: &'a Rules, name: &str, plan: Option<&str>) -> Option<Caller<'a>> {
     let name = name.trim();
     let address = |text: &str| {
         let address: IpAddr = text.strip_suffix("/64").unwrap_or(text).parse().ok()?;

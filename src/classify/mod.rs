@@ -27,7 +27,7 @@ pub use charge::{Charge, Charges};
 pub use classified::Classified;
 pub use client::{Caller, Client, ClientKind};
 pub use identity_cache::IdentityCache;
-pub use lookup::{lookup, lookup_logged};
+pub use lookup::{lookup, lookup_from_log};
 use path::Path;
 pub use rejection::Rejection;
 use routing::MatchedRoutes;
@@ -72,7 +72,7 @@ pub fn classify(
 }
 
 /// For a request read from a log, which holds no key: `caller` is who the log says sent it.
-pub fn classify_logged(
+pub fn classify_from_log(
     rules: &Rules,
     request: &Request,
     identities: &IdentityCache,
@@ -92,7 +92,7 @@ pub fn classify_key(
 ) -> Result<Classified, Rejection> {
     let caller = Caller::of_key(rules, key.trim(), address)?;
     let mut charges = caller.charges(rules, cost, address);
-    charges.retain(|charge| !charge.limit.settles_at_end());
+    charges.retain(|charge| !charge.limit.is_concurrency());
     Ok(Classified {
         plan: caller.plan.name.clone(),
         alert: caller.plan.alert,

@@ -3,7 +3,7 @@
 //! One call to a store is atomic, but a request's limits may count different subjects, on different
 //! shards. So each is charged on its own, and those that passed are refunded if another refused.
 
-use super::{LimitStatus, Outcome, Receipt, calls};
+use super::{LimitStatus, Outcome, Receipt, policy};
 use crate::classify::Charge;
 
 /// What a limiter must be able to do to its counters once a request's limits have answered.
@@ -11,14 +11,14 @@ pub(super) trait Corrections {
     fn refund(&self, charge: &Charge, receipt: Receipt);
 
     /// Charges a request that the store did not count, whatever the limit.
-    fn count_unasked(&self, charge: &Charge) -> Receipt;
+    fn force_charge(&self, charge: &Charge) -> Receipt;
 
     /// The status of a limit that was not asked this time, if it is known to be over.
-    fn known_refusal(&self, charge: &Charge) -> Option<LimitStatus>;
+    fn unexpired_refusal(&self, charge: &Charge) -> Option<LimitStatus>;
 }
 
 /// Works out the outcome from `statuses`, and corrects the counts and the statuses to match it.
-/// `denied` is the index of a charge whose store failed and whose limit says `deny`.
+/// `denied` is the index of a charge whose store failed and whose limit then denies.
 pub(super) fn conclude(
     counters: &impl Corrections,
     charges: &[Charge],
@@ -28,24 +28,24 @@ pub(super) fn conclude(
     let is_refused = matches!(Outcome::of(charges, statuses), Outcome::Refused { .. });
     for (charge, status) in charges.iter().zip(&mut *statuses) {
         let is_over = status.is_some_and(|status| status.over);
-        if calls::counts_refused(&charge.limit) && (is_refused || is_over) {
+        if policy::counts_refused(&charge.limit) && (is_refused || is_over) {
             *status = match status.filter(|status| status.receipt.is_some()) {
                 Some(counted) => Some(counted.for_retry()),
                 None => {
-                    counters.count_unasked(charge);
-                    counters.known_refusal(charge).or(*status)
+                    counters.force_charge(charge);
+                    counters.unexpired_refusal(charge).or(*status)
                 }
             };
         } else if is_refused && status.is_none() {
             // It may ask for a longer wait than the limit that refused.
-            *status = counters.known_refusal(charge);
+            *status = counters.unexpired_refusal(charge);
         } else if is_refused || denied.is_some() {
             refund(counters, charge, status);
         } else if let Some(status) = status
             && is_over
-            && calls::counts_past_limit(&charge.limit)
+            && policy::counts_past_limit(&charge.limit)
         {
-            status.receipt = Some(counters.count_unasked(charge));
+            status.receipt = Some(counters.force_charge(charge));
         }
     }
     match denied {

@@ -1,4 +1,6 @@
-//! Decisions from this process's memory alone, on a clock that is passed in.
+//! The limiter for a gateway with no Redis. It counts in this process, on a clock that is passed in.
+//!
+//! It plays no part in an outage of Redis: `counter/local_share.rs` does that.
 
 use smallvec::smallvec;
 
@@ -50,7 +52,7 @@ impl Local {
 
     /// See [`Limiter::settle`](super::Limiter::settle).
     pub fn settle(&self, charge: &Charge, receipt: Receipt, final_cost: u64, now: Time) {
-        if calls::holds_slots(&charge.limit) {
+        if charge.limit.is_concurrency() {
             self.adjust(charge, -1, now, now);
         } else if final_cost > charge.cost {
             // It is dated now, since the window of the original charge may have ended.
@@ -74,14 +76,14 @@ impl Corrections for (&Local, Time) {
         local.settle(charge, receipt, 0, now);
     }
 
-    fn count_unasked(&self, charge: &Charge) -> Receipt {
+    fn force_charge(&self, charge: &Charge) -> Receipt {
         let (local, now) = *self;
         local.adjust(charge, charge.cost as i64, now, now);
         Receipt { at: now, ..Receipt::unsent(&charge.limit.quota, now) }
     }
 
     /// Every limit is asked every time.
-    fn known_refusal(&self, _: &Charge) -> Option<LimitStatus> {
+    fn unexpired_refusal(&self, _: &Charge) -> Option<LimitStatus> {
         None
     }
 }

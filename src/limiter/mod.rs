@@ -7,16 +7,20 @@
 //! 3. Ask the key's own shard.
 //! 4. That shard is slow or down: ask a healthy one, as a stand-in.
 //! 5. No shard answers: decide by this gateway's share of the limit.
+//!
+//! `distributed/fallback.rs` has the last two in full.
 
 mod all_or_nothing;
 mod calls;
 mod counter;
 mod distributed;
 mod local;
+mod policy;
 mod receipt;
 mod stand_in;
 mod stats;
 mod verdict;
+mod view;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,6 +33,7 @@ pub use self::receipt::Receipt;
 pub use self::stand_in::stand_in_candidates;
 pub use self::stats::{HotKey, Stats};
 pub use self::verdict::{LimitStatus, Outcome, Source, Verdict};
+use self::view::FleetView;
 use crate::classify::Charge;
 use crate::clock::Clock;
 use crate::store::redis::{Redis, RedisError};

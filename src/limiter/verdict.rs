@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::{Receipt, calls};
+use super::Receipt;
 use crate::algorithm::{Algorithm, Quota};
 use crate::classify::Charge;
 use crate::clock::Time;
@@ -22,7 +22,7 @@ pub struct Verdict {
     pub outcome: Outcome,
     pub source: Source,
     /// One for each charge, in order. `None` where the limit was not consulted: another had
-    /// already refused, or Redis failed and the limit is `deny`.
+    /// already refused, or Redis failed and the limit denies.
     pub statuses: LimitStatuses,
 }
 
@@ -32,7 +32,8 @@ pub enum Outcome {
     Allowed { delay: Duration },
     /// Over budget. `retry_after` is long enough for every limit that refused.
     Refused { retry_after: Duration },
-    /// Redis failed, and the limit of the charge at this index is `on_store_failure = "deny"`.
+    /// Redis failed, and the limit of the charge at this index denies: it says `deny`, or it guards a
+    /// credential.
     Unavailable { charge: usize },
 }
 
@@ -44,6 +45,7 @@ pub enum Source {
     Tally,
     Redis,
     StandIn,
+    /// This gateway alone, after a shard failed.
     Fallback,
 }
 
@@ -112,7 +114,7 @@ impl LimitStatus {
     /// in flight are few, and come last, or they would always hide the rate.
     pub fn tightness(&self, charge: &Charge) -> impl Ord + use<> {
         let requests_left = if self.over { 0 } else { self.remaining / charge.cost.max(1) };
-        let is_spare_slot = !self.over && calls::holds_slots(&charge.limit);
+        let is_spare_slot = !self.over && charge.limit.is_concurrency();
         (!self.over, is_spare_slot, requests_left, Reverse(self.reset))
     }
 

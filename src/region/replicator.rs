@@ -97,7 +97,7 @@ impl<R: Remote> Replicator<R> {
     }
 
     fn can_send(&self, counter: Counter) -> bool {
-        !self.is_paused.load(Relaxed) && self.peer.is_available(counter.subject)
+        !self.is_paused.load(Relaxed) && self.peer.accepts_background_calls(counter.subject)
     }
 
     /// An assigned send only ever moves earlier. A watch starts again with each hint.

@@ -24,6 +24,8 @@ pub struct Limit {
     /// It counts failed logins, and the rules leave `on_store_failure` unset. Where no shard answers
     /// and a gateway's share is under one request, it denies.
     pub guards_credential: bool,
+    /// It is the copy that a stand-in shard counts by in an outage, and not one from the rules.
+    pub is_stand_in: bool,
     /// Each region counts on its own.
     pub per_region: bool,
     pub owner: Owner,
@@ -47,6 +49,7 @@ impl Limit {
             count_refused: false,
             on_store_failure: OnStoreFailure::default(),
             guards_credential: false,
+            is_stand_in: false,
             per_region: false,
             owner: Owner::Global,
             per: Per::default(),
@@ -56,9 +59,14 @@ impl Limit {
         }
     }
 
+    /// Whether it limits requests in flight, and so has slots.
+    pub fn is_concurrency(&self) -> bool {
+        self.quota.algorithm() == Algorithm::Concurrency
+    }
+
     /// Whether a charge stays open until the response's body has ended, and not only its head.
     pub fn settles_at_end(&self) -> bool {
-        self.quota.algorithm() == Algorithm::Concurrency
+        self.is_concurrency()
     }
 
     /// Whether this limit of the anonymous plan can take the deposit for an unlisted key; see
@@ -67,7 +75,7 @@ impl Limit {
         self.per.is_one_for_each_caller()
             && self.per != Per::All
             && !self.shadow
-            && self.quota.algorithm() != Algorithm::Concurrency
+            && !self.is_concurrency()
     }
 
     /// The same limit, as part of the table `owner`.
@@ -90,7 +98,7 @@ pub enum Counts {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum OnStoreFailure {
-    /// Enforce this gateway's share.
+    /// Go on limiting: by another shard if one is healthy, or else by this gateway's share.
     #[default]
     Local,
     /// Let every request through.

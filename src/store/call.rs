@@ -45,7 +45,8 @@ pub struct Op {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Take as much as is there, up to `want`, or nothing if that is less than `need`.
+    /// If there is room for `need`, take `want` or all the room, whichever is less. A `want` of 0 only
+    /// asks whether there is.
     Take {
         need: u64,
         want: u64,
@@ -103,12 +104,12 @@ pub enum Mode {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Slot(pub u64);
 
-/// Who waits for a call, which decides how long Redis has to answer it.
+/// Who waits for a call, which decides how long Redis has to answer it. In order of that time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Urgency {
     /// A request: `[redis] timeout`.
     Request,
-    /// A request under a `deny` limit: 100 ms, or `[redis] timeout` if that is longer.
+    /// A request that a failure would get a 503: 100 ms, or `[redis] timeout` if that is longer.
     Patient,
     /// No request waits: one second. Only these pass while a shard is recovering, so that debts arrive first.
     Background,
@@ -139,7 +140,7 @@ pub struct Reading {
     pub send_hint: SendHint,
 }
 
-/// A call that got no reply.
+/// A call with no usable result: it timed out, lost its connection, or got an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Failure {
     /// The call was sent, and Redis may have run it. It must not be sent again.

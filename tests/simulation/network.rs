@@ -166,7 +166,7 @@ impl Connections {
         for (shard, link) in self.0.links.iter().enumerate() {
             let mut link = link.lock();
             match self.outage(shard) {
-                Some(_) if link.breaker.wants_probe() => link.breaker.failed(now),
+                Some(_) if link.breaker.has_failures() => link.breaker.failed(now),
                 Some(_) => {}
                 None => link.succeed(now),
             }
@@ -294,7 +294,7 @@ impl Remote for Connections {
         candidates.find(|candidate| is_usable(cluster.shard_of(*candidate)))
     }
 
-    fn is_available(&self, subject: Subject) -> bool {
+    fn accepts_background_calls(&self, subject: Subject) -> bool {
         let link = self.0.links[self.0.cluster.shard_of(subject)].lock();
         match link.breaker.state(self.0.executor.now()) {
             BreakerState::Closed => link.failing_since.is_none(),

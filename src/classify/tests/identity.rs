@@ -98,7 +98,7 @@ fn a_trusted_key_puts_down_a_deposit_until_it_is_seen_to_work() {
     let classifier = classifier("unknown = 'trust'");
     let answer = |status| {
         let found = classifier.with(&[(KEY, "new")]);
-        found.learn(&classifier.identities, StatusCode::from_u16(status).unwrap());
+        found.record_key_outcome(&classifier.identities, StatusCode::from_u16(status).unwrap());
         found
     };
     let first = answer(404);
@@ -113,7 +113,7 @@ fn an_address_with_a_streak_of_good_keys_is_exempt_until_one_fails() {
     let classifier = classifier("unknown = 'trust'");
     let deposits = |key: usize, status| {
         let found = classifier.with(&[(KEY, &key.to_string())]);
-        found.learn(&classifier.identities, status);
+        found.record_key_outcome(&classifier.identities, status);
         found.charges.len() > 1
     };
     assert_eq!((0..100).filter(|&key| deposits(key, StatusCode::OK)).count(), 32);

@@ -77,8 +77,8 @@ impl Replayer {
         let request =
             Request { method, host, path, headers, has_body: false, address: *address, now };
         let name = entry.client.as_deref().filter(|name| !name.starts_with("ip:"));
-        let caller = name.and_then(|name| classify::lookup_logged(&self.rules, name, entry.plan));
-        let Ok(found) = &self.admission.classify_logged(&self.rules, &request, caller) else {
+        let caller = name.and_then(|name| classify::lookup_from_log(&self.rules, name, entry.plan));
+        let Ok(found) = &self.admission.classify_from_log(&self.rules, &request, caller) else {
             self.rejected += 1;
             return false;
         };

@@ -1,11 +1,11 @@
-//! The calls that a counter makes apart from any one request, and what it does with their replies.
+//! The calls that a counter makes for itself: tally syncs, its outbox, slot renewals and claims.
 
 use std::sync::Arc;
 
 use super::{CounterState, FleetView, tally};
 use crate::classify::Subject;
 use crate::limiter::receipt::slice_start;
-use crate::limiter::{Receipt, calls};
+use crate::limiter::{Receipt, calls, policy};
 use crate::rules::Limit;
 use crate::store::{Action, Call, Failure, Mode, Op, Ops, Reply, Urgency};
 
@@ -25,12 +25,10 @@ pub struct BackgroundCall {
     purpose: Purpose,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Purpose {
     /// The last op is a tally's take. Those before it are from the outbox.
-    Sync {
-        need: u64,
-    },
+    Sync,
     Claim,
     /// All of the ops are from the outbox, or renew slots.
     Report,
@@ -38,18 +36,18 @@ enum Purpose {
 
 impl BackgroundCall {
     pub fn is_sync(&self) -> bool {
-        matches!(self.purpose, Purpose::Sync { .. })
+        self.purpose == Purpose::Sync
     }
 }
 
 impl CounterState {
-    /// Passes `send` each call that is due. `is_available` says whether the shard would take one.
+    /// Passes `send` each call that is due. `accepts_background_calls` says whether the shard would take one.
     pub fn poll(
         &mut self,
         subject: Subject,
         reason: PollReason,
         view: FleetView,
-        is_available: impl Fn() -> bool,
+        accepts_background_calls: impl Fn() -> bool,
         mut send: impl FnMut(Call, BackgroundCall),
     ) {
         let is_timed = reason != PollReason::Change;
@@ -65,16 +63,16 @@ impl CounterState {
         };
 
         // The outbox goes ahead of the take, so that the sync's answer allows for it.
-        if take.is_some() || is_timed || extended.outbox.is_urgent() {
+        if take.is_some() || is_timed || extended.outbox.is_urgent {
             let mut actions = Vec::new();
-            if is_available() {
+            if accepts_background_calls() {
                 actions = extended.outbox.take_actions(&limit.quota, view);
                 actions.extend(extended.slots.take_renewals(&limit.quota, view.now));
             }
-            let urgency = take.map_or(Urgency::Background, |_| calls::urgency(limit));
+            let urgency = take.map_or(Urgency::Background, |_| policy::urgency(limit));
             for call in calls::calls(subject, limit, actions.into_iter().chain(take), urgency) {
-                let need = call.ops.last().and_then(|op| op.action.as_take()).map(|take| take.0);
-                send(call, need.map_or(Purpose::Report, |need| Purpose::Sync { need }));
+                let has_take = call.ops.last().map(|op| op.action) == take;
+                send(call, if has_take { Purpose::Sync } else { Purpose::Report });
             }
         }
         if extended.local_share.is_none()
@@ -89,10 +87,14 @@ impl CounterState {
         let Some(reading) = reply.readings.last() else { return };
         match call.purpose {
             Purpose::Report => {}
-            Purpose::Claim => self.extended(limit).claim.handle_reading(quota, reading, view.now),
-            Purpose::Sync { need } => {
+            Purpose::Claim => {
+                self.ensure_extended(limit).claim.handle_reading(quota, reading, view.now)
+            }
+            Purpose::Sync => {
+                let need = call.ops.last().and_then(|op| op.action.as_take()).map_or(1, |it| it.0);
                 self.learn(limit, need, reading, true, view.now);
-                let (extended, receipt) = (self.extended(limit), Receipt::of(reading, reply.at));
+                let (extended, receipt) =
+                    (self.ensure_extended(limit), Receipt::of(reading, reply.at));
                 let earlier =
                     extended.tally.as_mut().and_then(|it| it.finish_sync(reading, receipt));
                 // Tokens that are carried into a new slice are moved there in Redis too.
@@ -108,7 +110,7 @@ impl CounterState {
     }
 
     pub fn handle_failure(&mut self, call: &BackgroundCall, failure: Failure, view: FleetView) {
-        let extended = self.extended(&call.limit);
+        let extended = self.ensure_extended(&call.limit);
         call.ops.iter().for_each(|op| extended.outbox.restore(op.action, failure.may_have_run));
         if let Some(tally) = extended.tally.as_mut().filter(|_| call.is_sync()) {
             tally.fail_sync(failure, view.now);
@@ -123,18 +125,17 @@ impl CounterState {
         outcome: Result<Reply, Failure>,
         view: FleetView,
     ) {
-        let outbox = &mut self.extended(&call.limit).outbox;
+        let extended = self.ensure_extended(&call.limit);
         match outcome {
             Ok(reply) => {
                 if let Some(reading) = reply.readings.last().filter(|_| call.is_sync()) {
-                    let receipt = Receipt::of(reading, reply.at);
-                    outbox.add(&call.limit.quota, -(reading.granted as i64), receipt, view);
+                    extended.queue(-(reading.granted as i64), Receipt::of(reading, reply.at), view);
                 }
             }
             Err(failure) => {
                 let is_usage = |op: &&Op| matches!(op.action, Action::Adjust { .. });
                 let usage = call.ops.iter().filter(is_usage);
-                usage.for_each(|op| outbox.restore(op.action, failure.may_have_run));
+                usage.for_each(|op| extended.outbox.restore(op.action, failure.may_have_run));
             }
         }
     }
@@ -146,12 +147,10 @@ impl CounterState {
         else {
             return;
         };
-        let (quota, amount) = (&extended.limit.quota, -(tokens as i64));
         // Unlike a request's charge, these were never used, so a bucket gets them back in full.
-        let drains_at = Receipt::unsent(quota, view.store_now()).drains_at;
-        extended.outbox.add(quota, amount, Receipt { drains_at, ..receipt }, view);
-        extended.outbox.make_urgent();
-        self.last_reading.adjust(quota, amount, view.now);
+        let drains_at = Receipt::unsent(&extended.limit.quota, view.store_now()).drains_at;
+        extended.queue(-(tokens as i64), Receipt { drains_at, ..receipt }, view);
+        self.last_reading.add(-(tokens as i64));
     }
 
     /// A tally whose sync is in flight is kept until the next tick, to take in the reply.

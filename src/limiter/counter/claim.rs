@@ -32,6 +32,7 @@ pub fn is_needed(limit: &Limit, served: u64, view: FleetView) -> bool {
         && served > 1
         && served > limit.quota.limit() / sharers
         && limit.on_store_failure == OnStoreFailure::Local
+        && !limit.is_stand_in
         && !limit.quota.is_long()
 }
 

@@ -1,50 +1,48 @@
-//! What Redis last said of a counter. It fills in a tallied request's headers, and guides an outage.
+//! What Redis last said of a counter, and what this gateway has added since. It fills in a tallied
+//! request's headers, and guides decisions in an outage.
 
-use crate::algorithm::Quota;
+use crate::algorithm::{Algorithm, Quota};
 use crate::clock::Time;
-use crate::limiter::{LimitStatus, Receipt};
 use crate::store::Reading;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LastReading {
-    /// Not what remained, so that it still holds if the limit is changed.
-    used: u64,
-    /// When a bucket is full, or a window next gives something back. The epoch if never read.
+    /// Kept in place of what remained, so that it still holds if the limit is changed.
+    pub used: u64,
+    /// The epoch if Redis has never been read.
+    read_at: Time,
+    /// When a bucket is full, or a window next gives something back.
     pub resets_at: Time,
 }
 
 impl LastReading {
-    pub fn of(quota: &Quota, reading: &Reading, now: Time) -> Self {
+    pub fn update(&mut self, quota: &Quota, reading: &Reading, now: Time) {
+        // A refusal that ends before the budget grows is one that waits for the other region. It
+        // says nothing of what is left.
+        if reading.over && reading.wait < reading.reset && !refills_evenly(quota) {
+            return;
+        }
         let used = quota.capacity().saturating_sub(reading.remaining);
-        Self { used, resets_at: now + reading.reset }
+        *self = Self { used, read_at: now, resets_at: now + reading.reset };
     }
 
-    /// Allows for usage that this gateway has added or refunded since.
-    pub fn adjust(&mut self, quota: &Quota, amount: i64, now: Time) {
+    pub fn add(&mut self, amount: i64) {
         self.used = self.used.saturating_add_signed(amount);
-        if quota.algorithm().is_bucket() && self.resets_at != Time::EPOCH {
-            let (full_at, shift) =
-                (self.resets_at.max(now), quota.time_to_earn(amount.unsigned_abs()));
-            self.resets_at = if amount > 0 { full_at + shift } else { (full_at - shift).max(now) };
-        }
     }
 
-    /// What remained then, until the budget next grows.
+    /// An estimate of what remains now, if other gateways have spent nothing: once the budget starts
+    /// to grow, it is taken to grow at the limit's rate. `None` if the reading is too old to tell.
     pub fn remaining(&self, quota: &Quota, now: Time) -> Option<u64> {
-        (now < self.resets_at).then(|| quota.capacity().saturating_sub(self.used))
+        let expires = match quota.algorithm() {
+            Algorithm::FixedWindow | Algorithm::Concurrency => self.resets_at,
+            _ => self.read_at + quota.period().duration(),
+        };
+        let grows_from = if refills_evenly(quota) { self.read_at } else { self.resets_at };
+        let used = self.used.saturating_sub(quota.earned_in(now.since(grows_from)));
+        (now < expires).then(|| quota.capacity().saturating_sub(used))
     }
+}
 
-    /// The most that can remain now, if that is known. Other gateways may have spent some of it.
-    pub fn most_remaining(&self, quota: &Quota, now: Time) -> Option<u64> {
-        if !quota.algorithm().is_bucket() || self.resets_at == Time::EPOCH {
-            return self.remaining(quota, now);
-        }
-        Some(quota.capacity().saturating_sub(quota.earned_in(self.resets_at.since(now))))
-    }
-
-    /// The status of a request that was paid for from a tally, which still holds `held` tokens.
-    pub fn status(&self, quota: &Quota, held: u64, receipt: Receipt, now: Time) -> LimitStatus {
-        let remaining = quota.capacity().saturating_sub(self.used) + held;
-        LimitStatus::counted(remaining, self.resets_at.since(now), receipt)
-    }
+fn refills_evenly(quota: &Quota) -> bool {
+    quota.algorithm().is_bucket() || quota.algorithm() == Algorithm::SlidingWindow
 }

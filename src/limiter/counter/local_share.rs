@@ -38,8 +38,8 @@ enum ShareBudget {
         /// For a bucket, a smaller bucket too, so that the share cannot be spent all at once.
         bucket: Option<(Quota, Meter)>,
     },
-    /// For a longer limit: so much for the whole outage, or until the client's budget grows.
-    Total { left: i64, is_untouched: bool, expires: Time },
+    /// For a longer limit: so much for the whole outage, or until a calendar window ends.
+    Total { granted: i64, spent: i64, expires: Time },
 }
 
 /// What the gateway knew of the client when the outage began.
@@ -74,9 +74,8 @@ impl LocalShare {
     pub fn refusal(&self, cost: u64, usage: &mut RecentUsage, now: Time) -> Option<LimitStatus> {
         let remaining = self.remaining(usage, now);
         let wait = match &self.budget {
-            ShareBudget::Total { left, is_untouched, .. } => {
-                if *is_untouched || *left >= cost as i64 { Duration::ZERO } else { Duration::MAX }
-            }
+            ShareBudget::Total { spent, .. } if *spent <= 0 || cost <= remaining => Duration::ZERO,
+            ShareBudget::Total { .. } => Duration::MAX,
             ShareBudget::PerPeriod { bucket, .. } => {
                 let in_bucket =
                     bucket.as_ref().map(|(quota, meter)| match cost > quota.capacity() {
@@ -104,11 +103,7 @@ impl LocalShare {
                 let periods = (cost as f64 / *allowance).min(LONGEST_REPAYMENT);
                 usage.add_until(cost, now + quota.period().duration().mul_f64(periods));
             }
-            ShareBudget::PerPeriod { .. } => usage.add(quota, cost, now),
-            ShareBudget::Total { is_untouched, .. } => {
-                *is_untouched = false;
-                usage.add(quota, cost, now);
-            }
+            _ => usage.add(quota, cost, now),
         }
         self.adjust(cost as i64, now);
         let remaining = self.remaining(usage, now);
@@ -122,7 +117,7 @@ impl LocalShare {
     /// Adds or refunds usage. The caller changes [`RecentUsage`] itself.
     pub fn adjust(&mut self, amount: i64, now: Time) {
         match &mut self.budget {
-            ShareBudget::Total { left, .. } => *left = left.saturating_sub(amount),
+            ShareBudget::Total { spent, .. } => *spent = spent.saturating_add(amount),
             ShareBudget::PerPeriod { bucket: Some((quota, meter)), .. } => {
                 meter.add(quota, amount, now, now);
             }
@@ -136,7 +131,9 @@ impl LocalShare {
                 lower as u64
             }
             ShareBudget::PerPeriod { allowance, .. } => allowance as u64,
-            ShareBudget::Total { left, .. } => left.max(0) as u64,
+            ShareBudget::Total { granted, spent, .. } => {
+                granted.saturating_sub(spent).max(0) as u64
+            }
         }
     }
 
@@ -153,17 +150,16 @@ impl LocalShare {
 /// An equal part of what the client had left, and for one that mostly uses this gateway, half as
 /// much again as it has been served here. Over the fleet, that adds at most half the limit.
 fn total(quota: &Quota, known: &KnownUsage, sharers: u64, now: Time) -> ShareBudget {
-    let reading = known.last_reading;
-    let (left, expires) = match reading.most_remaining(quota, now) {
-        Some(left) => (left.min(left / sharers + known.served / 2), reading.resets_at),
-        None => (quota.capacity() / sharers / UNKNOWN_PART, Time::LATEST),
-    };
-    let is_fixed = quota.algorithm() == Algorithm::FixedWindow;
-    let expires = if is_fixed { expires } else { Time::LATEST };
-    ShareBudget::Total { left: left as i64, is_untouched: true, expires }
+    let left = known.last_reading.remaining(quota, now);
+    let granted = left.map_or(quota.capacity() / sharers / UNKNOWN_PART, |left| {
+        left.min(left / sharers + known.served / 2)
+    });
+    let ends_with_window = left.is_some() && quota.algorithm() == Algorithm::FixedWindow;
+    let expires = if ends_with_window { known.last_reading.resets_at } else { Time::LATEST };
+    ShareBudget::Total { granted: granted as i64, spent: 0, expires }
 }
 
-/// The limit divided by the fleet, or the rate that the client was served here if that is claimed.
+/// An equal part of the limit, or the rate that the client was served here, as far as that is claimed.
 fn per_period(
     quota: &Quota,
     known: &KnownUsage,
@@ -172,16 +168,17 @@ fn per_period(
     now: Time,
 ) -> ShareBudget {
     let whole = quota.limit().max(quota.capacity()) as f64;
-    let share = quota.limit() / u64::from(sharers);
-    let kept = claim::rate_to_keep(quota, share, known.served).min(share + known.claimed) as f64;
-    let allowance = (whole / f64::from(sharers)).max(kept);
-    let at_first = known.served as f64 + FIRST_PERIOD_PART * whole / f64::from(sharers - 1);
+    let equal_part = quota.limit() / u64::from(sharers);
+    let own_rate = claim::rate_to_keep(quota, equal_part, known.served);
+    let own_rate = own_rate.min(equal_part + known.claimed) as f64;
+    let allowance = (whole / f64::from(sharers)).max(own_rate);
+    let at_first = match sharers - 1 {
+        0 => allowance,
+        others => known.served as f64 + FIRST_PERIOD_PART * whole / f64::from(others),
+    };
     let bucket = smaller_bucket(quota, allowance / whole, known.last_reading.resets_at, now);
-    ShareBudget::PerPeriod {
-        allowance,
-        first_period: (at_first.clamp(kept, allowance), ends),
-        bucket,
-    }
+    let first_period = (at_first.clamp(own_rate, allowance), ends);
+    ShareBudget::PerPeriod { allowance, first_period, bucket }
 }
 
 /// A bucket `part` the size of the `whole`, which starts as full as Redis's was.

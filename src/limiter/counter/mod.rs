@@ -8,6 +8,9 @@
 //! | `outbox` | the refunds, debts and slot releases that Redis does not have yet |
 //! | `local_share` | the budget when no shard can be asked |
 //!
+//! `usage`, `claim` and `last_reading` are what the local share is made from, and `slots` is for
+//! concurrency limits.
+//!
 //! This file has a request's steps while its shard answers, and `outage.rs` those after it fails.
 //! After any step, `background.rs` gives the calls that the counter needs made.
 
@@ -24,7 +27,6 @@ mod tally;
 #[cfg(test)]
 mod tests;
 mod usage;
-mod view;
 
 use std::sync::Arc;
 
@@ -40,9 +42,8 @@ use self::slots::Slots;
 pub(super) use self::tally::PendingSync;
 use self::tally::Tally;
 use self::usage::RecentUsage;
-pub(super) use self::view::FleetView;
 use super::receipt::{CountedBy, Receipt};
-use super::{LimitStatus, calls};
+use super::{FleetView, LimitStatus};
 use crate::algorithm::Algorithm;
 use crate::classify::Charge;
 use crate::clock::Time;
@@ -65,6 +66,8 @@ pub(super) struct Extended {
     tally: Option<Box<Tally>>,
     pub outbox: Outbox,
     local_share: Option<Box<LocalShare>>,
+    /// The least that a stand-in has had left in this outage.
+    stand_in_remaining: Option<u64>,
     claim: Claim,
     slots: Slots,
     /// The driver will poll it at the next tick.
@@ -83,10 +86,10 @@ pub(super) enum NextStep {
 }
 
 impl CounterState {
-    /// A request's first step: the refusal, if the client is known to be over.
-    pub fn cached_refusal(&mut self, charge: &Charge, now: Time) -> Option<LimitStatus> {
+    /// A request's first step. If the client is known to be over, notes the demand and refuses.
+    pub fn refuse_from_cache(&mut self, charge: &Charge, now: Time) -> Option<LimitStatus> {
         let extended = self.extended.as_ref()?;
-        if extended.tokens_held() >= charge.cost {
+        if extended.tally.as_ref().is_some_and(|tally| tally.held() >= charge.cost) {
             return None;
         }
         let refusal = extended.refusals.fresh(charge.cost, now)?;
@@ -113,8 +116,10 @@ impl CounterState {
             && let Some(receipt) = tally.spend(*cost)
         {
             let held = tally.held();
+            let remaining = limit.quota.capacity().saturating_sub(self.last_reading.used) + held;
+            let reset = self.last_reading.resets_at.since(now);
             self.note_admitted(charge, view);
-            return NextStep::Decided(self.last_reading.status(&limit.quota, held, receipt, now));
+            return NextStep::Decided(LimitStatus::counted(remaining, reset, receipt));
         }
         // A leaky bucket's delay and a slot's name differ for each request, so neither can be shared.
         let is_individual =
@@ -123,7 +128,7 @@ impl CounterState {
             return NextStep::Ask;
         }
         let is_flood = self.rate.is_flood(now);
-        let extended = self.extended(limit);
+        let extended = self.ensure_extended(limit);
         if let Some(refusal) = extended.refusals.fresh(*cost, now) {
             return NextStep::Decided(refusal);
         }
@@ -133,7 +138,9 @@ impl CounterState {
             return NextStep::Ask;
         }
         let tally = extended.tally.get_or_insert_with(|| Box::new(Tally::new(now)));
-        tally.wait(*cost, is_exhausted || is_flood, now).map_or(NextStep::Ask, NextStep::Wait)
+        tally
+            .join_next_sync(*cost, is_exhausted || is_flood, now)
+            .map_or(NextStep::Ask, NextStep::Wait)
     }
 
     /// Takes in the reply to a request's own call.
@@ -147,7 +154,7 @@ impl CounterState {
         match action {
             Action::Acquire { .. } if reading.granted == 0 => {}
             Action::Acquire { slot, .. } => {
-                self.extended(&charge.limit).slots.hold_registered(slot, view.now);
+                self.ensure_extended(&charge.limit).slots.hold_registered(slot, view.now);
             }
             _ => {
                 if reading.granted > 0 {
@@ -161,8 +168,8 @@ impl CounterState {
     /// Brings a counted charge to its final cost, or frees its slot.
     pub fn settle(&mut self, charge: &Charge, receipt: Receipt, final_cost: u64, view: FleetView) {
         let Charge { limit, cost, .. } = charge;
-        if calls::holds_slots(limit) {
-            let extended = self.extended(limit);
+        if limit.is_concurrency() {
+            let extended = self.ensure_extended(limit);
             extended.slots.release_one().into_iter().for_each(|it| extended.outbox.release(it));
         } else if final_cost > *cost {
             self.charge_extra(limit, final_cost - cost, receipt, view);
@@ -192,33 +199,27 @@ impl CounterState {
         self.adjust(limit, -(amount as i64), receipt, view);
     }
 
-    /// Sends a change of usage to Redis at once, and applies it to what this gateway believes.
+    /// Queues a change of usage for Redis as urgent, and applies it to what this gateway believes.
     fn adjust(&mut self, limit: &Arc<Limit>, amount: i64, receipt: Receipt, view: FleetView) {
         if amount == 0 {
             return;
         }
-        let is_in_last_reading = receipt.counted_by == CountedBy::OwnShard;
-        if is_in_last_reading {
-            self.last_reading.adjust(&limit.quota, amount, view.now);
-        }
-        let extended = self.extended(limit);
-        if amount < 0 && is_in_last_reading {
-            extended.refusals.clear();
-        }
+        self.last_reading.add(amount);
+        let extended = self.ensure_extended(limit);
         if let Some(share) = &mut extended.local_share {
             share.adjust(amount, view.now);
         }
-        extended.outbox.add(&limit.quota, amount, receipt, view);
-        extended.outbox.make_urgent();
+        extended.queue(amount, receipt, view);
     }
 
-    /// Charges a request that the limit had no room for, or was not asked about. It goes to Redis
-    /// with the next tick, so that a flood costs few calls.
-    pub fn count_unasked(&mut self, charge: &Charge, view: FleetView) -> Receipt {
+    /// Charges a request that Redis did not count, whether or not it fits. It goes to Redis with the
+    /// next tick, so that a flood costs few calls.
+    pub fn force_charge(&mut self, charge: &Charge, view: FleetView) -> Receipt {
         let Charge { limit, cost, .. } = charge;
         let receipt = Receipt::unsent(&limit.quota, view.store_now());
         self.rate.add(1, 0, view.now);
-        let extended = self.extended(limit);
+        self.last_reading.add(*cost as i64);
+        let extended = self.ensure_extended(limit);
         extended.outbox.add(&limit.quota, *cost as i64, receipt, view);
         extended.refusals.lengthen(&limit.quota, *cost, view.now);
         receipt
@@ -244,7 +245,7 @@ impl CounterState {
         Some((&extended.limit, self.rate.peak(now).requests, extended.tally.as_ref()?.held()))
     }
 
-    pub fn extended(&mut self, limit: &Arc<Limit>) -> &mut Extended {
+    pub fn ensure_extended(&mut self, limit: &Arc<Limit>) -> &mut Extended {
         self.extended.get_or_insert_with(|| Extended::new(limit))
     }
 
@@ -266,13 +267,14 @@ impl CounterState {
             (extended.refusals, extended.local_share) = Default::default();
             self.return_tokens_above(0, view);
         }
-        self.extended(limit).limit = Arc::clone(limit);
+        self.ensure_extended(limit).limit = Arc::clone(limit);
     }
 
     fn note_admitted(&mut self, charge: &Charge, view: FleetView) {
         self.usage.add(&charge.limit.quota, charge.cost, view.now);
         if claim::is_needed(&charge.limit, self.usage.total(view.now), view) {
-            self.extended(&charge.limit);
+            // The claim is kept there, and is made when the counter is next polled.
+            self.ensure_extended(&charge.limit);
         }
     }
 
@@ -285,14 +287,15 @@ impl CounterState {
         is_sync: bool,
         now: Time,
     ) {
-        self.last_reading = LastReading::of(&limit.quota, reading, now);
+        self.last_reading.update(&limit.quota, reading, now);
         let is_hot = self.is_hot(now);
+        // A hot key that took the last of its budget would only ask again at once.
         let is_exhausted = reading.over || is_hot && !reading.wait.is_zero();
         if !is_exhausted && self.extended.is_none() {
             return;
         }
-        let extended = self.extended(limit);
-        extended.local_share = None;
+        let extended = self.ensure_extended(limit);
+        (extended.local_share, extended.stand_in_remaining) = (None, None);
         extended.refusals.forget_up_to(reading.remaining);
         // The rules may have been reloaded while the call was in flight.
         if is_exhausted && extended.limit.quota == limit.quota {
@@ -311,6 +314,7 @@ impl Extended {
             tally: None,
             outbox: Outbox::default(),
             local_share: None,
+            stand_in_remaining: None,
             claim: Claim::default(),
             slots: Slots::default(),
             is_scheduled: false,
@@ -318,13 +322,18 @@ impl Extended {
         })
     }
 
+    /// Adds usage to the outbox, to be sent at once. A refund outdates any refusal by the same shard.
+    fn queue(&mut self, amount: i64, receipt: Receipt, view: FleetView) {
+        if amount < 0 && receipt.counted_by == CountedBy::OwnShard {
+            self.refusals = RefusalCache::default();
+        }
+        self.outbox.add(&self.limit.quota, amount, receipt, view);
+        self.outbox.is_urgent = true;
+    }
+
     /// Whether it holds something that Redis has counted or must yet hear of.
     pub fn needs_ticks(&self) -> bool {
         self.tally.is_some() || self.slots.in_use() > 0 || !self.outbox.is_empty()
-    }
-
-    fn tokens_held(&self) -> u64 {
-        self.tally.as_ref().map_or(0, |tally| tally.held())
     }
 }
 

@@ -7,38 +7,42 @@ use super::{CounterState, Extended, FleetView};
 use crate::algorithm::Meter;
 use crate::classify::Charge;
 use crate::clock::Time;
-use crate::limiter::{LimitStatus, Receipt, calls};
+use crate::limiter::{LimitStatus, Receipt};
 use crate::rules::OnStoreFailure;
 use crate::store::{Action, Failure, Reading};
 
 impl CounterState {
-    /// The refusal, if Redis's last answer shows that the request cannot fit.
-    pub fn known_over(&self, charge: &Charge, now: Time) -> Option<LimitStatus> {
-        self.unexpired_refusal(charge.cost, now).or_else(|| {
-            let left = self.last_reading.most_remaining(&charge.limit.quota, now)?;
-            let wait = self.last_reading.resets_at.since(now);
-            (left < charge.cost).then(|| LimitStatus::over(left, wait).degraded())
-        })
+    /// The refusal, if what Redis last said shows that the request cannot fit.
+    pub fn refuse_by_last_answer(
+        &mut self,
+        charge: &Charge,
+        view: FleetView,
+    ) -> Option<LimitStatus> {
+        let (quota, now) = (&charge.limit.quota, view.now);
+        if let Some(refusal) = self.unexpired_refusal(charge.cost, now) {
+            // A long limit's refusal may be days old, and the count reset or refunded since.
+            return Some(if quota.is_long() { refusal.degraded() } else { refusal });
+        }
+        let left = self.last_reading.remaining(quota, now).filter(|left| *left < charge.cost)?;
+        let wait =
+            self.last_reading.resets_at.since(now).max(quota.time_to_earn(charge.cost - left));
+        Some(LimitStatus::over(left, wait).degraded())
     }
 
-    /// What Redis last said that the client had left.
-    pub fn last_remaining(&self, charge: &Charge, now: Time) -> Option<u64> {
-        self.last_reading.remaining(&charge.limit.quota, now)
-    }
-
-    /// For a stand-in that has failed too, which is most often one slow reply. Admits the request
-    /// if every gateway could do the same out of what the stand-in last had left.
-    pub fn admit_by_last_reading(
+    /// For a stand-in's counter whose call has failed too, which is most often one slow reply. Admits
+    /// the request if every gateway could do the same out of what the stand-in last had left.
+    pub fn admit_by_last_answer(
         &mut self,
         charge: &Charge,
         view: FleetView,
     ) -> Option<LimitStatus> {
         let (quota, now) = (&charge.limit.quota, view.now);
         let for_all = charge.cost.saturating_mul(view.sharers(&charge.limit).into());
-        let remaining = self.last_reading.most_remaining(quota, now)?.checked_sub(for_all)?;
-        self.last_reading.adjust(quota, for_all as i64, now);
-        let reset = self.last_reading.resets_at.since(now);
-        Some(LimitStatus::counted(remaining, reset, Receipt::unsent(quota, view.store_now())))
+        let remaining = self.last_reading.remaining(quota, now)?.checked_sub(for_all)?;
+        let receipt = Receipt::unsent(quota, view.store_now());
+        self.last_reading.add(for_all as i64);
+        self.ensure_extended(&charge.limit).queue(charge.cost as i64, receipt, view);
+        Some(LimitStatus::counted(remaining, self.last_reading.resets_at.since(now), receipt))
     }
 
     /// Decides by the local share, in the outage that began at `since`. A limit that says `allow`
@@ -47,7 +51,7 @@ impl CounterState {
         let (now, Charge { limit, cost, .. }) = (view.now, charge);
         let is_enforced = limit.on_store_failure != OnStoreFailure::Allow;
         let extended = self.extended.get_or_insert_with(|| Extended::new(limit));
-        if calls::holds_slots(limit) {
+        if limit.is_concurrency() {
             let share = limit.quota.limit().div_ceil(view.sharers(limit).into());
             let receipt = Receipt::unsent(&limit.quota, view.store_now());
             return match share.saturating_sub(extended.slots.in_use()) {
@@ -69,12 +73,18 @@ impl CounterState {
         if is_enforced { admitted } else { LimitStatus { delay_micros: 0, ..admitted } }
     }
 
-    /// Counts what was admitted for a stand-in against the local share too, in case that shard fails next.
-    pub fn note_stand_in_usage(&mut self, charge: &Charge, FleetView { now, .. }: FleetView) {
-        if !calls::holds_slots(&charge.limit) {
-            self.usage.add(&charge.limit.quota, charge.cost, now);
-            let share = self.extended(&charge.limit).local_share.as_mut();
-            share.into_iter().for_each(|share| share.adjust(charge.cost as i64, now));
+    /// Notes a request that a stand-in admitted, after which it had `remaining` left.
+    pub fn note_stand_in_usage(&mut self, charge: &Charge, remaining: u64, now: Time) {
+        let Charge { limit, cost, .. } = charge;
+        let extended = self.extended.get_or_insert_with(|| Extended::new(limit));
+        // It counts against the local share too, in case that shard fails next.
+        self.usage.add(&limit.quota, *cost, now);
+        extended.local_share.iter_mut().for_each(|share| share.adjust(*cost as i64, now));
+        // What other gateways have spent there also comes out of what was left of a long limit.
+        let before = extended.stand_in_remaining.unwrap_or(remaining);
+        extended.stand_in_remaining = Some(before.min(remaining));
+        if limit.quota.is_long() {
+            self.last_reading.add(before.saturating_sub(remaining + cost) as i64);
         }
     }
 
@@ -87,14 +97,14 @@ impl CounterState {
         may_have_run: bool,
         view: FleetView,
     ) {
-        let Extended { slots, outbox, .. } = self.extended(&charge.limit);
+        self.last_reading.add(charge.cost as i64);
+        let extended = self.ensure_extended(&charge.limit);
         match action {
-            Action::Acquire { slot, .. } if may_have_run => slots.hold_registered(slot, view.now),
-            Action::Acquire { slot, .. } => slots.hold_unregistered(slot),
-            _ => {
-                outbox.add(&charge.limit.quota, charge.cost as i64, receipt, view);
-                outbox.make_urgent();
+            Action::Acquire { slot, .. } if may_have_run => {
+                extended.slots.hold_registered(slot, view.now)
             }
+            Action::Acquire { slot, .. } => extended.slots.hold_unregistered(slot),
+            _ => extended.queue(charge.cost as i64, receipt, view),
         }
     }
 
@@ -109,15 +119,14 @@ impl CounterState {
         outcome: Result<(&Reading, Time), Failure>,
         view: FleetView,
     ) {
-        let (quota, outbox) = (&charge.limit.quota, &mut self.extended(&charge.limit).outbox);
+        let extended = self.ensure_extended(&charge.limit);
         let (amount, receipt) = match (action, outcome, admitted) {
-            (Action::Acquire { slot, .. }, _, None) => return outbox.release(slot),
+            (Action::Acquire { slot, .. }, _, None) => return extended.outbox.release(slot),
             (Action::Acquire { .. }, ..) => return,
             (_, Ok((reading, at)), _) => (reading.granted, Receipt::of(reading, at)),
             (_, Err(failure), Some(receipt)) if failure.may_have_run => (charge.cost, receipt),
             (_, Err(_), _) => return,
         };
-        outbox.add(quota, -(amount as i64), receipt, view);
-        outbox.make_urgent();
+        extended.queue(-(amount as i64), receipt, view);
     }
 }

@@ -19,7 +19,7 @@ pub struct Outbox {
     usage: SmallVec<[(Time, i64); 1]>,
     releases: Vec<Slot>,
     /// It should be sent now, and not only with the next tick.
-    is_urgent: bool,
+    pub is_urgent: bool,
     /// Its dates are on the gateway's clock, because Redis had never answered.
     has_local_dates: bool,
 }
@@ -41,15 +41,7 @@ impl Outbox {
 
     pub fn release(&mut self, slot: Slot) {
         self.releases.push(slot);
-        self.make_urgent();
-    }
-
-    pub fn make_urgent(&mut self) {
         self.is_urgent = true;
-    }
-
-    pub fn is_urgent(&self) -> bool {
-        self.is_urgent
     }
 
     pub fn is_empty(&self) -> bool {
@@ -99,7 +91,7 @@ impl Outbox {
             let slice = slice_micros(quota);
             let shift = offset.saturating_add(slice / 2).div_euclid(slice) * slice;
             for (date, _) in &mut self.usage {
-                *date = Time::from_micros(date.micros().saturating_add(shift).max(0));
+                *date = date.shifted(shift).max(Time::EPOCH);
             }
         }
         self.has_local_dates = view.clock_offset.is_none();

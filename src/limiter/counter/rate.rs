@@ -6,9 +6,9 @@ use crate::clock::Time;
 
 /// The span over which demand is measured, and the time between a tally's syncs.
 pub const INTERVAL: Duration = Duration::from_millis(100);
-/// From this many requests in an interval a key is hot, and gets a tally.
+/// From this many requests in an interval a key is hot. `next_step` says whether it gets a tally.
 const HOT: u32 = 4;
-/// From this many, the tally reserves tokens at once. See [`Tally::wait`](super::Tally::wait).
+/// From this many, the tally reserves tokens at once. See [`Tally::join_next_sync`](super::Tally::join_next_sync).
 const FLOOD: u32 = 32;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

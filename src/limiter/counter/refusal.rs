@@ -44,10 +44,6 @@ impl RefusalCache {
         self.0.retain(|refusal| refusal.cost > remaining);
     }
 
-    pub fn clear(&mut self) {
-        self.0.clear();
-    }
-
     /// Extends each wait by the most that one more charge of `cost` could add to it.
     pub fn lengthen(&mut self, quota: &Quota, cost: u64, now: Time) {
         let period = quota.period();
@@ -75,7 +71,7 @@ impl RefusalCache {
         Some(covering.max_by_key(|it| it.over_until)?.status(now))
     }
 
-    /// Whether the budget was spent within the last interval, and so probably still is.
+    /// Whether a refusal is fresh, or was within the last interval. The budget is then probably spent.
     pub fn is_exhausted(&self, now: Time) -> bool {
         self.0.iter().any(|refusal| now < refusal.fresh_until + INTERVAL)
     }

@@ -25,8 +25,9 @@ pub struct Tally {
     receipt: Option<Receipt>,
     state: SyncState,
     pending: PendingSync,
-    /// The cost of all the requests that wait on `pending`, and of the latest request to wait.
+    /// The total cost of the requests that wait on `pending`.
     waiting: u64,
+    /// The cost of the latest request that found too few tokens.
     last_cost: u64,
     created: Time,
     last_sync: Time,
@@ -48,7 +49,7 @@ enum SyncState {
 }
 
 /// The most that one gateway may hold beyond what waiting requests need: its part of 3% of the
-/// limit, and of half the burst.
+/// limit, and of half the burst. On 50 gateways it is 0 for any limit under 1,667.
 pub fn cap(limit: &Limit, view: FleetView) -> u64 {
     let quota = &limit.quota;
     let whole = match quota.algorithm() {
@@ -107,13 +108,18 @@ impl Tally {
 
     /// Queues a request for the next sync, or returns `None` if it should make its own call.
     ///
-    /// Unless the key `is_busy`, a tally reserves nothing in its first interval. Otherwise a short
+    /// Unless told to `skip_warm_up`, a tally reserves nothing in its first interval. Otherwise a short
     /// burst would leave tokens unused on this gateway while another refuses the client.
-    pub fn wait(&mut self, cost: u64, is_busy: bool, now: Time) -> Option<PendingSync> {
+    pub fn join_next_sync(
+        &mut self,
+        cost: u64,
+        skip_warm_up: bool,
+        now: Time,
+    ) -> Option<PendingSync> {
         self.last_cost = cost;
         match self.state {
             SyncState::Paused { until } if now < until => return None,
-            SyncState::Idle if !is_busy && now < self.created + INTERVAL => return None,
+            SyncState::Idle if !skip_warm_up && now < self.created + INTERVAL => return None,
             _ => self.waiting += cost,
         }
         Some(Arc::clone(&self.pending))

@@ -10,11 +10,11 @@ use smallvec::{SmallVec, smallvec};
 use super::{Distributed, Remote};
 use crate::classify::Charge;
 use crate::limiter::all_or_nothing::{self, Corrections};
-use crate::limiter::counter::{CounterState, FleetView, NextStep, PendingSync};
+use crate::limiter::counter::{CounterState, NextStep, PendingSync};
 use crate::limiter::stand_in::stand_in_candidates;
 use crate::limiter::verdict::LimitStatuses;
-use crate::limiter::{LimitStatus, Receipt, Source, Verdict, calls};
-use crate::store::{Action, Failure, Pending, Urgency};
+use crate::limiter::{FleetView, LimitStatus, Receipt, Source, Verdict, calls, policy};
+use crate::store::{Action, Failure, Pending, Reply, Urgency};
 
 /// A request waits for the sync in flight, and then for the next, which asks for its cost. If other
 /// requests have taken those tokens too, it makes a call of its own.
@@ -29,14 +29,15 @@ pub(super) struct Check<'a, R: Remote> {
     pub statuses: LimitStatuses,
     /// The charges whose shard failed.
     pub failures: Vec<FailedCharge>,
-    /// Whether these charges are a stand-in's, which has no stand-in of its own.
-    pub is_stand_in: bool,
-    /// The calls whose replies have not been taken in, and then those that timed out.
+    /// The calls whose replies have not been taken in.
     calls: SmallVec<[OwnCall; 1]>,
+    /// The calls that failed, and that Redis may have run.
     timed_out: Vec<OwnCall>,
-    /// Whether an enforced limit gave it, and the source. Shadow limits give it only if none did.
-    source: (bool, Source),
+    /// The furthest that a limit had to go for its answer: first the enforced ones, then the shadows.
+    sources: [Option<Source>; 2],
+    /// An enforced limit is over, so the request gets 429.
     is_refused: bool,
+    /// The charge whose limit denies without Redis, so that the request gets 503 unless it is refused.
     denied: Option<usize>,
     /// How many charges, from the first, have been added to their counters' demand.
     demand_noted: usize,
@@ -65,10 +66,9 @@ impl<'a, R: Remote> Check<'a, R> {
             view: limiter.view(),
             statuses: smallvec![None; charges.len()],
             failures: Vec::new(),
-            is_stand_in: false,
             calls: SmallVec::new(),
             timed_out: Vec::new(),
-            source: (false, Source::Memory),
+            sources: [None; 2],
             is_refused: false,
             denied: None,
             demand_noted: 0,
@@ -83,7 +83,7 @@ impl<'a, R: Remote> Check<'a, R> {
         for (index, charge) in charges.iter().enumerate() {
             let look_up = |state: &mut CounterState| {
                 state.follow_reload(&charge.limit, view);
-                if must_ask { None } else { state.cached_refusal(charge, view.now) }
+                if must_ask { None } else { state.refuse_from_cache(charge, view.now) }
             };
             let mut partition = limiter.counters.lock(charge.subject);
             let cached = partition.visit(charge.into(), CounterState::default, look_up);
@@ -106,21 +106,7 @@ impl<'a, R: Remote> Check<'a, R> {
                 self.view.now = self.limiter.remote.now();
                 let Some(call) = self.calls.pop() else { break };
                 match outcome {
-                    Ok(reply) => {
-                        for (&(index, action), reading) in call.asked.iter().zip(&reply.readings) {
-                            let Charge { limit, .. } = &self.charges[index];
-                            self.limiter.regions.observe(
-                                (&self.charges[index]).into(),
-                                limit.quota,
-                                reading,
-                            );
-                            self.change(index, |state, charge, view| {
-                                state.handle_reading(charge, action, reading, view);
-                            });
-                            let status = LimitStatus::of(reading, &limit.quota, reply.at);
-                            self.decide(index, status, Source::Redis);
-                        }
-                    }
+                    Ok(reply) => self.handle_reply(&call, &reply),
                     Err(failure) => self.fail(call, failure),
                 }
             }
@@ -176,12 +162,28 @@ impl<'a, R: Remote> Check<'a, R> {
         syncs
     }
 
-    /// Whether a failure of this call would end in a 503 that the limit has not asked for by name.
+    /// Whether the limit guards a credential, and one failed call would get the request a 503.
     fn would_be_denied(&self, charge: &Charge) -> bool {
         let stand_in = || {
             self.limiter.remote.first_elsewhere(charge.subject, stand_in_candidates(charge.subject))
         };
-        calls::denies_locally(charge, self.view) && (self.is_stand_in || stand_in().is_none())
+        policy::denies_locally(charge, self.view)
+            && (charge.limit.is_stand_in || stand_in().is_none())
+    }
+
+    fn handle_reply(&mut self, call: &OwnCall, reply: &Reply) {
+        for (&(index, action), reading) in call.asked.iter().zip(&reply.readings) {
+            let charge = &self.charges[index];
+            self.limiter.regions.observe(charge.into(), charge.limit.quota, reading);
+            self.change(index, |state, charge, view| {
+                state.handle_reading(charge, action, reading, view)
+            });
+            self.decide(
+                index,
+                LimitStatus::of(reading, &charge.limit.quota, reply.at),
+                Source::Redis,
+            );
+        }
     }
 
     fn fail(&mut self, call: OwnCall, failure: Failure) {
@@ -194,19 +196,21 @@ impl<'a, R: Remote> Check<'a, R> {
         !self.failures.is_empty()
     }
 
+    /// Whether the request is already refused or denied, so that no more limits need be asked.
     pub fn is_stopped(&self) -> bool {
         self.is_refused || self.denied.is_some()
     }
 
     pub fn decide(&mut self, index: usize, status: LimitStatus, source: Source) {
-        let is_enforced = !self.charges[index].limit.shadow;
-        self.source = self.source.max((is_enforced, source));
-        self.is_refused |= status.over && is_enforced;
+        let is_shadow = self.charges[index].limit.shadow;
+        let furthest = &mut self.sources[usize::from(is_shadow)];
+        *furthest = Some(source).max(*furthest);
+        self.is_refused |= status.over && !is_shadow;
         self.statuses[index] = Some(status);
     }
 
     pub fn deny(&mut self, index: usize) {
-        (self.denied, self.source) = (Some(index), (true, Source::Fallback));
+        (self.denied, self.sources[0]) = (Some(index), Some(Source::Fallback));
     }
 
     pub fn change<T>(
@@ -219,7 +223,7 @@ impl<'a, R: Remote> Check<'a, R> {
     }
 
     pub fn conclude(mut self) -> Verdict {
-        let mut statuses = self.take_statuses();
+        let mut statuses = self.finish_and_reconcile();
         if self.is_stopped() {
             let is_passed = |index: &usize| statuses[*index].is_none_or(|status| !status.over);
             for index in (0..self.demand_noted).filter(is_passed) {
@@ -227,12 +231,13 @@ impl<'a, R: Remote> Check<'a, R> {
             }
         }
         let outcome = all_or_nothing::conclude(&self, self.charges, &mut statuses, self.denied);
-        Verdict { outcome, source: self.source.1, statuses }
+        let source = self.sources[0].or(self.sources[1]).unwrap_or(Source::Memory);
+        Verdict { outcome, source, statuses }
     }
 
     /// Ends the check, and leaves its charges for the caller to keep or refund. A call that is still
     /// unanswered is reconciled with them when its reply comes.
-    pub fn take_statuses(&mut self) -> LimitStatuses {
+    pub fn finish_and_reconcile(&mut self) -> LimitStatuses {
         if !self.calls.is_empty() || !self.timed_out.is_empty() {
             for call in self.calls.drain(..).chain(self.timed_out.drain(..)) {
                 let admitted =
@@ -271,12 +276,11 @@ impl<R: Remote> Corrections for Check<'_, R> {
         self.limiter.settle(charge, receipt, 0);
     }
 
-    fn count_unasked(&self, charge: &Charge) -> Receipt {
-        self.limiter
-            .change(charge.into(), self.view, |state| state.count_unasked(charge, self.view))
+    fn force_charge(&self, charge: &Charge) -> Receipt {
+        self.limiter.change(charge.into(), self.view, |state| state.force_charge(charge, self.view))
     }
 
-    fn known_refusal(&self, charge: &Charge) -> Option<LimitStatus> {
+    fn unexpired_refusal(&self, charge: &Charge) -> Option<LimitStatus> {
         let refusal =
             |state: &mut CounterState| state.unexpired_refusal(charge.cost, self.view.now);
         self.limiter.counters.lock(charge.subject).if_present(charge.into(), refusal)?
@@ -285,7 +289,7 @@ impl<R: Remote> Corrections for Check<'_, R> {
 
 impl<R: Remote> Drop for Check<'_, R> {
     fn drop(&mut self) {
-        for (charge, mut status) in self.charges.iter().zip(self.take_statuses()) {
+        for (charge, mut status) in self.charges.iter().zip(self.finish_and_reconcile()) {
             all_or_nothing::refund(self, charge, &mut status);
         }
     }

@@ -3,8 +3,9 @@
 //! 1. The limit says `deny`: the request gets 503.
 //! 2. Redis's last answer shows that the client is over: refuse.
 //! 3. Another shard is healthy: it counts as a stand-in.
-//! 4. The limit guards a credential, and this gateway's share is under one request: 503.
-//! 5. The local share decides.
+//! 4. The stand-in's call fails too, but it last had room for a request from every gateway: admit.
+//! 5. The limit guards a credential, and this gateway's share is under one request: 503.
+//! 6. The local share decides.
 //!
 //! A limit that says `allow` skips to the last step, and passes. Whatever is admitted goes to the
 //! counter's outbox, and so to its own shard when that is back.
@@ -15,18 +16,19 @@ use crate::classify::Charge;
 use crate::limiter::counter::CounterState;
 use crate::limiter::receipt::CountedBy;
 use crate::limiter::stand_in::{StandIn, stand_in_candidates};
-use crate::limiter::{LimitStatus, Source, calls};
+use crate::limiter::{LimitStatus, Source, policy};
 use crate::rules::OnStoreFailure;
 
 pub(super) async fn decide<R: Remote>(check: &mut Check<'_, R>) {
     let (mut for_stand_ins, mut for_local_share) = (Vec::new(), Vec::new());
     for failed in std::mem::take(&mut check.failures) {
         let limit = &check.charges[failed.index].limit;
-        if calls::denies(limit) {
+        if policy::denies(limit) {
             check.deny(failed.index);
-        } else if limit.on_store_failure != OnStoreFailure::Allow
-            && let Some(refusal) =
-                check.change(failed.index, |state, charge, view| state.known_over(charge, view.now))
+        } else if limit.on_store_failure == OnStoreFailure::Allow {
+            for_local_share.push(failed);
+        } else if let Some(refusal) =
+            check.change(failed.index, CounterState::refuse_by_last_answer)
         {
             let source = if refusal.is_degraded { Source::Fallback } else { Source::Cache };
             check.decide(failed.index, refusal, source);
@@ -42,7 +44,7 @@ pub(super) async fn decide<R: Remote>(check: &mut Check<'_, R>) {
     for failed in for_local_share {
         if check.is_stopped() {
             return;
-        } else if calls::denies_locally(&check.charges[failed.index], check.view) {
+        } else if policy::denies_locally(&check.charges[failed.index], check.view) {
             check.deny(failed.index);
         } else {
             let status = check.change(failed.index, |state, charge, view| {
@@ -56,13 +58,13 @@ pub(super) async fn decide<R: Remote>(check: &mut Check<'_, R>) {
 fn choose_stand_in<R: Remote>(check: &Check<'_, R>, failed: FailedCharge) -> Option<StandIn> {
     let Charge { limit, subject, .. } = &check.charges[failed.index];
     let (remote, since) = (&check.limiter.remote, failed.failure.since);
-    if !StandIn::can_count(limit, since, check.view.now) {
+    if !StandIn::covers(&limit.quota, since, check.view.now) {
         return None;
     }
     let stand_in = remote.first_elsewhere(*subject, stand_in_candidates(*subject))?;
     // Once the shard answers again, other gateways may already be counting there.
-    let is_halved =
-        StandIn::has_unknown_usage(limit, since, check.view) || remote.is_available(*subject);
+    let is_halved = StandIn::has_unknown_usage(limit, since, check.view)
+        || remote.accepts_background_calls(*subject);
     Some(StandIn { subject: stand_in, is_halved })
 }
 
@@ -71,32 +73,27 @@ async fn ask_stand_ins<R: Remote>(
     check: &mut Check<'_, R>,
     asked: &[(FailedCharge, StandIn)],
 ) -> Vec<FailedCharge> {
-    let charge_for = |(failed, stand_in): &(FailedCharge, StandIn)| {
-        check.change(failed.index, |state, charge, view| {
-            stand_in.charge(charge, state.last_remaining(charge, view.now))
-        })
-    };
-    let charges: Vec<_> = asked.iter().map(charge_for).collect();
+    let charges =
+        asked.iter().map(|(failed, stand_in)| stand_in.charge(&check.charges[failed.index]));
+    let charges: Vec<_> = charges.collect();
     let mut at_stand_ins = Check::begin(check.limiter, &charges);
-    at_stand_ins.is_stand_in = true;
     at_stand_ins.ask_shards().await;
     check.view = at_stand_ins.view;
 
-    let mut statuses = at_stand_ins.take_statuses();
-    for (status, (_, stand_in)) in statuses.iter_mut().zip(asked) {
-        if let Some(LimitStatus { receipt: Some(receipt), .. }) = status {
-            receipt.counted_by = CountedBy::StandIn(*stand_in);
+    let mut undecided = Vec::new();
+    for FailedCharge { index, .. } in std::mem::take(&mut at_stand_ins.failures) {
+        match at_stand_ins.change(index, CounterState::admit_by_last_answer) {
+            Some(status) => at_stand_ins.decide(index, status, Source::StandIn),
+            None => undecided.push(asked[index].0),
         }
     }
-    let mut undecided = Vec::new();
-    for FailedCharge { index, .. } in at_stand_ins.failures.iter().copied() {
-        statuses[index] = at_stand_ins.change(index, CounterState::admit_by_last_reading);
-        undecided.extend(statuses[index].is_none().then_some(asked[index].0));
-    }
-    for (&(failed, _), status) in asked.iter().zip(statuses) {
-        let Some(status) = status else { continue };
-        if status.receipt.is_some() {
-            check.change(failed.index, CounterState::note_stand_in_usage);
+    for (&(failed, stand_in), status) in asked.iter().zip(at_stand_ins.finish_and_reconcile()) {
+        let Some(mut status) = status else { continue };
+        if let Some(receipt) = &mut status.receipt {
+            receipt.counted_by = CountedBy::StandIn(stand_in);
+            check.change(failed.index, |state, charge, view| {
+                state.note_stand_in_usage(charge, status.remaining, view.now);
+            });
         }
         record(check, failed, status, Source::StandIn);
     }

@@ -52,11 +52,14 @@ impl<R: Remote> Distributed<R> {
                 self.poll(counter, state, reason, view);
             });
         }
-        let is_available = |counter: Counter| self.remote.is_available(counter.subject);
-        let ready = self.parked.lock().next_ready(most_unparked, view, is_available);
+        let accepts_background_calls =
+            |counter: Counter| self.remote.accepts_background_calls(counter.subject);
+        let ready = self.parked.lock().next_ready(most_unparked, view, accepts_background_calls);
         for (counter, limit) in ready {
             // The counter may have been evicted, and with it this flag. The poll then unparks.
-            self.change(counter, view, |state| state.extended(&limit).has_parked_outbox = true);
+            self.change(counter, view, |state| {
+                state.ensure_extended(&limit).has_parked_outbox = true
+            });
         }
     }
 

@@ -21,9 +21,9 @@ use self::parked::ParkedOutboxes;
 use self::regions::Regions;
 pub use self::regions::Replication;
 pub use self::remote::Remote;
-use super::counter::{BackgroundCall, CounterState, FleetView, PollReason};
+use super::counter::{BackgroundCall, CounterState, PollReason};
 use super::receipt::CountedBy;
-use super::{LimitStatus, Receipt, Verdict, calls};
+use super::{FleetView, LimitStatus, Receipt, Verdict, calls};
 use crate::classify::Charge;
 use crate::store::{Action, Call, Counter, Failure, Pending, Table, Urgency};
 
@@ -81,14 +81,14 @@ impl<R: Remote> Distributed<R> {
 
     /// See [`Limiter::settle`](super::Limiter::settle).
     pub fn settle(self: &Arc<Self>, charge: &Charge, receipt: Receipt, final_cost: u64) {
-        if final_cost == charge.cost && !calls::holds_slots(&charge.limit) {
+        if final_cost == charge.cost && !charge.limit.is_concurrency() {
             return;
         }
         let view = self.view();
         self.change(charge.into(), view, |state| state.settle(charge, receipt, final_cost, view));
         if let CountedBy::StandIn(stand_in) = receipt.counted_by {
             let receipt = Receipt { counted_by: CountedBy::OwnShard, ..receipt };
-            self.settle(&stand_in.charge(charge, None), receipt, final_cost);
+            self.settle(&stand_in.charge(charge), receipt, final_cost);
         }
     }
 
@@ -151,13 +151,13 @@ impl<R: Remote> Distributed<R> {
         view: FleetView,
     ) {
         let Some(extended) = state.extended_if_any() else { return };
-        let is_available = || self.remote.is_available(counter.subject);
+        let accepts_background_calls = || self.remote.accepts_background_calls(counter.subject);
         // A client that is still sending need not wait its turn to have its debts reported.
-        if extended.has_parked_outbox && is_available() {
+        if extended.has_parked_outbox && accepts_background_calls() {
             self.parked.lock().unpark(counter, extended, view);
         }
         let send = |call, background| self.send_in_background(counter, call, background);
-        state.poll(counter.subject, reason, view, is_available, send);
+        state.poll(counter.subject, reason, view, accepts_background_calls, send);
 
         let Some(extended) = state.extended_if_any() else { return };
         // A tick sends the whole outbox, unless the shard is down.

@@ -6,11 +6,13 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use crate::limiter::counter::{Extended, FleetView, Outbox};
+use crate::limiter::FleetView;
+use crate::limiter::counter::{Extended, Outbox};
 use crate::rules::Limit;
 use crate::store::Counter;
 
-/// Two limits for each of 300,000 clients, in about 80 MB.
+/// Two limits for each of 300,000 clients: about 80 MB, and 16 bytes more for each further
+/// slice of a period in which a client was admitted.
 pub const MOST_PARKED: usize = 600_000;
 
 #[derive(Default)]
@@ -55,7 +57,7 @@ impl ParkedOutboxes {
         to.has_parked_outbox = false;
         if let Some((_, parked)) = self.outboxes.remove(&counter) {
             to.outbox.merge(&to.limit.quota, parked, view);
-            to.outbox.make_urgent();
+            to.outbox.is_urgent = true;
         }
     }
 
@@ -64,12 +66,12 @@ impl ParkedOutboxes {
     }
 
     /// Looks at the next `count` outboxes in turn, drops those whose usage no longer counts, and
-    /// returns the counters of those whose shard `is_available`.
+    /// returns the counters of those whose shard `accepts_background_calls`.
     pub fn next_ready(
         &mut self,
         count: usize,
         view: FleetView,
-        is_available: impl Fn(Counter) -> bool,
+        accepts_background_calls: impl Fn(Counter) -> bool,
     ) -> Vec<(Counter, Arc<Limit>)> {
         let start = self.cursor.take().map_or(Bound::Unbounded, Bound::Excluded);
         let (mut ready, mut expired) = (Vec::new(), Vec::new());
@@ -80,7 +82,7 @@ impl ParkedOutboxes {
             outbox.update(&limit.quota, view);
             if outbox.is_empty() {
                 expired.push(counter);
-            } else if is_available(counter) {
+            } else if accepts_background_calls(counter) {
                 ready.push((counter, Arc::clone(limit)));
             }
         }

@@ -15,7 +15,7 @@ pub trait Remote: Send + Sync + 'static {
     fn submit(&self, call: Call) -> Pending;
 
     /// Whether the subject's shard would take a background call.
-    fn is_available(&self, subject: Subject) -> bool;
+    fn accepts_background_calls(&self, subject: Subject) -> bool;
 
     /// The first of `candidates` that is on a healthy shard other than the subject's own.
     fn first_elsewhere(
@@ -41,8 +41,8 @@ impl Remote for Redis {
         Redis::submit(self, call)
     }
 
-    fn is_available(&self, subject: Subject) -> bool {
-        Redis::is_available(self, subject)
+    fn accepts_background_calls(&self, subject: Subject) -> bool {
+        Redis::accepts_background_calls(self, subject)
     }
 
     fn first_elsewhere(

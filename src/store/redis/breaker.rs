@@ -48,7 +48,7 @@ pub struct Breaker {
 }
 
 impl Breaker {
-    /// How often to probe while [`wants_probe`](Self::wants_probe).
+    /// How often to probe while [`has_failures`](Self::has_failures).
     pub const PROBE_INTERVAL: Duration = Duration::from_millis(200);
     /// Long enough for every gateway to have probed and then reported its debts.
     pub const RECOVERY: Duration = Duration::from_millis(750);
@@ -77,7 +77,7 @@ impl Breaker {
     }
 
     /// True after any failure, so that the breaker of a shard with no traffic still opens and closes.
-    pub fn wants_probe(&self) -> bool {
+    pub fn has_failures(&self) -> bool {
         self.open || self.run.is_some()
     }
 
@@ -116,7 +116,7 @@ mod tests {
     fn a_hiccup_does_not_open_it_however_many_calls_fail() {
         let breaker = after_failures(0..200);
         assert_eq!(breaker.state(ms(200)), Closed);
-        assert!(breaker.wants_probe());
+        assert!(breaker.has_failures());
     }
 
     #[test]
@@ -128,7 +128,7 @@ mod tests {
     fn a_success_ends_the_run() {
         let mut breaker = after_failures([0, 100, 200]);
         breaker.succeeded(ms(210));
-        assert!(!breaker.wants_probe());
+        assert!(!breaker.has_failures());
         breaker.failed(ms(300));
         assert_eq!(breaker.state(ms(300)), Closed);
     }

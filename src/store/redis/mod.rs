@@ -96,8 +96,8 @@ impl Redis {
     }
 
     /// Whether a background call on `subject` would be sent.
-    pub fn is_available(&self, subject: Subject) -> bool {
-        self.router.is_available(subject)
+    pub fn accepts_background_calls(&self, subject: Subject) -> bool {
+        self.router.accepts_background_calls(subject)
     }
 
     /// The first of `candidates` whose shard is healthy, and is not that of `subject`.

@@ -58,7 +58,8 @@ pub struct ShardRouter {
     pub context: Arc<ShardContext>,
     /// The last refresh of the topology failed.
     pub discovery_is_failing: AtomicBool,
-    started: Time,
+    /// When `routes` last changed, which is since when a slot with no owner has had none.
+    routed_at: Mutex<Time>,
     routes: ArcSwap<RoutingTable>,
     /// The shards of `routes`, and any that a redirect has named since.
     shards: Mutex<HashMap<Address, Arc<Shard>>>,
@@ -80,7 +81,7 @@ impl ShardRouter {
             context: Arc::new(ShardContext::new(discovery, timeout, log, redirects)),
             routes: ArcSwap::from_pointee(RoutingTable::Starting(starting)),
             discovery_is_failing: AtomicBool::new(false),
-            started: clock::now(),
+            routed_at: Mutex::new(clock::now()),
             shards: Mutex::default(),
             queues: Mutex::new(Some(RouterQueues { early, redirected })),
         }
@@ -102,12 +103,12 @@ impl ShardRouter {
             queued
                 .responder
                 .outcome
-                .send(Err(Failure { may_have_run: false, since: self.started }));
+                .send(Err(Failure { may_have_run: false, since: *self.routed_at.lock() }));
             self.context.request_refresh();
         }
     }
 
-    pub fn is_available(&self, subject: Subject) -> bool {
+    pub fn accepts_background_calls(&self, subject: Subject) -> bool {
         let routes = self.routes.load();
         match routes.find(subject) {
             // Debts wait from the first failure on, since one that times out cannot be sent again.
@@ -229,6 +230,7 @@ impl ShardRouter {
         if topology.is_proxy {
             self.context.one_subject_per_command.store(true, Relaxed);
         }
+        let routed_at = std::mem::replace(&mut *self.routed_at.lock(), clock::now());
         let is_starting = matches!(old, RoutingTable::Starting(_));
         let shard = |(index, address)| {
             let probe = probe_subject(&topology, index);
@@ -240,7 +242,7 @@ impl ShardRouter {
                 None => !is_starting,
             };
             let breaker = if follows_outage { Breaker::opened() } else { Breaker::default() };
-            let failing_since = predecessor.map_or(Some(self.started), |it| it.failing_since());
+            let failing_since = predecessor.map_or(Some(routed_at), |it| it.failing_since());
             let failing_since = failing_since.filter(|_| follows_outage);
             let grace = if is_starting { self.startup_wait() } else { Duration::ZERO };
             let shard = self.shard(address, ShardStart { probe, breaker, failing_since, grace });

@@ -115,3 +115,13 @@ fn more_refunds_than_fit_in_one_call_all_reach_redis() {
     fleet.pass(0.2);
     assert_eq!(fleet.used(&charges[0]), 1);
 }
+
+#[test]
+fn a_tally_that_held_the_last_tokens_leaves_no_refusal_when_it_returns_them() {
+    let fleet = Fleet::of(1);
+    let charges = [charge("a", limit(Algorithm::FixedWindow, 1000, Period::Month, None), 1)];
+    assert_eq!(fleet.passed(0, &charges, 995), 995);
+    assert_eq!(fleet.used(&charges[0]), 1000);
+    fleet.pass(0.4);
+    assert_eq!(fleet.passed(0, &charges, 9), 5);
+}

@@ -107,7 +107,7 @@ impl Remote for TestRemote {
         pending
     }
 
-    fn is_available(&self, _: Subject) -> bool {
+    fn accepts_background_calls(&self, _: Subject) -> bool {
         !self.state.is_down.load(Relaxed)
     }
 

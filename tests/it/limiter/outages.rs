@@ -150,3 +150,54 @@ fn a_debt_from_a_windows_first_moments_is_charged_to_that_window() {
     fleet.pass(0.1);
     assert_eq!(fleet.used(&charges[0]), 3);
 }
+
+#[test]
+fn a_refund_in_an_outage_restores_a_share_of_one_request() {
+    let fleet = Fleet::of(20);
+    let charges = [charge("a", limit(Algorithm::RollingWindow, 100, Period::DAY, None), 1)];
+    fleet.set_down(true);
+    let refunded = fleet.allow(0, &charges);
+    fleet.finish(0, &charges, &refunded, 0);
+    assert_eq!(fleet.passed(0, &charges, 3), 1);
+}
+
+#[test]
+fn a_daily_limit_goes_by_what_was_left_long_after_it_was_read() {
+    let fleet = Fleet::of(1);
+    let daily =
+        |cost| [charge("a", limit(Algorithm::RollingWindow, 1000, Period::DAY, None), cost)];
+    assert_eq!(fleet.passed(0, &daily(1), 1), 1);
+    *fleet.world.now.lock() = Time::from_secs(1_800_000_000 + 86_000);
+    assert_eq!(fleet.passed(0, &daily(99), 1), 1);
+    *fleet.world.now.lock() = Time::from_secs(1_800_000_000 + 86_500 + 1440);
+    fleet.set_down(true);
+    let passed = fleet.passed(0, &daily(1), 1000);
+    assert!((901..=920).contains(&passed), "{passed} passed, where 901 were left");
+}
+
+#[test]
+fn each_outage_goes_on_from_what_the_last_one_left() {
+    let fleet = Fleet::of(1);
+    let month = |cost| [charge("a", limit(Algorithm::FixedWindow, 100, Period::Month, None), cost)];
+    assert_eq!(fleet.passed(0, &month(90), 1), 1);
+    let mut passed = 0;
+    for _ in 0..3 {
+        fleet.set_down(true);
+        passed += fleet.passed(0, &month(1), 7);
+        fleet.set_down(false);
+        fleet.pass(1.0);
+    }
+    assert_eq!(passed, 10);
+}
+
+#[test]
+fn a_full_sliding_window_makes_room_again_during_an_outage() {
+    let fleet = Fleet::of(1);
+    let charges = [charge("a", limit(Algorithm::SlidingWindow, 600, Period::MINUTE, None), 1)];
+    assert_eq!(fleet.passed(0, &charges, 600), 600);
+    fleet.pass(62.0);
+    assert!(fleet.passed(0, &charges, 100) < 100);
+    fleet.set_down(true);
+    fleet.pass(10.0);
+    assert!(fleet.allow(0, &charges).is_allowed());
+}

@@ -5,7 +5,7 @@ use crate::support::RedisServer;
 fn the_first_call_waits_for_the_connection() {
     let server = RedisServer::start();
     let store = Store::connect(&server.url(), "");
-    assert!(store.redis.is_available(subject(1)));
+    assert!(store.redis.accepts_background_calls(subject(1)));
     assert_eq!(store.take(subject(1)), Ok(1));
     assert_eq!(store.breakers(), [BreakerState::Closed]);
 }

@@ -33,7 +33,7 @@ fn debts_pass_before_requests_when_a_server_comes_back_empty() {
 
     let debt = Action::Adjust { amount: 7, at: weir::clock::now() };
     let (request, debt) = store.runtime.block_on(async {
-        while !store.redis.is_available(subject(1)) {
+        while !store.redis.accepts_background_calls(subject(1)) {
             tokio::time::sleep(MILLISECOND).await;
         }
         let request = store.redis.submit(call(subject(1), READ));
@@ -53,7 +53,7 @@ fn a_server_that_is_down_at_the_start_is_found_later() {
     server.kill();
     let store = Store::connect(&server.url(), "");
     assert!(matches!(store.take(subject(1)), Err(Failure { may_have_run: false, .. })));
-    assert!(!store.redis.is_available(subject(1)));
+    assert!(!store.redis.accepts_background_calls(subject(1)));
     assert!(store.complaint().contains(&format!("{}: Connection refused", server.address())));
     server.restart();
     assert_eq!(store.used(subject(1)), 0);

@@ -109,7 +109,8 @@ impl Store {
     fn wait_until_unavailable(&self, subject: Subject) {
         eventually("the breaker opens", || {
             self.redis.submit(Call { urgency: Urgency::Request, ..call(subject, TAKE) });
-            !self.redis.is_available(subject) && self.breakers().contains(&BreakerState::Open)
+            !self.redis.accepts_background_calls(subject)
+                && self.breakers().contains(&BreakerState::Open)
         });
     }
 

@@ -196,7 +196,7 @@ pub fn settled_costs(size: Size, _: Scale) -> Vec<Row> {
     let charge =
         Charge { limit: Limit::new("", "month", quota).into(), subject: Subject([7; 12]), cost: 1 };
     let served = Arc::new(Mutex::new(0));
-    for gateway in world.gateways.iter().cloned() {
+    for gateway in world.gateways.iter().map(Arc::clone) {
         let (executor, charges, served) =
             (Arc::clone(&world.executor), [charge.clone()], Arc::clone(&served));
         world.executor.spawn(async move {

@@ -9,7 +9,8 @@ fn passed(quota: Quota, fleet: u32, served: u64, left: Option<u64>, seconds: f64
     let (mut usage, reset) = (RecentUsage::default(), Duration::from_secs(3600));
     usage.add(&quota, served, at(0.0));
     let reading = left.map(|remaining| Reading { remaining, reset, ..Reading::default() });
-    let last_reading = reading.map(|it| LastReading::of(&quota, &it, at(0.0))).unwrap_or_default();
+    let mut last_reading = LastReading::default();
+    reading.inspect(|reading| last_reading.update(&quota, reading, at(0.0)));
     let known = KnownUsage { last_reading, served, claimed: 0 };
     let view = FleetView { fleet, ..view(seconds) };
     let mut share = LocalShare::new(&Limit::new("", "", quota), known, at(0.0), view);

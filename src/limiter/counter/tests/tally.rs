@@ -23,7 +23,7 @@ fn it_spends_only_what_it_holds_and_an_overdraft_empties_it() {
 fn a_sync_is_for_the_waiting_requests_and_two_intervals_up_to_the_cap() {
     let target = |cap, demand| {
         let mut tally = holding(0);
-        tally.wait(3, true, at(0.0)).unwrap();
+        tally.join_next_sync(3, true, at(0.0)).unwrap();
         tally.begin_sync(cap, demand, at(0.0))
     };
     assert_eq!([target(100, 10), target(15, 10), target(2, 10)], [(3, 23), (3, 18), (3, 0)]);
@@ -31,16 +31,17 @@ fn a_sync_is_for_the_waiting_requests_and_two_intervals_up_to_the_cap() {
 
 #[test]
 fn a_short_burst_reserves_nothing() {
-    let waits = |(is_busy, seconds)| holding(0).wait(1, is_busy, at(seconds)).is_some();
+    let waits =
+        |(skip_warm_up, seconds)| holding(0).join_next_sync(1, skip_warm_up, at(seconds)).is_some();
     assert_eq!([(false, 0.05), (true, 0.05), (false, 0.1)].map(waits), [false, true, true]);
 }
 
 #[test]
 fn requests_that_joined_a_sync_too_late_are_asked_for_by_the_next() {
     let mut tally = holding(0);
-    tally.wait(1, true, at(0.0)).unwrap();
+    tally.join_next_sync(1, true, at(0.0)).unwrap();
     tally.begin_sync(1, 0, at(0.0));
-    let pending = tally.wait(9, true, at(0.0)).unwrap();
+    let pending = tally.join_next_sync(9, true, at(0.0)).unwrap();
     assert!(!tally.is_awaited());
     grant(&mut tally, 1, 0.0);
     assert!(pending.initialized() && tally.is_awaited());
@@ -52,7 +53,7 @@ fn after_a_failed_sync_no_request_waits_for_an_interval() {
     let mut tally = holding(0);
     tally.fail_sync(Failure { may_have_run: false, since: at(0.0) }, at(0.0));
     assert_eq!(
-        [0.05, 0.1].map(|seconds| tally.wait(1, true, at(seconds)).is_some()),
+        [0.05, 0.1].map(|seconds| tally.join_next_sync(1, true, at(seconds)).is_some()),
         [false, true]
     );
 }

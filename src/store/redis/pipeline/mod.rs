@@ -85,7 +85,7 @@ impl SentCommand {
     }
 
     /// Tells the callers that had timed out that Redis did not run the command.
-    pub fn send_late_refusals(&mut self, now: Time) {
+    pub fn report_not_run(&mut self, now: Time) {
         let unrun = Failure { may_have_run: false, since: now };
         self.late.drain(..).for_each(|(_, late)| late.send(Err(unrun)));
     }

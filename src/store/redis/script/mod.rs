@@ -176,7 +176,7 @@ pub fn replies(calls: &[Call], value: Value) -> Option<Vec<Reply>> {
             Reply { at: Time::EPOCH, readings: SmallVec::new(), unreplicated: Vec::new() };
         for op in call.ops.iter() {
             let send_hint = replication::get_note(&mut notes, op, &mut reply.unreplicated)?;
-            reply.at = Time::from_micros(readings.get_f64_le() as i64);
+            reply.at = Time::from_micros((readings.get_f64_le() as i64).clamp(0, 1 << 53));
             reply.readings.push(get_reading(&mut readings, op, send_hint));
         }
         replies.push(reply);

@@ -129,7 +129,7 @@ impl Run {
                 let limits = limits(self.is_reloaded).into_iter().enumerate();
                 let picked = limits.filter(|(index, _)| picked >> index & 1 == 1);
                 let charges = picked.map(|(_, (limit, is_shared))| {
-                    let cost = if limit.settles_at_end() { 1 } else { cost };
+                    let cost = if limit.is_concurrency() { 1 } else { cost };
                     Charge {
                         limit,
                         subject: Subject([if is_shared { 9 } else { client }; 12]),
@@ -181,7 +181,7 @@ impl Run {
                 let most = if charge.limit.quota.burst().is_some() { 1 } else { u64::MAX };
                 let cost = charge.cost * times_the_cost.min(most);
                 self.gateways[gateway].settle(charge, verdict.receipt(index).unwrap(), cost);
-                self.count(charge, if charge.limit.settles_at_end() { 0 } else { cost });
+                self.count(charge, if charge.limit.is_concurrency() { 0 } else { cost });
             }
         }
     }

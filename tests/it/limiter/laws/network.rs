@@ -137,7 +137,7 @@ impl Remote for Connection {
         pending
     }
 
-    fn is_available(&self, subject: Subject) -> bool {
+    fn accepts_background_calls(&self, subject: Subject) -> bool {
         // A gateway takes a moment to notice a shard that has fallen silent.
         let network = self.network.lock();
         network.faults[shard_of(subject)].is_none_or(|(fault, since)| {
@@ -150,7 +150,9 @@ impl Remote for Connection {
         subject: Subject,
         mut candidates: impl Iterator<Item = Subject>,
     ) -> Option<Subject> {
-        candidates.find(|it| shard_of(*it) != shard_of(subject)).filter(|it| self.is_available(*it))
+        candidates
+            .find(|it| shard_of(*it) != shard_of(subject))
+            .filter(|it| self.accepts_background_calls(*it))
     }
 
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {

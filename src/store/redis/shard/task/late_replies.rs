@@ -27,7 +27,7 @@ pub async fn read(mut connection: RedisConnection, unanswered: VecDeque<SentComm
                 }
                 Err(RedisError::Refused { address, error }) => {
                     if ErrorReply::of(&error, &address) != ErrorReply::ScriptFailed {
-                        sent.send_late_refusals(clock::now());
+                        sent.report_not_run(clock::now());
                     }
                 }
                 Err(_) => return,

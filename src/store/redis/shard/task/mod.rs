@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
+use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::connection_state::{ConnectionEvent, ConnectionState, NewConnection};
@@ -33,6 +34,7 @@ pub struct ShardTask {
     connection: ConnectionState,
     pipeline: Pipeline,
     breaker: Breaker,
+    late_readers: JoinSet<()>,
     log: OutageLog,
     lag: GatewayLag,
     last_probe: Time,
@@ -67,6 +69,7 @@ impl ShardTask {
             ),
             pipeline: Pipeline::new(timeout.get()),
             breaker: start.breaker,
+            late_readers: JoinSet::new(),
             log: context.log.of_shard(address.clone(), start.breaker.state(now)),
             lag: GatewayLag::default(),
             last_probe: now,
@@ -96,7 +99,11 @@ impl ShardTask {
                         self.accept(queued);
                         self.yield_to_requests().await;
                     }
-                    None => retired = true,
+                    None => {
+                        retired = true;
+                        // A primary that has been replaced may still answer, but its writes are discarded.
+                        self.late_readers.abort_all();
+                    }
                 },
             }
             self.fill_batch(&mut inbox).await;
@@ -156,7 +163,7 @@ impl ShardTask {
                 self.connection = ConnectionState::Up { connection, since: now };
                 round_trip.inspect(|sample| self.observe_round_trip(*sample, now));
                 // That sample includes compiling the script, so a probe may bring a better one.
-                if self.breaker.wants_probe() || self.timeout.could_fall() {
+                if self.breaker.has_failures() || self.timeout.could_fall() {
                     self.start_probe(now);
                 }
             }
@@ -233,7 +240,7 @@ impl ShardTask {
     }
 
     fn next_probe(&self) -> Time {
-        if self.breaker.wants_probe() {
+        if self.breaker.has_failures() {
             self.last_probe + Breaker::PROBE_INTERVAL
         } else {
             self.last_probe.max(self.last_answer) + IDLE_PROBE
@@ -243,7 +250,7 @@ impl ShardTask {
     fn start_probe(&mut self, now: Time) {
         self.last_probe = now;
         self.pipeline.push(QueuedCall::probe(*self.probe.lock()));
-        if self.breaker.wants_probe() {
+        if self.breaker.has_failures() {
             self.context.request_refresh();
         }
     }
@@ -273,7 +280,8 @@ impl ShardTask {
             sent.time_out(|_| true, |it| self.health.time_out(it, FailureCause::Connection));
         }
         if let Some(connection) = connection.filter(|_| is_only_slow) {
-            tokio::spawn(late_replies::read(connection, unanswered));
+            while self.late_readers.try_join_next().is_some() {}
+            self.late_readers.spawn(late_replies::read(connection, unanswered));
         }
         self.note_failure(now);
         self.wake_by(now);
@@ -306,7 +314,7 @@ impl ShardTask {
             self.health.openings.fetch_add(1, Relaxed);
         }
         self.health.set_breaker(state);
-        if state == BreakerState::Closed && !self.breaker.wants_probe() {
+        if state == BreakerState::Closed && !self.breaker.has_failures() {
             self.health.set_failing_since(None);
         } else if self.health.failing_since().is_none() {
             self.health.set_failing_since(Some(now));

@@ -62,7 +62,7 @@ impl ShardTask {
 
     /// Only a reply that is soon enough for a request shows that the shard is well.
     fn record_success(&mut self, sent: &SentCommand, now: Time) {
-        if self.breaker.wants_probe() && sent.urgency() == Some(Urgency::Request) {
+        if self.breaker.has_failures() && sent.urgency() == Some(Urgency::Request) {
             self.breaker.succeeded(now);
             self.publish(now);
         }
@@ -71,7 +71,7 @@ impl ShardTask {
     fn on_error_reply(&mut self, mut sent: SentCommand, error: ServerError, now: Time) {
         let kind = ErrorReply::of(&error, &self.address);
         if kind != ErrorReply::ScriptFailed {
-            sent.send_late_refusals(now);
+            sent.report_not_run(now);
         }
         match kind {
             ErrorReply::NoScript => self.pipeline.resend(sent),

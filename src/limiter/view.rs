@@ -1,7 +1,7 @@
 //! What a counter needs to know of the gateway that it is in.
 
 use crate::clock::Time;
-use crate::limiter::calls;
+use crate::limiter::policy;
 use crate::rules::Limit;
 use crate::store::Reach;
 
@@ -19,7 +19,7 @@ pub struct FleetView {
 impl FleetView {
     /// The gateways that share a limit, taking the other region to be the size of this one.
     pub fn sharers(self, limit: &Limit) -> u32 {
-        let regions = if calls::reach(limit) == Reach::ThisRegion { 1 } else { self.regions };
+        let regions = if policy::reach(limit) == Reach::ThisRegion { 1 } else { self.regions };
         self.fleet.saturating_mul(regions)
     }
 
