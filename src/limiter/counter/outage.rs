@@ -29,20 +29,23 @@ impl CounterState {
         Some(LimitStatus::over(left, wait).degraded())
     }
 
-    /// For a stand-in's counter whose call has failed too, which is most often one slow reply. Admits
-    /// the request if every gateway could do the same out of what the stand-in last had left.
-    pub fn admit_by_last_answer(
+    /// For a stand-in's counter whose call has failed too, which is most often one slow reply. It goes
+    /// by the stand-in's last answer, if there was one. Other gateways may be doing the same, so an
+    /// admitted request uses up room for one from each of them.
+    pub fn decide_by_last_answer(
         &mut self,
         charge: &Charge,
         view: FleetView,
     ) -> Option<LimitStatus> {
-        let (quota, now) = (&charge.limit.quota, view.now);
-        let for_all = charge.cost.saturating_mul(view.sharers(&charge.limit).into());
-        let remaining = self.last_reading.remaining(quota, now)?.checked_sub(for_all)?;
-        let receipt = Receipt::unsent(quota, view.store_now());
-        self.last_reading.add(for_all as i64);
-        self.ensure_extended(&charge.limit).queue(charge.cost as i64, receipt, view);
-        Some(LimitStatus::counted(remaining, self.last_reading.resets_at.since(now), receipt))
+        let Charge { limit, cost, .. } = charge;
+        if let Some(refusal) = self.refuse_by_last_answer(charge, view) {
+            return Some(refusal);
+        }
+        let remaining = self.last_reading.remaining(&limit.quota, view.now)? - cost;
+        let receipt = Receipt::unsent(&limit.quota, view.store_now());
+        self.last_reading.add((*cost as i64).saturating_mul(view.sharers(limit).into()));
+        self.ensure_extended(limit).queue(*cost as i64, receipt, view);
+        Some(LimitStatus::counted(remaining, self.last_reading.resets_at.since(view.now), receipt))
     }
 
     /// Decides by the local share, in the outage that began at `since`. A limit that says `allow`

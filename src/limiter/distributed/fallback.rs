@@ -3,7 +3,7 @@
 //! 1. The limit says `deny`: the request gets 503.
 //! 2. Redis's last answer shows that the client is over: refuse.
 //! 3. Another shard is healthy: it counts as a stand-in.
-//! 4. The stand-in's call fails too, but it last had room for a request from every gateway: admit.
+//! 4. The stand-in's call fails too, but it has answered before: go by that answer.
 //! 5. The limit guards a credential, and this gateway's share is under one request: 503.
 //! 6. The local share decides.
 //!
@@ -82,7 +82,7 @@ async fn ask_stand_ins<R: Remote>(
 
     let mut undecided = Vec::new();
     for FailedCharge { index, .. } in std::mem::take(&mut at_stand_ins.failures) {
-        match at_stand_ins.change(index, CounterState::admit_by_last_answer) {
+        match at_stand_ins.change(index, CounterState::decide_by_last_answer) {
             Some(status) => at_stand_ins.decide(index, status, Source::StandIn),
             None => undecided.push(asked[index].0),
         }
