@@ -59,3 +59,20 @@ fn a_client_that_uses_two_regions_evenly_gets_a_share_of_its_slots_in_each() {
     assert!(eu.min(us) >= 1 && (4..=5).contains(&(eu + us)), "{eu} and {us} of 4");
     assert_eq!(in_turn("{ concurrent = 4, per_region = true }"), [4, 4]);
 }
+
+#[test]
+fn a_client_of_one_region_gets_all_its_slots_and_few_more_in_the_other() {
+    let (upstream, _answer) = holding_upstream();
+    let ([eu, us], _redis) = regions("{ concurrent = 20 }", &upstream);
+    let mut held = Vec::new();
+    eventually("one region has given every slot", || {
+        held.extend(fill(&eu.gateways[0], &upstream));
+        held.len() >= 20
+    });
+    // The shares are weighed again about once a second.
+    for _ in 0..4 {
+        held.extend(fill(&us.gateways[0], &upstream));
+        thread::sleep(Duration::from_millis(1100));
+    }
+    assert!(held.len() <= 25, "{} of 20", held.len());
+}
