@@ -6,9 +6,9 @@ files["lua"] = {
   read_globals = { "ARGV", "KEYS", "bit", "cjson", "cmsgpack", "redis", "struct" },
 }
 
--- The limiter's script is joined from the files directly in lua/. Three of them declare what it shares.
+-- The limiter's script is joined from the files directly in lua/. Four of them declare what it shares.
 local shared = {}
-for _, file in ipairs({ "lua/prelude.lua", "lua/validate.lua", "lua/batch.lua" }) do
+for _, file in ipairs({ "lua/prelude.lua", "lua/steps.lua", "lua/validate.lua", "lua/batch.lua" }) do
   files[file] = { unused = false, ignore = { "221" } }
   for line in io.lines(file) do
     local names = line:match("^local function ([%w_]+)") or line:match("^local ([%w_, ]+)") or ""
@@ -18,6 +18,10 @@ for _, file in ipairs({ "lua/prelude.lua", "lua/validate.lua", "lua/batch.lua" }
   end
 end
 files["lua/*.lua"] = { read_globals = shared }
+files["lua/shortcut.lua"] = { globals = { "packed_ops", "read" } }
+for _, name in ipairs({ "single_op", "two_takes", "batch" }) do
+  files["lua/" .. name .. ".lua"].globals = { "read" }
+end
 files["lua/calls.lua"] = { globals = { "notes", "written" } }
 files["lua/region"] = { read_globals = shared, globals = { "notes" } }
 

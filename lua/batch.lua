@@ -5,7 +5,7 @@ local ops = {}
 do
   local checked, left_before = {}, 1
   for index = 1, count do
-    local op = string.sub(ARGV[1], (index - 1) * OP_BYTES + 1, index * OP_BYTES)
+    local op = string.sub(packed_ops, (index - 1) * OP_BYTES + 1, index * OP_BYTES)
     local left = checked[op] or is_valid(struct.unpack('<xBBddddd', op)) and string.byte(op) or 0
     -- Within a call, the number of ops left falls by one with each op, down to 1.
     if left < 1 or left_before > 1 and left ~= left_before - 1 or index + left - 1 > count then
@@ -17,7 +17,8 @@ end
 
 -- One read serves the whole batch. `written` holds what the batch has changed since: the new
 -- value, or true where only Redis knows it.
-local read, written = redis.call('MGET', unpack(KEYS)), {}
+read = read or redis.call('MGET', unpack(KEYS))
+local written = {}
 
 local function stored_at(index)
   local value = written[KEYS[index]]

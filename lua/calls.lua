@@ -4,7 +4,8 @@
 --          its replication queue, or else its counter again
 -- ARGV[1]  the ops, little-endian. Three bytes: how many ops of the call are left, this one
 --          included; the action; the algorithm. Five doubles: capacity, period, interval, the
---          amount, and a take's need or an adjustment's time.
+--          amount, and a take's need or an adjustment's time. The figures of shortcut.lua, which
+--          has a reply of its own, may come first.
 -- ARGV[2]  the terms of region/step.lua, if there are any
 -- ARGV[3]  in tests, the time
 -- Reply    for each op: the time, 1 if it was over, what it was granted, what remains, the wait and

@@ -1,7 +1,10 @@
 -- Refuses a malformed command before anything is read or written. Redis cannot kill a script that
 -- has written, so one that loops on a bad number would take the shard down. calls.lua has the format.
 
-local MALFORMED = 'ERR malformed call to the limiter'
+local count = #packed_ops / OP_BYTES
+if count < 1 or count > 255 or #KEYS ~= count and #KEYS ~= 2 * count or count % 1 ~= 0 then
+  return redis.error_reply(MALFORMED)
+end
 
 -- Each comparison is false for NaN, so none may be turned into its negation.
 local function is_valid(action, algorithm, capacity, period, interval, amount, need)
@@ -25,10 +28,4 @@ local function is_valid(action, algorithm, capacity, period, interval, amount, n
     and amount >= (action == ADJUST and -MOST or 0) and amount <= MOST
     and need >= 0 and need <= 2 ^ 63
     and (capacity + period + interval + amount) % 1 == 0
-end
-
-local count = ARGV[1] and #ARGV[1] / OP_BYTES or 0
-if count < 1 or count > 255 or #KEYS ~= count and #KEYS ~= 2 * count or count % 1 ~= 0
-  or not (now and now >= 0 and now <= 2 ^ 53) then
-  return redis.error_reply(MALFORMED)
 end

@@ -52,7 +52,7 @@ pub use self::timeout::ShardTimeout;
 pub use self::topology::slot;
 use super::{Call, Pending};
 use crate::classify::Subject;
-use crate::clock::Time;
+use crate::clock::{self, Time};
 use crate::config::settings::RedisSettings;
 use crate::telemetry::Metrics;
 
@@ -145,7 +145,7 @@ impl Redis {
     /// Runs a call as [`query`](Self::query) runs a command, and ignores its readings.
     pub async fn perform(&self, call: Call) -> Result<(), RedisError> {
         let tag = script::tag(call.subject);
-        let command = script::command(&[call], script::Load::WithSource);
+        let command = script::command(&[call], script::Load::WithSource, clock::now());
         self.query(&String::from_utf8_lossy(&tag), &command).await
     }
 

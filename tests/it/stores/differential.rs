@@ -35,7 +35,7 @@ enum Move {
 }
 
 /// One limit, before and after a reload.
-fn limits() -> impl Strategy<Value = [Quota; 2]> {
+pub(super) fn limits() -> impl Strategy<Value = [Quota; 2]> {
     let seconds = prop::sample::select(vec![1, 7, 60, 900, 86_400, 604_800]);
     let period = prop_oneof![5 => seconds.prop_map(|n| Period::Seconds(NonZeroU32::new(n).unwrap())), 1 => Just(Period::Month)];
     let amount = || prop_oneof![0..12u64, 90..110u64, 1000..1_000_000u64, Just(1_000_000_000)];

@@ -6,6 +6,7 @@ use super::*;
 use crate::support::PATIENCE;
 
 const OP_BYTES: usize = 43;
+const SHORTCUT_BYTES: usize = 47;
 
 /// The words of a well-formed command: `EVAL`, the source, the number of keys, the keys, the ops...
 fn words(ops: usize, reach: Reach) -> Vec<Vec<u8>> {
@@ -13,7 +14,11 @@ fn words(ops: usize, reach: Reach) -> Vec<Vec<u8>> {
         let quota = Quota::new(Algorithm::SlidingWindow, 10, Period::Month, None).unwrap();
         Op { reach, ..op(&Limit::new("plans", &index.to_string(), quota), take(1)) }
     };
-    let command = script::command(&[call(Subject([1; 12]), (0..ops).map(take))], Load::WithSource);
+    words_for((0..ops).map(take))
+}
+
+fn words_for(ops: impl IntoIterator<Item = Op>) -> Vec<Vec<u8>> {
+    let command = script::command(&[call(Subject([1; 12]), ops)], Load::WithSource, START);
     let word = |arg| if let Arg::Simple(word) = arg { Vec::from(word) } else { unreachable!() };
     command.args_iter().map(word).collect()
 }
@@ -37,9 +42,12 @@ fn a_bad_field_in_the_last_op_stops_the_first_from_being_written() {
     let numbers = [f64::NAN, f64::INFINITY, -1.0, -1e300, 1e300].map(f64::to_le_bytes);
     let numbers = (3..OP_BYTES).step_by(8).flat_map(|at| numbers.map(|bad| (at, bad.to_vec())));
     for (at, bad) in bytes.chain(numbers) {
-        for (count, reach, keys) in
-            [(1, Reach::ThisRegion, 1), (3, Reach::ThisRegion, 3), (2, Reach::BothRegions, 4)]
-        {
+        for (count, reach, keys) in [
+            (1, Reach::ThisRegion, 1),
+            (2, Reach::ThisRegion, 2),
+            (3, Reach::ThisRegion, 3),
+            (2, Reach::BothRegions, 4),
+        ] {
             let mut words = words(count, reach);
             words[3 + keys][(count - 1) * OP_BYTES + at..][..bad.len()].copy_from_slice(&bad);
             assert_refused(&server, &words, &format!("{bad:?} at {at} of op {count}"));
@@ -74,6 +82,55 @@ fn a_command_of_the_wrong_size_is_refused() {
         ),
     ] {
         assert_refused(&server, &words, case);
+    }
+}
+
+#[test]
+fn a_malformed_shortcut_is_refused() {
+    let server = RedisServer::start();
+    let limits = [Algorithm::Gcra, Algorithm::FixedWindow].map(|it| per_minute(it, 10));
+    let good = words_for(limits.map(|limit| op(&limit, take(1))));
+    let changed = |change: fn(&mut Vec<Vec<u8>>)| {
+        let mut words = good.clone();
+        change(&mut words);
+        words
+    };
+    for (case, words) in [
+        ("no counters", changed(|words| words[5][..2].fill(0))),
+        ("a key that it leaves out", changed(|words| words[5][0] = 0)),
+        ("a place beyond the keys", changed(|words| words[5][1] = 3)),
+        ("one place twice", changed(|words| words[5][0] = 2)),
+        ("one key twice", changed(|words| words[4] = words[3].clone())),
+        ("a thousand nanoseconds", changed(|words| words[5][14..16].copy_from_slice(&[232, 3]))),
+        ("a byte too few", changed(|words| drop(words[5].drain(..1)))),
+        ("no ops", changed(|words| words[5].truncate(SHORTCUT_BYTES))),
+        ("a time that is no number", changed(|words| words.extend([vec![], b"nan".to_vec()]))),
+    ] {
+        assert_refused(&server, &words, case);
+    }
+}
+
+/// The shortcut checks few of its figures, since their sizes bound them.
+#[test]
+fn no_figure_in_a_shortcut_leaves_a_call_half_written_or_a_key_without_a_ttl() {
+    let server = RedisServer::start();
+    let mut connection = server.connection();
+    for algorithm in [Algorithm::Gcra, Algorithm::RollingWindow] {
+        let limits = [algorithm, Algorithm::FixedWindow].map(|it| per_minute(it, 10));
+        let good = words_for(limits.map(|limit| op(&limit, take(1))));
+        for (at, byte) in (0..SHORTCUT_BYTES).flat_map(|at| [(at, 0), (at, 255)]) {
+            let mut words = good.clone();
+            words[5][at] = byte;
+            let reply =
+                redis::Cmd::new().arg(&words).arg("").arg(START.micros()).exec(&mut connection);
+            let keyspace = server.info("keyspace");
+            let is_whole = keyspace.contains("keys=2,expires=2");
+            assert!(
+                if reply.is_ok() { is_whole } else { !keyspace.contains("keys=") },
+                "{byte} at {at}"
+            );
+            server.run::<()>(&["FLUSHALL"]);
+        }
     }
 }
 

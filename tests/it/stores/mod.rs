@@ -5,6 +5,7 @@ mod differential;
 mod format;
 mod malformed;
 mod replication;
+mod shortcut;
 mod worst_case;
 
 use std::cell::RefCell;
@@ -62,7 +63,7 @@ impl Store {
             Self::Redis(_, connection) => {
                 let value = script::command_at(calls, Load::WithSource, now)
                     .query(&mut connection.borrow_mut());
-                script::replies(calls, value.unwrap()).unwrap()
+                script::replies(calls, value.unwrap()).unwrap().into_vec()
             }
         }
     }

@@ -11,6 +11,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use redis::Cmd;
+use smallvec::SmallVec;
 
 use super::queued_call::{QueuedCall, Responder};
 use super::script::{self, Load};
@@ -43,10 +44,10 @@ pub enum Grouping {
 /// A command that has been sent and not answered.
 #[derive(Default)]
 pub struct SentCommand {
-    /// Empty for ASKING.
-    pub calls: Vec<Call>,
+    /// Empty for ASKING. On a cluster there is seldom more than one.
+    pub calls: SmallVec<[Call; 1]>,
     /// One for each call, until its caller is told that it failed.
-    pub responders: Vec<Option<Responder>>,
+    pub responders: SmallVec<[Option<Responder>; 1]>,
     /// For each call that timed out: its index, and the sender for its late reply.
     late: Vec<(usize, ReplySender)>,
     /// When its write ended, which starts its deadlines.
@@ -112,6 +113,9 @@ pub struct Pipeline {
     waiting_by_urgency: [usize; 3],
     /// After NOSCRIPT or CROSSSLOT: how many calls at the front of `waiting` are to be sent again.
     resending: Option<usize>,
+    /// These two are kept between sends only so that a send allocates nothing.
+    batch: Vec<QueuedCall>,
+    command: Cmd,
 }
 
 impl Pipeline {
@@ -123,6 +127,8 @@ impl Pipeline {
             waiting: VecDeque::new(),
             waiting_by_urgency: [0; 3],
             resending: None,
+            batch: Vec::new(),
+            command: Cmd::new(),
         }
     }
 
@@ -171,7 +177,7 @@ impl Pipeline {
 
     /// Turns the waiting calls that fit the window into as few commands as it can. Returns how
     /// many it made, for [`written`](Self::written).
-    pub fn send(&mut self, grouping: Grouping, mut queue: impl FnMut(&Cmd)) -> usize {
+    pub fn send(&mut self, grouping: Grouping, now: Time, mut queue: impl FnMut(&Cmd)) -> usize {
         let count = self.waiting.len().min(self.window().saturating_sub(self.unanswered));
         if count == 0 || (self.resending.is_some() && !self.sent.is_empty()) {
             return 0;
@@ -184,12 +190,12 @@ impl Pipeline {
         let earlier = self.sent.len();
         self.unanswered += count;
 
-        let mut batch: Vec<_> = self.waiting.drain(..count).collect();
-        if !batch.is_sorted_by_key(group) {
+        self.batch.extend(self.waiting.drain(..count));
+        if !self.batch.is_sorted_by_key(group) {
             // Stable, so calls on one subject stay in order.
-            batch.sort_by_cached_key(group);
+            self.batch.sort_by_cached_key(group);
         }
-        let mut batch = batch.into_iter();
+        let mut batch = self.batch.drain(..);
         while let Some(first) = batch.as_slice().first() {
             if let Some(preamble) = first.responder.redirects.preamble() {
                 queue(&preamble);
@@ -201,14 +207,18 @@ impl Pipeline {
                 group(queued) == group(first) && ops <= Ops::MAX
             });
             let together = together.count();
-            let (calls, responders): (Vec<_>, _) = batch
-                .by_ref()
-                .take(together)
-                .map(|queued| (queued.call, Some(queued.responder)))
-                .unzip();
-            calls.iter().for_each(|call| self.waiting_by_urgency[call.urgency as usize] -= 1);
-            queue(&script::command(&calls, std::mem::replace(&mut load, Load::ByDigest)));
-            self.sent.push_back(SentCommand { calls, responders, ..SentCommand::default() });
+            let mut sent = SentCommand::default();
+            sent.calls.reserve_exact(together);
+            sent.responders.reserve_exact(together);
+            for QueuedCall { call, responder } in batch.by_ref().take(together) {
+                self.waiting_by_urgency[call.urgency as usize] -= 1;
+                sent.calls.push(call);
+                sent.responders.push(Some(responder));
+            }
+            script::replace_command(&mut self.command, &sent.calls, load, now);
+            queue(&self.command);
+            self.sent.push_back(sent);
+            load = Load::ByDigest;
         }
         self.sent.len() - earlier
     }

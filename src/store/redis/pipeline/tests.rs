@@ -24,7 +24,7 @@ fn pipeline_with(calls: impl IntoIterator<Item = QueuedCall>) -> Pipeline {
 /// The names of the commands written.
 fn write(pipeline: &mut Pipeline, now: Time) -> Vec<String> {
     let mut names = Vec::new();
-    let commands = pipeline.send(Grouping::BySlot, |command| {
+    let commands = pipeline.send(Grouping::BySlot, now, |command| {
         let packed = String::from_utf8_lossy(&command.get_packed_command()).into_owned();
         names.push(packed.lines().nth(2).unwrap().to_owned());
     });
@@ -121,7 +121,7 @@ fn after_noscript_calls_go_again_in_order_with_the_source() {
 #[test]
 fn grouped_by_subject_no_command_mixes_two() {
     let mut pipeline = pipeline_with([1, 2, 1, 3, 2].map(|name| queued(name, 0, Urgency::Request)));
-    pipeline.send(Grouping::BySubject, |_| {});
+    pipeline.send(Grouping::BySubject, ms(0), |_| {});
     assert_eq!(answer_all(&mut pipeline), [vec![1, 1], vec![2, 2], vec![3]]);
 }
 

@@ -1,6 +1,7 @@
 //! How calls are written for the Lua script, and its replies read. `lua/calls.lua` has the format.
 
 mod replication;
+mod shortcut;
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -9,9 +10,10 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bytes::{Buf, BufMut};
 use redis::{Cmd, Value};
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use self::replication::is_replicated;
+use self::shortcut::{SHORTCUT_BYTES, Shortcut};
 use crate::algorithm::{Algorithm, Period, Quota};
 use crate::classify::Subject;
 use crate::clock::Time;
@@ -38,10 +40,13 @@ macro_rules! chunks {
 
 const SOURCE: &str = concat!(
     lua!("prelude"),
+    lua!("shortcut"),
+    lua!("steps"),
     chunks!("load_algorithm": 1 "bucket", 2 "rolling", 3 "window", 4 "log", 5 "slots",
         6 "calendar", 7 "region/unreplicated", 8 "region/shares"),
     lua!("validate"),
     lua!("single_op"),
+    lua!("two_takes"),
     lua!("batch"),
     chunks!("load_regional": 9 "region/step", 10 "region/queue", 11 "region/replicated"),
     lua!("calls"),
@@ -81,11 +86,20 @@ fn text<const LENGTH: usize>(digest: &[u8]) -> [u8; LENGTH] {
 
 /// One command that runs `calls` on Redis's clock. On a cluster they must share a slot. The script
 /// refuses a command of more than [`Ops::MAX`](crate::store::Ops::MAX) ops in all.
-pub fn command(calls: &[Call], load: Load) -> Cmd {
+///
+/// `now` is the gateway's time. If it is far from Redis's, the command is slower and no less right.
+pub fn command(calls: &[Call], load: Load, now: Time) -> Cmd {
+    let mut command = Cmd::new();
+    replace_command(&mut command, calls, load, now);
+    command
+}
+
+/// Writes that command over an earlier one, whose memory it uses again.
+pub fn replace_command(command: &mut Cmd, calls: &[Call], load: Load, now: Time) {
     let ops = || calls.iter().flat_map(|call| call.ops.iter().map(move |op| (call.subject, op)));
     let has_queues = ops().any(|(_, op)| is_replicated(op));
     let keys = op_count(calls) * (1 + usize::from(has_queues));
-    let mut command = Cmd::with_capacity(keys + 5, 64 + keys * (28 + OP_BYTES));
+    command.clear();
     match load {
         Load::ByDigest => command.arg("EVALSHA").arg(DIGEST.as_str()),
         Load::WithSource => command.arg("EVAL").arg(SOURCE),
@@ -97,26 +111,30 @@ pub fn command(calls: &[Call], load: Load) -> Cmd {
     for (subject, op) in ops().filter(|_| has_queues) {
         command.arg(&key(Counter { subject, limit: replication::queue_id(op) })[..]);
     }
-    let (mut ops, mut terms) = (Vec::with_capacity(keys * OP_BYTES), Vec::new());
+    let mut ops = SmallVec::<[u8; SHORTCUT_BYTES + 2 * OP_BYTES]>::new();
+    if let Some(shortcut) = Shortcut::of(calls) {
+        ops.extend_from_slice(&shortcut.to_bytes(now));
+    }
+    ops.reserve(op_count(calls) * OP_BYTES);
+    let mut terms = Vec::new();
     for call in calls {
         for (index, op) in call.ops.iter().enumerate() {
-            ops.put_u8((call.ops.len() - index) as u8);
-            put_op(&mut ops, &mut terms, op);
+            ops.extend_from_slice(&op_bytes(op, call.ops.len() - index, &mut terms));
         }
     }
     command.arg(&ops[..]).arg(has_queues.then_some(&terms[..]));
-    command
 }
 
 /// The same command on a clock that is passed in, for tests and the simulation.
 pub fn command_at(calls: &[Call], load: Load, now: Time) -> Cmd {
-    let mut command = command(calls, load);
+    let mut command = command(calls, load, now);
     let has_terms = calls.iter().flat_map(|call| call.ops.iter()).any(is_replicated);
     command.arg((!has_terms).then_some("")).arg(now.micros());
     command
 }
 
-fn put_op(ops: &mut Vec<u8>, terms: &mut Vec<u8>, op: &Op) {
+/// `left` is how many ops of the call are left, this one included.
+fn op_bytes(op: &Op, left: usize, terms: &mut Vec<u8>) -> [u8; OP_BYTES] {
     const ADJUST: u8 = 4;
     const RESET: u8 = 5;
     let take = |mode| match mode {
@@ -142,12 +160,15 @@ fn put_op(ops: &mut Vec<u8>, terms: &mut Vec<u8>, op: &Op) {
         (algorithm, interval) = replication::wrap(terms, op, algorithm, interval);
     }
     let most = Quota::MAX_AMOUNT as f64;
-    ops.put_slice(&[code, algorithm]);
-    ops.put_f64_le(op.quota.capacity() as f64);
-    ops.put_f64_le(op.quota.period().micros() as f64);
-    ops.put_f64_le(interval as f64);
-    ops.put_f64_le(amount.clamp(-most, most));
-    ops.put_f64_le(need_or_at);
+    let mut all = [0; OP_BYTES];
+    let mut bytes = &mut all[..];
+    bytes.put_slice(&[left as u8, code, algorithm]);
+    bytes.put_f64_le(op.quota.capacity() as f64);
+    bytes.put_f64_le(op.quota.period().micros() as f64);
+    bytes.put_f64_le(interval as f64);
+    bytes.put_f64_le(amount.clamp(-most, most));
+    bytes.put_f64_le(need_or_at);
+    all
 }
 
 /// The chunk that runs an op, and the one parameter that each chunk reads in its own way.
@@ -167,10 +188,13 @@ fn algorithm_and_interval(Op { quota, action, .. }: &Op) -> (u8, i64) {
 }
 
 /// One reply for each call, or `None` if `value` is not the script's answer to them.
-pub fn replies(calls: &[Call], value: Value) -> Option<Vec<Reply>> {
+pub fn replies(calls: &[Call], value: Value) -> Option<SmallVec<[Reply; 1]>> {
+    if let Some(reply) = Shortcut::of(calls).and_then(|shortcut| shortcut.reply(&value)) {
+        return Some(smallvec![reply]);
+    }
     let Value::BulkString(bytes) = value else { return None };
     let (mut readings, mut notes) = bytes.split_at_checked(op_count(calls) * READING_BYTES)?;
-    let mut replies = Vec::with_capacity(calls.len());
+    let mut replies = SmallVec::with_capacity(calls.len());
     for call in calls {
         let mut reply =
             Reply { at: Time::EPOCH, readings: SmallVec::new(), unreplicated: Vec::new() };
@@ -222,6 +246,25 @@ mod tests {
             let call = Call { subject: Subject([0; 12]), ops, urgency: Urgency::Request };
             let replies = replies(&[call], Value::BulkString([readings, note].concat()));
             prop_assert!(replies.is_none_or(|replies| replies[0].readings[0].remaining <= 1 << 53));
+        }
+
+        #[test]
+        fn any_reply_to_a_shortcut_gives_a_bounded_reading(
+            number in any::<i64>(),
+            bytes in any::<[u8; 24]>(),
+        ) {
+            for (algorithm, value) in [
+                (Algorithm::RollingWindow, Value::Int(number)),
+                (Algorithm::FixedWindow, Value::BulkString(bytes.into())),
+            ] {
+                let quota = Quota::new(algorithm, 1000, Period::SECOND, None).unwrap();
+                let action = Action::Take { need: 1, want: 1, mode: Mode::Enforced };
+                let ops = Ops::one(Op { limit: LimitId([0; 6]), quota, action, reach: Reach::ThisRegion });
+                let call = Call { subject: Subject([0; 12]), ops, urgency: Urgency::Request };
+                let reply = replies(&[call], value).unwrap().remove(0);
+                prop_assert!((0..=1 << 53).contains(&reply.at.micros()));
+                prop_assert!(reply.readings[0].reset <= Duration::from_micros(1 << 53));
+            }
         }
     }
 }

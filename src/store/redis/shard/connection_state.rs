@@ -53,7 +53,8 @@ impl ConnectionState {
         since: Time,
     ) -> Self {
         let attempt = async move {
-            let command = script::command(&[QueuedCall::probe(probe).call], Load::WithSource);
+            let command =
+                script::command(&[QueuedCall::probe(probe).call], Load::WithSource, since);
             with_command_timeout(&address, async {
                 let mut connection = discovery.connector.connect(&address).await?;
                 let began = clock::now();

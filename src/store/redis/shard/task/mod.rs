@@ -116,14 +116,17 @@ impl ShardTask {
     }
 
     async fn send(&mut self) {
+        if self.pipeline.most_urgent_waiting().is_none() {
+            return;
+        }
         if let Some(connection) = self.connection.established() {
             let grouping = match self.context.one_subject_per_command.load(Relaxed) {
                 true => Grouping::BySubject,
                 false => Grouping::BySlot,
             };
-            let commands = self.pipeline.send(grouping, |command| connection.queue(command));
+            let began = clock::now();
+            let commands = self.pipeline.send(grouping, began, |command| connection.queue(command));
             if commands > 0 {
-                let began = clock::now();
                 let written = connection.write().await;
                 let now = clock::now();
                 self.pipeline.written(commands, began..now);
