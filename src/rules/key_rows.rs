@@ -93,6 +93,10 @@ fn find_header(start: &[u8]) -> Option<HeaderRow> {
             [] => (b'\n', 0),
         };
         end += text.len() + length;
+        if text.is_empty() {
+            // Each reading below builds a CSV reader, which is slow beside a small file.
+            continue;
+        }
         let readings = b",;\t|".iter().filter_map(|&delimiter| Columns::named_in(text, delimiter));
         let columns = readings.min_by_key(|columns| Reverse(columns.count));
         headers.extend(columns.map(|columns| HeaderRow { line, ending, end, columns }));
