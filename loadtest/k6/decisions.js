@@ -15,7 +15,7 @@ const SERIES = /^weir_decisions_total\{.*source="(\w+)".*\} (\S+)$/gm;
  */
 export function decisions(before = {}) {
   /** @type {Decisions} */
-  const counts = { all: 0, redis: 0, tally: 0, fallback: 0 };
+  const counts = { all: 0, redis: 0, tally: 0, stand_in: 0, fallback: 0 };
   for (const url of ADMIN_URLS) {
     const { body } = http.get(`${url}/metrics`, { responseType: "text" });
     for (const [, source, count] of String(body).matchAll(SERIES)) {

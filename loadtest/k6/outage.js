@@ -41,8 +41,8 @@ export function flood({ run }) {
 
 /** @param {Start} start */
 export function teardown({ run, before }) {
-  const { fallback, all } = decisions(before);
-  duringOutage.add(all ? fallback / all : 0);
+  const { stand_in, fallback, all } = decisions(before);
+  duringOutage.add(all ? (stand_in + fallback) / all : 0);
 
   const atEnd = decisions();
   for (let probe = 0; probe < PROBES; probe++) ordinary(run);

@@ -153,9 +153,9 @@ fn classify_with<'a>(
     let unlisted_key =
         can_prove_key.then(|| identities.trust.assess(caller.client.subject, request.address));
     if unlisted_key.is_some_and(|unlisted_key| unlisted_key.needs_deposit) {
-        let address = Caller::anonymous(rules, request.address);
-        let deposit_limits = address.plan.limits.iter().filter(|limit| limit.can_take_deposit());
-        ChargeBuilder { caller: &address, ..builder }.charge(&mut charges, deposit_limits);
+        let anonymous = Caller::anonymous(rules, request.address);
+        let deposit_limits = anonymous.plan.limits.iter().filter(|limit| limit.can_take_deposit());
+        ChargeBuilder { caller: &anonymous, ..builder }.charge(&mut charges, deposit_limits);
     }
 
     Ok(Classified {

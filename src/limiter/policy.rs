@@ -17,7 +17,10 @@ pub(super) fn denies(limit: &Limit) -> bool {
 
 /// Whether the local share must not decide this charge. It would let one guess through on each
 /// gateway, which for a limit that guards a credential is more than the whole limit.
-pub(super) fn denies_locally(Charge { limit, cost, .. }: &Charge, view: FleetView) -> bool {
+pub(super) fn denies_credential_guess(
+    Charge { limit, cost, .. }: &Charge,
+    view: FleetView,
+) -> bool {
     limit.guards_credential && limit.quota.limit() / u64::from(view.sharers(limit)) < *cost
 }
 

@@ -1,7 +1,8 @@
-//! What outlives a gateway's process: its counts without Redis, and the fleet's size with it.
+//! What outlives a gateway's process. A gateway with no Redis saves its counts, and one with Redis
+//! saves the fleet's size.
 //!
-//! They are kept in `state_dir`, by a thread of their own. In an upgrade the counts pass straight to
-//! the new process, and the directory after them. No fault here stops a gateway from serving.
+//! A thread writes them to `state_dir`. In an upgrade the counts pass straight to the new process,
+//! and then the directory does. No fault here stops a gateway from serving.
 
 mod calls;
 mod counts_file;
@@ -87,14 +88,14 @@ impl State {
     /// Gets the counts from `predecessor`, or else from disk, and starts saving. It blocks. Returns
     /// whether a predecessor has handed over, and so knows that this process is ready.
     pub fn open(&self, predecessor: Option<UnixStream>) -> bool {
-        let taken = predecessor.and_then(|socket| {
-            let taken = handover::take_over(socket, self.contents.memory());
-            taken
+        let handed_over = predecessor.and_then(|socket| {
+            handover::take_over(socket, self.contents.memory())
                 .inspect_err(|error| tracing::warn!("the old process did not hand over: {error}"))
                 .ok()
         });
-        let has_taken_over = taken.is_some();
-        let answering = taken.flatten();
+        let has_taken_over = handed_over.is_some();
+        // There is a thread only if counts came over, and those are newer than the ones on disk.
+        let answering = handed_over.flatten();
         self.start_saving(self.contents.memory().filter(|_| answering.is_none()));
         *self.predecessor.lock() = answering;
         has_taken_over

@@ -101,8 +101,8 @@ struct StateWriter {
     directory: Directory,
     contents: Contents,
     metrics: SaveMetrics,
-    /// `None` when the file must be written anew: at first, and after a failure. The first one
-    /// leaves out the counts of short limits, so that a crash cannot bring back stale ones.
+    /// `None` when the file must be written anew: at the start, and after a failure. The file written
+    /// at the start has only long limits, so a crash cannot bring back the last stop's short ones.
     counts: Option<CountsFile>,
     /// The last one saved.
     fleet_size: Option<NonZeroU32>,

@@ -53,7 +53,7 @@ pub enum Action {
         mode: Mode,
     },
     /// Add usage that took place `at`, whatever the limit; or, if negative, give back what was
-    /// taken then.
+    /// taken then. For a bucket, `at` may be a time to come: when that usage will have drained.
     Adjust {
         amount: i64,
         at: Time,
@@ -104,14 +104,15 @@ pub enum Mode {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Slot(pub u64);
 
-/// Who waits for a call, which decides how long Redis has to answer it. In order of that time.
+/// Who waits for a call, which decides how long Redis has to answer it. The shortest time is first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Urgency {
     /// A request: `[redis] timeout`.
     Request,
     /// A request that a failure would get a 503: 100 ms, or `[redis] timeout` if that is longer.
     Patient,
-    /// No request waits: one second. Only these pass while a shard is recovering, so that debts arrive first.
+    /// No request waits for it: one second. A shard that is recovering takes only these, so that
+    /// debts reach it before any new request does.
     Background,
 }
 

@@ -123,7 +123,8 @@ impl MemoryCall<'_> {
         self.now.steady.shifted(self.correction(op))
     }
 
-    /// Runs an action that cannot fail, or says whether a take refuses the call.
+    /// The first of a call's two passes. It applies a reset, an adjustment or a release at once. For a
+    /// take it spends nothing, and returns whether there is too little room, which refuses the call.
     fn prepare(&self, meter: &mut Meter, op: &Op) -> bool {
         let now = self.time(op);
         if op.action == Action::Reset {

@@ -42,7 +42,8 @@ impl Future for Pending {
             Some(receiver) => ready!(Pin::new(receiver).poll(cx)).ok(),
             None => None,
         };
-        // No outage is known to have begun, so it is dated in the future: its first period is now.
+        // If the sender was dropped, nothing says when an outage began. `LATEST` keeps the limiter
+        // in an outage's first period, which is the strictest.
         let unknown = Err(Failure { may_have_run: true, since: Time::LATEST });
         let (outcome, late) = message.unwrap_or((unknown, None));
         self.0 = late.and_then(|late| late.0);

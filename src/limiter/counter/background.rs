@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{CounterState, FleetView, tally};
+use super::tally::{self, SyncRequest};
+use super::{AnswerTo, CounterState, FleetView};
 use crate::classify::Subject;
 use crate::limiter::receipt::slice_start;
 use crate::limiter::{Receipt, calls, policy};
@@ -50,8 +51,8 @@ impl CounterState {
         accepts_background_calls: impl Fn() -> bool,
         mut send: impl FnMut(Call, BackgroundCall),
     ) {
-        let is_timed = reason != PollReason::Change;
-        if reason == PollReason::Shutdown || is_timed && !self.is_hot(view.now) {
+        let is_tick_or_shutdown = reason != PollReason::Change;
+        if reason == PollReason::Shutdown || is_tick_or_shutdown && !self.is_hot(view.now) {
             self.drop_tally(view);
         }
         let take = self.poll_sync(reason, view);
@@ -63,7 +64,7 @@ impl CounterState {
         };
 
         // The outbox goes ahead of the take, so that the sync's answer allows for it.
-        if take.is_some() || is_timed || extended.outbox.is_urgent {
+        if take.is_some() || is_tick_or_shutdown || extended.outbox.is_urgent {
             let mut actions = Vec::new();
             if accepts_background_calls() {
                 actions = extended.outbox.take_actions(&limit.quota, view);
@@ -92,7 +93,7 @@ impl CounterState {
             }
             Purpose::Sync => {
                 let need = call.ops.last().and_then(|op| op.action.as_take()).map_or(1, |it| it.0);
-                self.learn(limit, need, reading, true, view.now);
+                self.learn(limit, need, reading, AnswerTo::Sync, view.now);
                 let (extended, receipt) =
                     (self.ensure_extended(limit), Receipt::of(reading, reply.at));
                 let earlier =
@@ -171,12 +172,13 @@ impl CounterState {
         }
         let (cap, held) = (tally::cap(&extended.limit, view), tally.held());
         // An exhausted key has nothing to reserve, and is asked about by its next request.
-        let is_useful =
+        let has_tokens_to_move =
             if extended.refusals.is_exhausted(now) { held > cap } else { cap + held > 0 };
-        if !is_useful && !tally.is_awaited() {
+        if !has_tokens_to_move && !tally.is_awaited() {
             return None;
         }
-        let (need, target) = tally.begin_sync(cap, self.rate.peak(now).cost.into(), now);
+        let SyncRequest { need, target } =
+            tally.begin_sync(cap, self.rate.peak(now).cost.into(), now);
         self.return_tokens_above(target, view);
         Some(Action::Take { need, want: target.saturating_sub(held), mode: Mode::Enforced })
     }

@@ -17,9 +17,11 @@ pub struct LastReading {
 
 impl LastReading {
     pub fn update(&mut self, quota: &Quota, reading: &Reading, now: Time) {
-        // A refusal that ends before the budget grows is one that waits for the other region. It
-        // says nothing of what is left.
-        if reading.over && reading.wait < reading.reset && !refills_evenly(quota) {
+        // With two regions, Redis also refuses a client that is too far ahead of what the other has
+        // heard. Such a refusal ends before the budget grows, and says nothing of what is left.
+        let waits_for_other_region =
+            reading.over && reading.wait < reading.reset && !refills_evenly(quota);
+        if waits_for_other_region {
             return;
         }
         let used = quota.capacity().saturating_sub(reading.remaining);

@@ -70,7 +70,8 @@ impl LocalShare {
             && !matches!(self.budget, ShareBudget::Total { expires, .. } if now >= expires)
     }
 
-    /// The refusal, if `cost` does not fit. A cost above the share fits when nothing else is counted.
+    /// The refusal, if `cost` does not fit. A cost above the whole of the present allowance fits when
+    /// nothing else is counted.
     pub fn refusal(&self, cost: u64, usage: &mut RecentUsage, now: Time) -> Option<LimitStatus> {
         let remaining = self.remaining(usage, now);
         let wait = match &self.budget {

@@ -85,6 +85,12 @@ pub(super) enum NextStep {
     Ask,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum AnswerTo {
+    Request,
+    Sync,
+}
+
 impl CounterState {
     /// A request's first step. If the client is known to be over, notes the demand and refuses.
     pub fn refuse_from_cache(&mut self, charge: &Charge, now: Time) -> Option<LimitStatus> {
@@ -160,7 +166,7 @@ impl CounterState {
                 if reading.granted > 0 {
                     self.note_admitted(charge, view);
                 }
-                self.learn(&charge.limit, charge.cost, reading, false, view.now);
+                self.learn(&charge.limit, charge.cost, reading, AnswerTo::Request, view.now);
             }
         }
     }
@@ -185,8 +191,9 @@ impl CounterState {
         self.usage.add(&limit.quota, extra, view.now);
         let owed = extra - self.tally().map_or(0, |tally| tally.spend_up_to(extra));
         // It is dated now, since the window of the original charge may have ended.
-        let now = Receipt::unsent(&limit.quota, view.store_now());
-        self.adjust(limit, owed as i64, Receipt { counted_by: receipt.counted_by, ..now }, view);
+        let dated_now = Receipt::unsent(&limit.quota, view.store_now());
+        let receipt = Receipt { counted_by: receipt.counted_by, ..dated_now };
+        self.adjust(limit, owed as i64, receipt, view);
     }
 
     fn refund(&mut self, limit: &Arc<Limit>, amount: u64, receipt: Receipt, view: FleetView) {
@@ -217,6 +224,7 @@ impl CounterState {
     pub fn force_charge(&mut self, charge: &Charge, view: FleetView) -> Receipt {
         let Charge { limit, cost, .. } = charge;
         let receipt = Receipt::unsent(&limit.quota, view.store_now());
+        // It helps to make the key hot, but at no cost: a tally must not reserve tokens for it.
         self.rate.add(1, 0, view.now);
         self.last_reading.add(*cost as i64);
         let extended = self.ensure_extended(limit);
@@ -284,23 +292,25 @@ impl CounterState {
         limit: &Arc<Limit>,
         cost: u64,
         reading: &Reading,
-        is_sync: bool,
+        answer_to: AnswerTo,
         now: Time,
     ) {
         self.last_reading.update(&limit.quota, reading, now);
         let is_hot = self.is_hot(now);
         // A hot key that took the last of its budget would only ask again at once.
-        let is_exhausted = reading.over || is_hot && !reading.wait.is_zero();
-        if !is_exhausted && self.extended.is_none() {
+        let refuses_next = reading.over || is_hot && !reading.wait.is_zero();
+        if !refuses_next && self.extended.is_none() {
             return;
         }
         let extended = self.ensure_extended(limit);
+        // The shard has answered, so any outage is over for this counter.
         (extended.local_share, extended.stand_in_remaining) = (None, None);
         extended.refusals.forget_up_to(reading.remaining);
         // The rules may have been reloaded while the call was in flight.
-        if is_exhausted && extended.limit.quota == limit.quota {
+        if refuses_next && extended.limit.quota == limit.quota {
             // A sync comes after a wait for room, so if it finds none, another gateway took it.
-            let at_least = is_hot.then(|| refusal::hot_wait(&limit.quota, is_sync && reading.over));
+            let lost_to_others = answer_to == AnswerTo::Sync && reading.over;
+            let at_least = is_hot.then(|| refusal::hot_wait(&limit.quota, lost_to_others));
             extended.refusals.remember(cost, reading, at_least.unwrap_or_default(), now);
         }
     }

@@ -32,7 +32,7 @@ impl CounterState {
     /// For a stand-in's counter whose call has failed too, which is most often one slow reply. It goes
     /// by the stand-in's last answer, if there was one. Other gateways may be doing the same, so an
     /// admitted request uses up room for one from each of them.
-    pub fn decide_by_last_answer(
+    pub fn decide_for_failed_stand_in(
         &mut self,
         charge: &Charge,
         view: FleetView,
@@ -87,7 +87,8 @@ impl CounterState {
         let before = extended.stand_in_remaining.unwrap_or(remaining);
         extended.stand_in_remaining = Some(before.min(remaining));
         if limit.quota.is_long() {
-            self.last_reading.add(before.saturating_sub(remaining + cost) as i64);
+            let spent_by_others = before.saturating_sub(remaining + cost);
+            self.last_reading.add(spent_by_others as i64);
         }
     }
 

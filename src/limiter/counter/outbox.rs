@@ -59,9 +59,10 @@ impl Outbox {
         let Self { mut usage, releases, .. } = std::mem::take(self);
         usage.sort_by_key(|(_, amount)| *amount < 0);
         let adjustments = usage.into_iter().map(|(date, amount)| {
-            // A small rolling window keeps exact times, and a debt must not leave it early.
-            let is_late = amount > 0 && quota.algorithm() == Algorithm::RollingWindow;
-            let at = if is_late { quota.period().slice(date).end.shifted(-1) } else { date };
+            // A small rolling window keeps exact times. A debt is dated at the end of its slice, so
+            // that it cannot leave the window early.
+            let goes_at_end = amount > 0 && quota.algorithm() == Algorithm::RollingWindow;
+            let at = if goes_at_end { quota.period().slice(date).end.shifted(-1) } else { date };
             Action::Adjust { amount, at }
         });
         adjustments.chain(releases.into_iter().map(Action::Release)).collect()

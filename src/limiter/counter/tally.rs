@@ -33,6 +33,14 @@ pub struct Tally {
     last_sync: Time,
 }
 
+/// What a sync asks Redis for.
+pub struct SyncRequest {
+    /// The fewest tokens that are worth taking.
+    pub need: u64,
+    /// How many to hold afterwards.
+    pub target: u64,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum SyncState {
     Idle,
@@ -143,14 +151,14 @@ impl Tally {
         }
     }
 
-    /// Returns the least that is worth taking, and how many tokens to hold after the sync: enough
-    /// for the waiting requests, and for two intervals of `demand` up to `cap`. If the cap is below
-    /// one request, the sync only asks whether there is room, and each request then makes its own call.
-    pub fn begin_sync(&mut self, cap: u64, demand: u64, now: Time) -> (u64, u64) {
+    /// Asks for enough for the waiting requests, and for two intervals of `demand` up to `cap`. If the
+    /// cap is below one request, it only asks whether there is room, and each request then makes its
+    /// own call.
+    pub fn begin_sync(&mut self, cap: u64, demand: u64, now: Time) -> SyncRequest {
         let woken = if let SyncState::Short { woken } = self.state { woken } else { 0 };
         (self.state, self.last_sync) = (SyncState::InFlight, now);
         let target = self.waiting + woken + cap.min(2 * demand);
-        (self.last_cost, if cap < self.last_cost { 0 } else { target })
+        SyncRequest { need: self.last_cost, target: if cap < self.last_cost { 0 } else { target } }
     }
 
     /// Takes in the reply and wakes the waiting requests. All that is held is from now on dated by

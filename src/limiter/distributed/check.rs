@@ -32,7 +32,7 @@ pub(super) struct Check<'a, R: Remote> {
     /// The calls whose replies have not been taken in.
     calls: SmallVec<[OwnCall; 1]>,
     /// The calls that failed, and that Redis may have run.
-    timed_out: Vec<OwnCall>,
+    maybe_run: Vec<OwnCall>,
     /// The furthest that a limit had to go for its answer: first the enforced ones, then the shadows.
     sources: [Option<Source>; 2],
     /// An enforced limit is over, so the request gets 429.
@@ -67,7 +67,7 @@ impl<'a, R: Remote> Check<'a, R> {
             statuses: smallvec![None; charges.len()],
             failures: Vec::new(),
             calls: SmallVec::new(),
-            timed_out: Vec::new(),
+            maybe_run: Vec::new(),
             sources: [None; 2],
             is_refused: false,
             denied: None,
@@ -167,7 +167,7 @@ impl<'a, R: Remote> Check<'a, R> {
         let stand_in = || {
             self.limiter.remote.first_elsewhere(charge.subject, stand_in_candidates(charge.subject))
         };
-        policy::denies_locally(charge, self.view)
+        policy::denies_credential_guess(charge, self.view)
             && (charge.limit.is_stand_in || stand_in().is_none())
     }
 
@@ -189,7 +189,7 @@ impl<'a, R: Remote> Check<'a, R> {
     fn fail(&mut self, call: OwnCall, failure: Failure) {
         let failed = |&(index, action)| FailedCharge { index, action, failure };
         self.failures.extend(call.asked.iter().map(failed));
-        self.timed_out.extend(failure.may_have_run.then_some(call));
+        self.maybe_run.extend(failure.may_have_run.then_some(call));
     }
 
     pub fn has_failures(&self) -> bool {
@@ -238,8 +238,8 @@ impl<'a, R: Remote> Check<'a, R> {
     /// Ends the check, and leaves its charges for the caller to keep or refund. A call that is still
     /// unanswered is reconciled with them when its reply comes.
     pub fn finish_and_reconcile(&mut self) -> LimitStatuses {
-        if !self.calls.is_empty() || !self.timed_out.is_empty() {
-            for call in self.calls.drain(..).chain(self.timed_out.drain(..)) {
+        if !self.calls.is_empty() || !self.maybe_run.is_empty() {
+            for call in self.calls.drain(..).chain(self.maybe_run.drain(..)) {
                 let admitted =
                     |index: usize| self.statuses[index].and_then(|status| status.receipt);
                 let asked = call

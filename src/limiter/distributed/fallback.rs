@@ -44,7 +44,7 @@ pub(super) async fn decide<R: Remote>(check: &mut Check<'_, R>) {
     for failed in for_local_share {
         if check.is_stopped() {
             return;
-        } else if policy::denies_locally(&check.charges[failed.index], check.view) {
+        } else if policy::denies_credential_guess(&check.charges[failed.index], check.view) {
             check.deny(failed.index);
         } else {
             let status = check.change(failed.index, |state, charge, view| {
@@ -63,8 +63,8 @@ fn choose_stand_in<R: Remote>(check: &Check<'_, R>, failed: FailedCharge) -> Opt
     }
     let stand_in = remote.first_elsewhere(*subject, stand_in_candidates(*subject))?;
     // Once the shard answers again, other gateways may already be counting there.
-    let is_halved = StandIn::has_unknown_usage(limit, since, check.view)
-        || remote.accepts_background_calls(*subject);
+    let own_shard_is_back = remote.accepts_background_calls(*subject);
+    let is_halved = own_shard_is_back || StandIn::has_unknown_usage(limit, since, check.view);
     Some(StandIn { subject: stand_in, is_halved })
 }
 
@@ -82,7 +82,7 @@ async fn ask_stand_ins<R: Remote>(
 
     let mut undecided = Vec::new();
     for FailedCharge { index, .. } in std::mem::take(&mut at_stand_ins.failures) {
-        match at_stand_ins.change(index, CounterState::decide_by_last_answer) {
+        match at_stand_ins.change(index, CounterState::decide_for_failed_stand_in) {
             Some(status) => at_stand_ins.decide(index, status, Source::StandIn),
             None => undecided.push(asked[index].0),
         }

@@ -21,7 +21,7 @@ pub enum Selection {
     Changed,
     /// Those of long limits.
     Long,
-    /// Those of short limits too, which holds up a partition's requests. For when there are none.
+    /// Those of short limits too. It holds up a partition's requests, so it is for a stop or an upgrade.
     All,
 }
 

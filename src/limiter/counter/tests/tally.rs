@@ -24,7 +24,8 @@ fn a_sync_is_for_the_waiting_requests_and_two_intervals_up_to_the_cap() {
     let target = |cap, demand| {
         let mut tally = holding(0);
         tally.join_next_sync(3, true, at(0.0)).unwrap();
-        tally.begin_sync(cap, demand, at(0.0))
+        let sync = tally.begin_sync(cap, demand, at(0.0));
+        (sync.need, sync.target)
     };
     assert_eq!([target(100, 10), target(15, 10), target(2, 10)], [(3, 23), (3, 18), (3, 0)]);
 }
@@ -45,7 +46,7 @@ fn requests_that_joined_a_sync_too_late_are_asked_for_by_the_next() {
     assert!(!tally.is_awaited());
     grant(&mut tally, 1, 0.0);
     assert!(pending.initialized() && tally.is_awaited());
-    assert_eq!(tally.begin_sync(9, 0, at(0.0)).1, 10);
+    assert_eq!(tally.begin_sync(9, 0, at(0.0)).target, 10);
 }
 
 #[test]
