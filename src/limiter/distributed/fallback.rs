@@ -13,6 +13,7 @@
 use super::Remote;
 use super::check::{Check, FailedCharge};
 use crate::classify::Charge;
+use crate::limiter::all_or_nothing::Corrections;
 use crate::limiter::counter::CounterState;
 use crate::limiter::receipt::CountedBy;
 use crate::limiter::stand_in::{StandIn, stand_in_candidates};
@@ -26,7 +27,7 @@ pub(super) async fn decide<R: Remote>(check: &mut Check<'_, R>) {
         if policy::denies(limit) {
             check.deny(failed.index);
         } else if limit.on_store_failure == OnStoreFailure::Allow {
-            for_local_share.push(failed);
+            for_local_share.push((failed, None));
         } else if let Some(refusal) =
             check.change(failed.index, CounterState::refuse_by_last_answer)
         {
@@ -35,24 +36,41 @@ pub(super) async fn decide<R: Remote>(check: &mut Check<'_, R>) {
         } else if let Some(stand_in) = choose_stand_in(check, failed) {
             for_stand_ins.push((failed, stand_in));
         } else {
-            for_local_share.push(failed);
+            for_local_share.push((failed, None));
         }
     }
     if !check.is_stopped() && !for_stand_ins.is_empty() {
-        for_local_share.extend(ask_stand_ins(check, &for_stand_ins).await);
+        let undecided = ask_stand_ins(check, &for_stand_ins).await.into_iter();
+        for_local_share.extend(undecided.map(|(failed, stand_in)| (failed, Some(stand_in))));
     }
-    for failed in for_local_share {
+    for (failed, silent_stand_in) in for_local_share {
         if check.is_stopped() {
             return;
         } else if policy::denies_credential_guess(&check.charges[failed.index], check.view) {
             check.deny(failed.index);
         } else {
-            let status = check.change(failed.index, |state, charge, view| {
-                state.decide_locally(charge, failed.failure.since, view)
-            });
-            record(check, failed, status, Source::Fallback);
+            decide_locally(check, failed, silent_stand_in);
         }
     }
+}
+
+fn decide_locally<R: Remote>(
+    check: &mut Check<'_, R>,
+    failed: FailedCharge,
+    silent_stand_in: Option<StandIn>,
+) {
+    let mut status = check.change(failed.index, |state, charge, view| {
+        state.decide_locally(charge, failed.failure.since, view)
+    });
+    let charge = &check.charges[failed.index];
+    // A stand-in that missed one call decides the next, so it must hear of this request.
+    if let Some(stand_in) = silent_stand_in.filter(|_| !charge.limit.is_concurrency())
+        && let Some(receipt) = &mut status.receipt
+    {
+        check.force_charge(&stand_in.charge(charge));
+        receipt.counted_by = CountedBy::StandIn(stand_in);
+    }
+    record(check, failed, status, Source::Fallback);
 }
 
 fn choose_stand_in<R: Remote>(check: &Check<'_, R>, failed: FailedCharge) -> Option<StandIn> {
@@ -72,7 +90,7 @@ fn choose_stand_in<R: Remote>(check: &Check<'_, R>, failed: FailedCharge) -> Opt
 async fn ask_stand_ins<R: Remote>(
     check: &mut Check<'_, R>,
     asked: &[(FailedCharge, StandIn)],
-) -> Vec<FailedCharge> {
+) -> Vec<(FailedCharge, StandIn)> {
     let charges =
         asked.iter().map(|(failed, stand_in)| stand_in.charge(&check.charges[failed.index]));
     let charges: Vec<_> = charges.collect();
@@ -84,7 +102,7 @@ async fn ask_stand_ins<R: Remote>(
     for FailedCharge { index, .. } in std::mem::take(&mut at_stand_ins.failures) {
         match at_stand_ins.change(index, CounterState::decide_for_failed_stand_in) {
             Some(status) => at_stand_ins.decide(index, status, Source::StandIn),
-            None => undecided.push(asked[index].0),
+            None => undecided.push(asked[index]),
         }
     }
     for (&(failed, stand_in), status) in asked.iter().zip(at_stand_ins.finish_and_reconcile()) {

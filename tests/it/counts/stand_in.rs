@@ -78,6 +78,26 @@ fn what_the_stand_in_admitted_reaches_the_shard_when_it_returns() {
 }
 
 #[test]
+fn a_stand_in_counts_the_request_that_it_was_too_slow_for() {
+    let (mut cluster, upstream) = (RedisCluster::start(3), Upstream::start());
+    let rules = rules("hour = '20/hour'", "");
+    let fleet = fleet(1, &rules, &upstream, &cluster.url(), ONLY_FREEZES_TIME_OUT);
+    let key = keys_on(&cluster, DEAD).next().unwrap();
+    let mut client = fleet.gateways[0].client().key(&key);
+    cluster.primaries[DEAD].kill();
+
+    cluster.primaries[..DEAD].iter().for_each(RedisServer::freeze);
+    assert_eq!(client.get("/").status, 200);
+    cluster.primaries[..DEAD].iter().for_each(RedisServer::thaw);
+    assert_eq!(fleet.decisions_from("fallback"), 1);
+
+    // Long enough for the late reply, and for the tick that sends the debt.
+    thread::sleep(Duration::from_secs(1));
+    client.statuses("/", 20);
+    assert_eq!(served(&upstream, &key).len(), 10);
+}
+
+#[test]
 fn a_limit_that_says_deny_takes_no_stand_in() {
     let (mut cluster, upstream) = (RedisCluster::start(3), Upstream::start());
     let rules = rules("hour = { rate = '100/hour', on_store_failure = 'deny' }", "");
