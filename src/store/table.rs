@@ -16,6 +16,10 @@ const OVERHEAD_BYTES: usize = 64;
 /// dropped, and its client unlimited.
 pub const HEAVIEST: usize = 16 * 1024;
 
+/// A partition with this many entries takes room for all that its budget allows. To go on doubling
+/// would overshoot the budget, and leave the smaller tables behind in the allocator.
+const RESERVE_AT: usize = 1024;
+
 pub trait Resident {
     fn heap_bytes(&self) -> usize;
 
@@ -32,7 +36,11 @@ pub struct Table<V> {
 }
 
 /// Some of a table's subjects, with all of their counters.
-pub struct Partition<V>(Cache<Counter, V, Policy, RandomState, Policy>);
+pub struct Partition<V> {
+    cache: Cache<Counter, V, Policy, RandomState, Policy>,
+    /// How many more entries to make room for at [`RESERVE_AT`]. 0 once that is done.
+    to_reserve: usize,
+}
 
 impl<V: Resident> Table<V> {
     pub fn new(budget_bytes: usize) -> Self {
@@ -55,22 +63,25 @@ pub fn partition_of(subject: Subject) -> usize {
 
 impl<V: Resident> Partition<V> {
     pub fn new(budget_bytes: usize) -> Self {
+        let most_entries = budget_bytes / entry_bytes::<V>();
         let options = OptionsBuilder::new()
             .weight_capacity(budget_bytes as u64)
-            .estimated_items_capacity(budget_bytes / entry_bytes::<V>())
+            .estimated_items_capacity(most_entries)
             .hot_allocation(0.8)
-            .ghost_allocation(0.25)
+            // A ghost is the memory of an evicted key, and takes as much room as a whole entry.
+            .ghost_allocation(0.125)
             .build()
             .expect("both capacities are set");
-        Self(Cache::with_options(options, Policy, RandomState::default(), Policy))
+        let cache = Cache::with_options(options, Policy, RandomState::default(), Policy);
+        Self { cache, to_reserve: most_entries.saturating_sub(RESERVE_AT) }
     }
 
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.cache.len()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Counter, &V)> {
-        self.0.iter()
+        self.cache.iter()
     }
 
     /// Changes a counter's state, and marks it as recently used, which protects it from eviction.
@@ -80,12 +91,15 @@ impl<V: Resident> Partition<V> {
         new: impl FnOnce() -> V,
         change: impl FnOnce(&mut V) -> T,
     ) -> T {
-        if let Some(mut state) = self.0.get_mut(&counter) {
+        if let Some(mut state) = self.cache.get_mut(&counter) {
             return change(&mut state);
         }
         let mut state = new();
         let result = change(&mut state);
-        self.0.insert(counter, state);
+        if self.to_reserve > 0 && self.cache.len() >= RESERVE_AT {
+            self.cache.reserve(std::mem::take(&mut self.to_reserve));
+        }
+        self.cache.insert(counter, state);
         result
     }
 
@@ -96,7 +110,7 @@ impl<V: Resident> Partition<V> {
         new: impl FnOnce() -> V,
         change: impl FnOnce(&mut V) -> T,
     ) -> T {
-        if let Some(mut state) = self.0.peek_mut(&counter) {
+        if let Some(mut state) = self.cache.peek_mut(&counter) {
             return change(&mut state);
         }
         self.visit(counter, new, change)
@@ -107,11 +121,11 @@ impl<V: Resident> Partition<V> {
         counter: Counter,
         change: impl FnOnce(&mut V) -> T,
     ) -> Option<T> {
-        self.0.peek_mut(&counter).map(|mut state| change(&mut state))
+        self.cache.peek_mut(&counter).map(|mut state| change(&mut state))
     }
 
     pub fn remove(&mut self, counter: Counter) {
-        self.0.remove(&counter);
+        self.cache.remove(&counter);
     }
 }
 

@@ -34,7 +34,7 @@ pub(super) use self::background::{BackgroundCall, PollReason};
 use self::claim::Claim;
 use self::last_reading::LastReading;
 use self::local_share::LocalShare;
-pub(super) use self::outbox::Outbox;
+pub(super) use self::outbox::{Outbox, PackedOutbox};
 pub(super) use self::rate::INTERVAL;
 use self::rate::RateWindow;
 use self::refusal::RefusalCache;

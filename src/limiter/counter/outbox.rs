@@ -114,6 +114,46 @@ impl Outbox {
     }
 }
 
+/// An outbox in 16 bytes, for keeping hundreds of thousands. Most hold one small amount.
+#[derive(Debug)]
+pub enum PackedOutbox {
+    OneAmount { date: Time, amount: i32, has_local_dates: bool },
+    Other(Box<Outbox>),
+}
+
+impl PackedOutbox {
+    pub fn new(outbox: Outbox) -> Self {
+        if let ([(date, amount)], []) = (outbox.usage.as_slice(), outbox.releases.as_slice())
+            && let Ok(amount) = i32::try_from(*amount)
+        {
+            return Self::OneAmount {
+                date: *date,
+                amount,
+                has_local_dates: outbox.has_local_dates,
+            };
+        }
+        Self::Other(Box::new(outbox))
+    }
+
+    pub fn unpack(self) -> Outbox {
+        match self {
+            Self::OneAmount { date, amount, has_local_dates } => {
+                let usage = SmallVec::from_buf([(date, amount.into())]);
+                Outbox { usage, has_local_dates, ..Outbox::default() }
+            }
+            Self::Other(outbox) => *outbox,
+        }
+    }
+
+    pub fn change<T>(&mut self, change: impl FnOnce(&mut Outbox) -> T) -> T {
+        let placeholder = Self::OneAmount { date: Time::EPOCH, amount: 0, has_local_dates: false };
+        let mut outbox = std::mem::replace(self, placeholder).unpack();
+        let result = change(&mut outbox);
+        *self = Self::new(outbox);
+        result
+    }
+}
+
 fn slice_micros(quota: &Quota) -> i64 {
     let is_bucket = quota.algorithm().is_bucket();
     clock::micros(if is_bucket { drain_time(quota) } else { quota.period().duration() }) / 60

@@ -1,5 +1,5 @@
 use super::*;
-use crate::limiter::counter::Outbox;
+use crate::limiter::counter::{Outbox, PackedOutbox};
 use crate::store::{Action, Slot};
 
 fn adjust(amount: i64, seconds: f64) -> Action {
@@ -25,6 +25,25 @@ fn however_long_an_outage_lasts_it_stays_small() {
         }
         assert!(outbox.take_actions(&quota, view(600.0)).len() <= 121, "{algorithm:?}");
     }
+}
+
+#[test]
+fn packing_loses_nothing() {
+    let quota = per_minute(Algorithm::FixedWindow, 1000);
+    for (amounts, slot) in [(&[-3][..], None), (&[1 << 40], None), (&[1, 2], None), (&[1], Some(7))]
+    {
+        let filled = || {
+            let mut outbox = Outbox::default();
+            for (seconds, amount) in (0..).zip(amounts) {
+                outbox.add(&quota, *amount, receipt(seconds.into()), view(3.0));
+            }
+            slot.into_iter().for_each(|slot| outbox.release(Slot(slot)));
+            outbox
+        };
+        let actions = |mut outbox: Outbox| outbox.take_actions(&quota, view(3.0));
+        assert_eq!(actions(PackedOutbox::new(filled()).unpack()), actions(filled()));
+    }
+    assert_eq!(size_of::<PackedOutbox>(), 16);
 }
 
 #[test]
