@@ -13,6 +13,8 @@ use crate::traffic::{self, KeyLoad, Spread, steady};
 
 const STEADY: f64 = 15.0;
 const FLOOD: usize = 900_000;
+/// Seconds at the start of the flood over which calls are counted. It lasts longer, below 45,000 a second.
+const FLOOD_SAMPLE: f64 = 20.0;
 
 pub fn run() -> Vec<Row> {
     let quota = per_minute(Gcra, 480_000);
@@ -30,7 +32,7 @@ pub fn run() -> Vec<Row> {
     let loads = [KeyLoad { key: limit::key(0), plan, parallel: 33 }];
     let answers = traffic::send(&deployment.fleet.addresses(), &loads, |start| {
         // A key takes a moment to be found hot.
-        for second in [3.0, STEADY, STEADY + 40.0] {
+        for second in [3.0, STEADY, STEADY + FLOOD_SAMPLE] {
             traffic::sleep_until(start, second);
             samples.push((clock::now(), calls()));
         }
@@ -42,7 +44,11 @@ pub fn run() -> Vec<Row> {
 
     let answers = &answers[0];
     let (steady, flood) = answers.split_at(steady_requests);
-    let over = percent(traffic::peak(answers, Duration::from_secs(60)), quota.worst_case()) - 100.0;
+    // A fast machine is done within the minute, and the bucket has then earned less than its limit.
+    let lasted = Duration::from_secs_f64(answers.len() as f64 / traffic::rate(answers));
+    let span = lasted.min(Duration::from_secs(60));
+    let most = quota.capacity() + (quota.limit() as f64 * span.as_secs_f64() / 60.0) as u64;
+    let over = percent(traffic::peak(answers, span), most) - 100.0;
     let (refused, errors) = (traffic::refused(flood), traffic::errors(answers));
     vec![Row {
         case: "8,000 a second on a key of 480,000/minute, burst 48,000, then a flood".into(),

@@ -53,7 +53,7 @@ pub struct Waits {
     pub over_5ms: u64,
     pub over_10ms: u64,
     stand_in: u64,
-    pub local_share: u64,
+    pub fallback: u64,
     /// As the clients saw it.
     errors: usize,
 }
@@ -73,7 +73,7 @@ impl Waits {
             over_5ms: within("+Inf") - within("0.005"),
             over_10ms: within("+Inf") - within("0.01"),
             stand_in: from("stand_in"),
-            local_share: from("fallback"),
+            fallback: from("fallback"),
             errors: 0,
         }
     }
@@ -85,7 +85,7 @@ impl Waits {
             over_5ms: self.over_5ms - before.over_5ms,
             over_10ms: self.over_10ms - before.over_10ms,
             stand_in: self.stand_in - before.stand_in,
-            local_share: self.local_share - before.local_share,
+            fallback: self.fallback - before.fallback,
             errors: self.errors - before.errors,
         }
     }
@@ -123,7 +123,7 @@ pub fn run() -> Vec<Row> {
         let later = Waits::during(&mut deployment, &faulty, |_| {});
         let others = Waits::during(&mut deployment, &healthy, |_| {});
         let errors = onset.errors + later.errors + others.errors;
-        let on_redis = 100.0 - percent(others.stand_in + others.local_share, others.all);
+        let on_redis = 100.0 - percent(others.stand_in + others.fallback, others.all);
         rows.push(Row {
             case: format!("One shard {name}"),
             promise: "no 5xx; no request waits on it over 10 ms; none waits on it once the \

@@ -190,8 +190,8 @@ fn through(deployment: &mut Deployment, routes: &[Route], round: usize, fault: &
             case: format!("{case}; every request"),
             promise: "no 5xx; no wait beyond two timeouts",
             measured: format!(
-                "{errors} 5xx; {} of {} over 10 ms; {} decided by the local share",
-                waits.over_10ms, waits.all, waits.local_share
+                "{errors} 5xx; {} of {} over 10 ms; {} decided with no shard",
+                waits.over_10ms, waits.all, waits.fallback
             ),
             holds: errors == 0 && waits.over_10ms == 0,
         },
