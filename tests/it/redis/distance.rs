@@ -3,11 +3,12 @@
 use super::*;
 use crate::support::{Fleet, Gateway, RedisServer, Relay, Upstream};
 
+/// The limits are too small for a tally, so each response shows the exact count.
 const RULES: &str = "
     keys.unknown = 'trust'
-    plans.default.limits.month = '1000/month'
+    plans.default.limits.month = '30/month'
     routes.api.path = '/'
-    routes.pay = { path = '/pay', limits.strict = { rate = '1000/hour', on_store_failure = 'deny' } }
+    routes.pay = { path = '/pay', limits.strict = { rate = '30/hour', on_store_failure = 'deny' } }
 ";
 
 fn fleet(size: usize, relay: &Relay, upstream: &Upstream, more: &str) -> Fleet {
@@ -24,7 +25,7 @@ fn timeout_ms(gateway: &Gateway) -> f64 {
 fn wait_for_shared_counting(fleet: &Fleet, target: &str) {
     eventually("the gateways keep one count", || {
         let key = format!("key-{}", fastrand::u64(..));
-        fleet.gateways.iter().cycle().zip((980..1000).rev()).all(|(gateway, left)| {
+        fleet.gateways.iter().cycle().zip((10..30).rev()).all(|(gateway, left)| {
             let response = gateway.client().key(&key).get(target);
             response.status == 200 && response.number("RateLimit-Remaining") == left
         })
@@ -34,7 +35,7 @@ fn wait_for_shared_counting(fleet: &Fleet, target: &str) {
 #[track_caller]
 fn wait_for_open_breaker(fleet: &Fleet) {
     eventually("the breaker opens", || {
-        fleet.gateways[0].client().key("key").get("/");
+        fleet.gateways[0].client().key(&format!("key-{}", fastrand::u64(..))).get("/");
         fleet.open_breakers() == 1
     });
 }
